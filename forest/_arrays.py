@@ -1,0 +1,25 @@
+"""Array types and helpers that the whole package shares."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int32]
+# What a kernel scores: a matrix of floats, or the data, indices and indptr of CSR rows.
+Block: TypeAlias = Array | tuple[Array, Ints, Ints]
+
+
+def read_only(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+    """Return a contiguous view that cannot be written, copying only to convert."""
+    view = np.ascontiguousarray(values, dtype=dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def expand_runs(starts: Array, lengths: Array) -> tuple[Array, Array]:
+    """List the indices in each run, and give the bounds of the runs in that list."""
+    bounds = np.append(0, np.cumsum(lengths))
+    return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1]), bounds

@@ -1,0 +1,310 @@
+"""The tree-prediction core: this file faces Python, and `_kernels/` does the work.
+
+Tables come from `forest.engine`, which has checked every index in them. Blocks of
+input are checked here, so that none can make a kernel read out of bounds.
+"""
+
+cimport numpy as cnp
+from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
+from libc.math cimport exp, fabs, isinf, log1p
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
+from libc.string cimport memcpy, memset
+
+from forest._kernels.tables cimport (  # no-cython-lint: used by the included files
+    KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, LINK_LEAF, LINK_MISSING_LEFT, LINK_RELAY,
+    LINK_SPECIAL, MAX_CURSORS, ROW_SET_BYTES, TAG_NUMBER_SHIFT, TAG_ROW_MASK, TILE_ROWS,
+    Cursors, Node, RowSet, TopSplit, column_of,
+)
+
+import numpy as np
+
+from forest.errors import RefusedValueError
+
+
+cdef extern from "vector.h" nogil:
+    void prepare_vector_loops()
+    void prefetch(const void* address)
+    void find_exits_portable(
+        const TopSplit*, size_t, const RowSet*, const uint32_t*, uint8_t*
+    )
+    void find_exits_avx2(
+        const TopSplit*, size_t, const RowSet*, const uint32_t*, uint8_t*
+    )
+    uint32_t advance_avx2(const Node*, int, const int32_t*, Cursors*, int, size_t)
+    size_t retire_avx2(Cursors*, int, size_t, size_t)
+
+cdef enum:
+    INFINITY_BITS = 0x7F800000
+    MAX_PREFETCH_BYTES = 1 << 20
+
+# As in forest.engine.Output
+cdef enum:
+    MARGINS, RESPONSES, LEAVES
+
+include "_kernels/keys.pxi"
+include "_kernels/walk.pxi"
+include "_kernels/bits.pxi"
+include "_kernels/sums.pxi"
+include "_kernels/schedule.pxi"
+
+cnp.import_array()
+prepare_vector_loops()
+
+
+cdef class _Holder:
+    """Keeps alive the arrays that its C structures point into."""
+
+    cdef list arrays
+
+    def __cinit__(self):
+        self.arrays = []
+
+    cdef const void* hold(self, array, dtype) except? NULL:
+        if array is None:
+            return NULL
+        self.arrays.append(np.require(array, dtype, ["C", "A"]))
+        return cnp.PyArray_DATA(self.arrays[len(self.arrays) - 1])
+
+    cdef const int32_t* ints(self, array) except? NULL:
+        return <const int32_t*>self.hold(array, np.int32)
+
+    cdef const double* floats(self, array) except? NULL:
+        return <const double*>self.hold(array, np.float64)
+
+
+cdef class Schedule(_Holder):
+    """A `forest.engine.planning.Plan` in the form that the kernels read."""
+
+    cdef:
+        Tops tops
+        bint has_tops
+        Pace pace
+        Py_ssize_t stretch_rows
+        Py_ssize_t span_rows
+
+    def __init__(self, plan):
+        self.pace = Pace(plan.first_steps, plan.later_steps, 0, plan.avx2)
+        self.stretch_rows = plan.stretch_rows
+        self.span_rows = plan.span_rows
+        self.has_tops = plan.tops is not None
+        if not self.has_tops:
+            return
+        tops = plan.tops
+        self.tops.split_bounds = self.ints(tops.split_bounds)
+        self.tops.splits = <const TopSplit*>self.hold(tops.splits, tops.splits.dtype)
+        self.tops.exit_nodes = <const uint32_t*>self.ints(tops.exit_nodes)
+        self.tops.exit_values = self.floats(tops.exit_values)
+        self.tops.adding_order = self.ints(tops.adding_order)
+        self.tops.steps_left = self.ints(tops.steps_left)
+        self.tops.n_ladders = len(tops.ladder_columns)
+        self.tops.ladder_columns = self.ints(tops.ladder_columns)
+        self.tops.ladder_of_column = self.ints(tops.ladder_of_column)
+        self.tops.cut_bounds = self.ints(tops.cut_bounds)
+        self.tops.cuts = self.ints(tops.cuts)
+        self.tops.set_bounds = self.ints(tops.set_bounds)
+        self.tops.term_bounds = self.ints(tops.term_bounds)
+        self.tops.terms = self.ints(tops.terms)
+        self.tops.n_tests = tops.n_tests
+        self.tops.n_row_sets = tops.n_row_sets
+        self.tops.max_cuts = np.diff(tops.cut_bounds).max(initial=0)
+
+
+cdef class Kernel(_Holder):
+    """Scores blocks of rows on one model. Any number of threads may share it."""
+
+    cdef:
+        Reader reader
+        Trees trees
+        Values values
+        Head head
+        Py_ssize_t max_steps
+
+    def __init__(self, layout):
+        self.trees.n_trees = layout.n_trees
+        self.trees.bounds = self.ints(layout.tree_bounds)
+        self.trees.nodes = <const Node*>self.ints(layout.nodes)
+        self.trees.set_cuts = self.ints(layout.set_cuts)
+        self.trees.jump_shift = layout.jump_shift
+        self.max_steps = layout.survey.max_steps
+        self._take_schema(layout, layout.schema)
+        self._take_values(layout)
+        self._take_task(layout, layout.task)
+
+    cdef _take_schema(self, layout, schema):
+        cdef:
+            Reader* reader = &self.reader
+            Py_ssize_t column
+        reader.n_features = schema.n_features
+        reader.n_columns = len(layout.features) + 1
+        reader.feature_of_column = self.ints(np.append(0, layout.features))
+        columns = np.zeros(schema.n_features, np.int32)
+        columns[layout.features] = np.arange(1, reader.n_columns)
+        reader.column_of_feature = self.ints(columns)
+        if schema.precision == "float64":
+            reader.cut_bounds = self.ints(np.append(0, layout.cut_bounds))
+            reader.cuts = self.floats(layout.cuts)
+        reader.missing_ranges = self.floats(schema.missing_ranges)
+        reader.refuses_nan = not schema.allows_nan
+        reader.refuses_infinity = not schema.allows_infinity
+        reader.refuses_stored_nan = schema.stored_nan == "refused"
+        is_highest = schema.stored_nan == "highest"
+        reader.stored_nan_key = KEY_HIGHEST if is_highest else KEY_MISSING
+
+        cdef double absent = np.nan if schema.absent_entry == "missing" else 0
+        cdef int32_t[::1] keys = np.full(reader.n_columns, KEY_LOWEST, np.int32)
+        for column in range(1, reader.n_columns):
+            keys[column] = key_of(reader, column, absent)
+        reader.absent_keys = self.ints(keys)
+
+    cdef _take_values(self, layout):
+        values = layout.values
+        self.values.width = values.shape[1]
+        self.values.dense = self.floats(values)
+        self.values.first_margin = self.ints(layout.first_margin)
+        self.values.all_first_margins_equal = np.ptp(layout.first_margin) == 0
+        if values.shape[1] > 2 and 3 * np.count_nonzero(values) <= values.size:
+            rows, margins = np.nonzero(values)
+            bounds = np.searchsorted(rows, np.arange(len(values) + 1))
+            self.values.term_bounds = self.ints(bounds)
+            self.values.term_margins = self.ints(margins)
+            self.values.terms = self.floats(values[rows, margins])
+
+    cdef _take_task(self, layout, task):
+        self.head.n_margins = task.n_margins
+        self.head.start = self.floats(layout.start)
+        self.head.divisor = self.floats(layout.divisor)
+        self.head.offset = self.floats(layout.offset)
+        self.head.link = task.link
+        self.head.scale = task.scale
+        self.head.n_targets = len(task.target_bounds) - 1
+        self.head.target_bounds = self.ints(task.target_bounds)
+        self.head.adds_complement = task.adds_complement
+
+    cpdef bint reads_in_place(self, X, Py_ssize_t max_rows):
+        """Tell whether X is a matrix of floats, with few rows, fit for `score`."""
+        return (
+            cnp.PyArray_CheckExact(X)
+            and is_float_array(X, 2)
+            and cnp.PyArray_DIM(X, 0) <= max_rows
+            and cnp.PyArray_DIM(X, 1) == self.reader.n_features
+        )
+
+    def score(self, X, Schedule schedule not None, int output):
+        """Return the margins, responses or leaf nodes of a block, a row for each row.
+
+        X is a matrix of floats, or a tuple of the data, indices and indptr of CSR
+        rows that nothing else can alter.
+        """
+        cdef Job job
+        memset(&job, 0, sizeof(job))
+        job.reader, job.trees = &self.reader, &self.trees
+        job.values, job.head = &self.values, &self.head
+        job.tops = &schedule.tops if schedule.has_tops else NULL
+        job.pace = schedule.pace
+        job.pace.max_steps = self.max_steps
+        job.stretch_rows = job.span_rows = schedule.stretch_rows
+        if isinstance(X, tuple):
+            job.block = sparse_block(X[0], X[1], X[2], self.reader.n_features)
+            job.span_rows = schedule.span_rows
+        elif self.reads_in_place(X, INT32_MAX):
+            job.block = dense_block(X)
+        else:
+            raise TypeError("A dense block must be an aligned matrix of floats.")
+        if min(job.span_rows, GROUP_ROWS) * self.reader.n_columns > TAG_ROW_MASK:
+            raise ValueError("The keys of one group must fit a cursor's tag.")
+
+        result = new_result(&job, output)
+        cdef Py_ssize_t cell = run_with_scratch(&job)
+        if cell >= 0:
+            raise refusal(&job.block, divmod(cell, self.reader.n_features))
+        return result.T if output == LEAVES else result
+
+
+cdef inline bint is_float_array(cnp.ndarray array, int ndim) noexcept:
+    cdef int kind = cnp.PyArray_TYPE(array)
+    return (
+        cnp.PyArray_NDIM(array) == ndim
+        and (kind == cnp.NPY_FLOAT or kind == cnp.NPY_DOUBLE)
+        and cnp.PyArray_ISBEHAVED_RO(array)
+    )
+
+
+cdef Block dense_block(cnp.ndarray X) noexcept:
+    return Block(
+        cnp.PyArray_DIM(X, 0), cnp.PyArray_BYTES(X),
+        cnp.PyArray_TYPE(X) == cnp.NPY_DOUBLE,
+        cnp.PyArray_STRIDE(X, 0), cnp.PyArray_STRIDE(X, 1), NULL, NULL,
+    )
+
+
+cdef Block sparse_block(
+    cnp.ndarray data, const int32_t[::1] indices, const int32_t[::1] indptr,
+    Py_ssize_t n_features,
+) except *:
+    cdef:
+        Py_ssize_t row, entry, n_rows = indptr.shape[0] - 1
+        int32_t previous
+        bint is_valid = (
+            is_float_array(data, 1)
+            and cnp.PyArray_IS_C_CONTIGUOUS(data)
+            and n_rows >= 0
+            and indptr[0] == 0
+            and indptr[n_rows] == indices.shape[0] == cnp.PyArray_DIM(data, 0)
+        )
+    with nogil:
+        for row in range(n_rows):
+            is_valid &= indptr[row] <= indptr[row + 1]
+        for row in range(n_rows if is_valid else 0):
+            previous = -1
+            for entry in range(indptr[row], indptr[row + 1]):
+                is_valid &= previous < indices[entry]
+                previous = indices[entry]
+            is_valid &= previous < n_features
+    if not is_valid:
+        raise ValueError("A sparse block must be CSR with sorted, distinct indices.")
+    return Block(
+        n_rows, cnp.PyArray_BYTES(data), cnp.PyArray_TYPE(data) == cnp.NPY_DOUBLE,
+        0, 0, &indices[0], &indptr[0],
+    )
+
+
+cdef cnp.ndarray new_result(Job* job, int output):
+    cdef:
+        cnp.npy_intp shape[2]
+        cnp.ndarray result
+    if output == LEAVES:
+        shape[0], shape[1] = job.trees.n_trees, job.block.n_rows
+        result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_INT32, 0)
+        job.leaves = <uint32_t*>cnp.PyArray_DATA(result)
+    else:
+        job.as_responses = output == RESPONSES
+        job.stride = job.head.n_margins + (job.as_responses & job.head.adds_complement)
+        shape[0], shape[1] = job.block.n_rows, job.stride
+        result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
+        job.margins = <double*>cnp.PyArray_DATA(result)
+    return result
+
+
+cdef Py_ssize_t run_with_scratch(Job* job) except -2:
+    cdef:
+        void* scratch = PyMem_RawMalloc(place_scratch(job, 0) + CACHE_LINE)
+        Py_ssize_t cell
+    if not scratch:
+        raise MemoryError()
+    with nogil:
+        place_scratch(job, (<size_t>scratch // CACHE_LINE + 1) * CACHE_LINE)
+        cell = run_job(job)
+        PyMem_RawFree(scratch)
+    return cell
+
+
+cdef refusal(const Block* block, tuple cell):
+    cdef Py_ssize_t row = cell[0], feature = cell[1], entry
+    if block.indptr:
+        entry = block.indptr[row]
+        while block.indices[entry] != feature:
+            entry += 1
+        value = entry_at(block, entry)
+    else:
+        value = value_at(block, row * block.row_stride + feature * block.feature_stride)
+    return RefusedValueError(row, feature, value)

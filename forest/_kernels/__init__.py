@@ -1,0 +1,1 @@
+"""Source of the kernels, compiled into `forest._inference`."""

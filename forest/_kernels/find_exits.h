@@ -1,0 +1,60 @@
+/* Send all rows of a tile through the top of one tree, and write each row's exit.
+ *
+ * vector.h includes this once for each instruction set, with FIND_EXITS, LANES and
+ * TARGET defined. `set_of_test` gives the rows that go right at each test, as a byte
+ * offset into `sets`. `sets` and `exits` are aligned to a row set.
+ */
+static TARGET void FIND_EXITS(const TopSplit *splits, size_t n_splits, const RowSet *sets,
+                              const uint32_t *set_of_test, uint8_t *exits) {
+    enum { N_LANES = ROW_SET_BYTES / sizeof(LANES) };
+    const size_t n_exits = n_splits + 1;
+    const LANES none = {0};
+    /* from_exit[j] holds the rows whose exit is number j or a later one. */
+    LANES from_exit[MAX_TOP_SPLITS + 2][N_LANES];
+    LANES planes[8][N_LANES];
+
+    UNROLLED for (int lane = 0; lane < N_LANES; lane++) {
+        from_exit[0][lane] = ~none;
+        from_exit[n_exits][lane] = none;
+    }
+    for (const TopSplit *split = splits; split < splits + n_splits; split++) {
+        const LANES *right = (const LANES *)((const char *)sets + set_of_test[split->test]);
+        const LANES *first = from_exit[split->first], *end = from_exit[split->end];
+        LANES *middle = from_exit[split->middle];
+        UNROLLED for (int lane = 0; lane < N_LANES; lane++)
+            middle[lane] = end[lane] | (first[lane] & right[lane]);
+    }
+
+    /* Bit b of an exit's number flips at each multiple of 2^b. Going down from the
+     * highest bit, only the odd multiples are new. */
+    LANES parity[N_LANES];
+    UNROLLED for (int lane = 0; lane < N_LANES; lane++) parity[lane] = none;
+    UNROLLED for (int bit = 7; bit >= 0; bit--) {
+        for (size_t j = (size_t)1 << bit; j < n_exits; j += (size_t)2 << bit)
+            UNROLLED for (int lane = 0; lane < N_LANES; lane++)
+                parity[lane] ^= from_exit[j][lane];
+        UNROLLED for (int lane = 0; lane < N_LANES; lane++) planes[bit][lane] = parity[lane];
+    }
+
+    /* Transpose each 8 x 8 block of bits, by swapping ever larger squares. */
+    static const uint64_t low_halves[3] = {
+        0x5555555555555555u, 0x3333333333333333u, 0x0F0F0F0F0F0F0F0Fu};
+    for (int lane = 0; lane < N_LANES; lane++) {
+        LANES block[8];
+        UNROLLED for (int i = 0; i < 8; i++) block[i] = planes[i][lane];
+        UNROLLED for (int level = 0; level < 3; level++) {
+            const int side = 1 << level;
+            UNROLLED for (int i = 0; i < 8; i++) {
+                if (i & side) continue;
+                LANES swap = ((block[i] >> side) ^ block[i + side]) & low_halves[level];
+                block[i + side] ^= swap;
+                block[i] ^= swap << side;
+            }
+        }
+        UNROLLED for (int i = 0; i < 8; i++) ((LANES *)exits)[i * N_LANES + lane] = block[i];
+    }
+}
+
+#undef FIND_EXITS
+#undef LANES
+#undef TARGET

@@ -1,0 +1,189 @@
+# Add leaves to margins, always in the order of the trees, and apply the link.
+
+cdef enum:
+    FUSED_TREES = 4
+
+# As in forest.tasks.Link
+cdef enum:
+    IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP, MEAN_AND_VARIANCE
+
+
+cdef struct Values:
+    Py_ssize_t width
+    const double* dense
+    # Where most values are zero, as in pure leaves: the others. Else NULL.
+    const int32_t* term_bounds
+    const int32_t* term_margins
+    const double* terms
+    const int32_t* first_margin
+    bint all_first_margins_equal
+
+
+cdef struct Head:
+    Py_ssize_t n_margins
+    const double* start
+    const double* divisor
+    const double* offset
+    int link
+    double scale
+    Py_ssize_t n_targets
+    const int32_t* target_bounds
+    bint adds_complement
+
+
+cdef inline void add_dense(
+    const Values* values, Py_ssize_t width, const Node* nodes, const uint32_t* leaves,
+    Py_ssize_t n_rows, double* margins, Py_ssize_t stride,
+) noexcept nogil:
+    cdef:
+        const double* dense = values.dense
+        const double* leaf
+        double first, second
+        Py_ssize_t row, i
+    for row in range(n_rows):
+        leaf = dense + nodes[leaves[row]].threshold * width
+        if width == 2:
+            # Both are read before either is written, so they become one addition.
+            first, second = margins[0] + leaf[0], margins[1] + leaf[1]
+            margins[0], margins[1] = first, second
+        else:
+            for i in range(width):
+                margins[i] += leaf[i]
+        margins += stride
+
+
+cdef inline void add_terms(
+    const Values* values, const Node* nodes, const uint32_t* leaves, Py_ssize_t n_rows,
+    double* margins, Py_ssize_t stride,
+) noexcept nogil:
+    cdef:
+        const int32_t* bounds
+        Py_ssize_t row, term
+    for row in range(n_rows):
+        bounds = values.term_bounds + nodes[leaves[row]].threshold
+        for term in range(bounds[0], bounds[1]):
+            margins[values.term_margins[term]] += values.terms[term]
+        margins += stride
+
+
+cdef inline void add_to_one_row(
+    const Values* values, const Node* nodes, const uint32_t* leaves,
+    Py_ssize_t n_trees, double* margins,
+) noexcept nogil:
+    """Keep one or two sums in registers, where a store would delay the next tree."""
+    cdef:
+        Py_ssize_t tree, last = values.width - 1
+        double first = margins[0], second = margins[last]
+        const double* leaf
+    for tree in range(n_trees):
+        leaf = values.dense + nodes[leaves[tree]].threshold * values.width
+        first += leaf[0]
+        second += leaf[last]
+    margins[0], margins[last] = first, second
+
+
+cdef void add_leaves(
+    const Values* values, const Node* nodes, const uint32_t* leaves,
+    Py_ssize_t first_tree, Py_ssize_t n_trees, Py_ssize_t n_rows, double* margins,
+    Py_ssize_t stride,
+) noexcept nogil:
+    """Add `leaves`, of shape (n_trees, n_rows), to rows of margins."""
+    cdef:
+        double* target = margins + values.first_margin[first_tree]
+        Py_ssize_t tree
+    if n_rows == 1 and values.width <= 2 and values.all_first_margins_equal:
+        add_to_one_row(values, nodes, leaves, n_trees, target)
+        return
+    for tree in range(first_tree, first_tree + n_trees):
+        target = margins + values.first_margin[tree]
+        if values.term_bounds:
+            add_terms(values, nodes, leaves, n_rows, target, stride)
+        elif values.width == 1:
+            add_dense(values, 1, nodes, leaves, n_rows, target, stride)
+        elif values.width == 2:
+            add_dense(values, 2, nodes, leaves, n_rows, target, stride)
+        else:
+            add_dense(values, values.width, nodes, leaves, n_rows, target, stride)
+        leaves += n_rows
+
+
+cdef inline void add_exit_values(
+    const double** tables, Py_ssize_t n_trees, Py_ssize_t width, const uint8_t* exits,
+    Py_ssize_t n_rows, double* margins, Py_ssize_t stride,
+) noexcept nogil:
+    cdef:
+        double sums[2]
+        Py_ssize_t row, tree, i
+    for row in range(n_rows):
+        for i in range(width):
+            sums[i] = margins[i]
+        for tree in range(n_trees):
+            for i in range(width):
+                sums[i] += tables[tree][exits[tree * TILE_ROWS + row] * width + i]
+        for i in range(width):
+            margins[i] = sums[i]
+        margins += stride
+
+
+cdef void add_exits(
+    const double** tables, Py_ssize_t n_trees, Py_ssize_t width, const uint8_t* exits,
+    Py_ssize_t n_rows, double* margins, Py_ssize_t stride,
+) noexcept nogil:
+    """Add the values at the exits of a few trees that share one or two margins."""
+    # Constant arguments let the compiler unroll the common cases.
+    if n_trees == FUSED_TREES and width == 1:
+        add_exit_values(tables, FUSED_TREES, 1, exits, n_rows, margins, stride)
+    elif n_trees == FUSED_TREES:
+        add_exit_values(tables, FUSED_TREES, 2, exits, n_rows, margins, stride)
+    else:
+        add_exit_values(tables, n_trees, width, exits, n_rows, margins, stride)
+
+
+cdef inline void softmax(double* margins, Py_ssize_t count) noexcept nogil:
+    cdef:
+        double largest = margins[0], total = 0
+        Py_ssize_t i
+    for i in range(count):
+        largest = max(largest, margins[i])
+    for i in range(count):
+        margins[i] = exp(margins[i] - largest)
+        total += margins[i]
+    for i in range(count):
+        margins[i] /= total
+
+
+cdef inline double linked(int link, double margin, Py_ssize_t index) noexcept nogil:
+    if link == SIGMOID:
+        return 1 / (1 + exp(-margin))
+    if link == EXP:
+        return exp(margin)
+    if link == SOFTPLUS:
+        return max(margin, 0.0) + log1p(exp(-fabs(margin)))
+    if link == SIGNED_SQUARE:
+        return margin * fabs(margin)
+    if link == STEP:
+        return margin > 0
+    if link == MEAN_AND_VARIANCE and index:
+        return exp(2 * margin)
+    return margin
+
+
+cdef void finish_rows(
+    const Head* head, bint as_responses, double* sums, Py_ssize_t n_rows,
+    Py_ssize_t stride,
+) noexcept nogil:
+    """Turn rows of sums into margins or responses, in place."""
+    cdef:
+        const int32_t* bounds = head.target_bounds
+        Py_ssize_t i
+    for _ in range(n_rows):
+        for i in range(head.n_margins):
+            sums[i] = sums[i] / head.divisor[i] + head.offset[i]
+        if as_responses:
+            for i in range(head.n_margins):
+                sums[i] = linked(head.link, head.scale * sums[i], i)
+            for i in range(head.n_targets if head.link == SOFTMAX else 0):
+                softmax(sums + bounds[i], bounds[i + 1] - bounds[i])
+            if head.adds_complement:
+                sums[0], sums[1] = 1 - sums[0], sums[0]
+        sums += stride

@@ -1,0 +1,147 @@
+/* The vector inner loops. All control flow around them is in the .pxi files. */
+#ifndef FOREST_VECTOR_H
+#define FOREST_VECTOR_H
+
+#include <string.h>
+
+#include "tables.h"
+
+#if defined(__GNUC__)
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 8")
+#define prefetch(address) __builtin_prefetch(address, 0, 2)
+#else
+#define ALWAYS_INLINE static inline
+#define UNROLLED
+#define prefetch(address) ((void)(address))
+#endif
+
+#if defined(__GNUC__)
+typedef uint64_t PortableLanes __attribute__((vector_size(16), may_alias));
+#else
+typedef uint64_t PortableLanes;
+#endif
+
+#define FIND_EXITS find_exits_portable
+#define LANES PortableLanes
+#define TARGET
+#include "find_exits.h"
+
+#if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER)
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2,popcnt")))
+typedef uint64_t Avx2Lanes __attribute__((vector_size(32), may_alias));
+
+#define FIND_EXITS find_exits_avx2
+#define LANES Avx2Lanes
+#define TARGET AVX2
+#include "find_exits.h"
+
+#define LOAD(address) _mm256_loadu_si256((const __m256i *)(address))
+#define STORE(address, lanes) _mm256_storeu_si256((__m256i *)(address), lanes)
+#define BLEND _mm256_blend_epi32
+
+/* For each mask of eight lanes, the order that brings the chosen lanes to the front. */
+static uint32_t chosen_first[256][8] __attribute__((aligned(32)));
+
+static void prepare_vector_loops(void) {
+    for (unsigned mask = 0; mask < 256; mask++)
+        for (unsigned lane = 0, n_chosen = 0; lane < 8; lane++)
+            if (mask >> lane & 1) chosen_first[mask][n_chosen++] = lane;
+}
+
+/* Gathers are built from broadcasts and blends. The instruction is several times
+ * slower than that on processors with the Downfall mitigation, and little faster
+ * on the others. */
+ALWAYS_INLINE AVX2 __m256i two_keys(const int32_t *keys, const uint32_t *at, int lane) {
+    uint64_t pair;
+    memcpy(&pair, at + lane, sizeof pair);
+    return BLEND(_mm256_set1_epi32(keys[(uint32_t)pair]),
+                 _mm256_set1_epi32(keys[pair >> 32]), 0xAA);
+}
+
+ALWAYS_INLINE AVX2 __m256i gather_keys(const int32_t *keys, const uint32_t *at) {
+    return BLEND(BLEND(two_keys(keys, at, 0), two_keys(keys, at, 2), 0x0C),
+                 BLEND(two_keys(keys, at, 4), two_keys(keys, at, 6), 0xC0), 0xF0);
+}
+
+ALWAYS_INLINE AVX2 __m256i two_nodes(const Node *nodes, const uint32_t *at, int lane) {
+    uint64_t pair;
+    int64_t first, second;
+    memcpy(&pair, at + lane, sizeof pair);
+    memcpy(&first, nodes + (uint32_t)pair, sizeof first);
+    memcpy(&second, nodes + (pair >> 32), sizeof second);
+    return BLEND(_mm256_set1_epi64x(first), _mm256_set1_epi64x(second), 0xCC);
+}
+
+/* Move each cursor one step, as if its node were a plain split, and return all their
+ * links ORed together. Nodes and keys are fetched in separate passes: no load then
+ * waits for another, so many cache misses are under way at once. */
+static AVX2 uint32_t advance_avx2(const Node *nodes, int jump_shift, const int32_t *keys,
+                                  Cursors *cursors, int side, size_t count) {
+    const uint32_t *from = cursors->node[side];
+    uint32_t *to = cursors->node[!side];
+    const __m256i below_jump = _mm256_set1_epi32((1u << jump_shift) - 1);
+    __m256i all_links = _mm256_setzero_si256();
+
+    for (size_t i = 0; i < count; i += 8) {
+        __m256 even = _mm256_castsi256_ps(
+            BLEND(two_nodes(nodes, from + i, 0), two_nodes(nodes, from + i, 4), 0xF0));
+        __m256 odd = _mm256_castsi256_ps(
+            BLEND(two_nodes(nodes, from + i, 2), two_nodes(nodes, from + i, 6), 0xF0));
+        __m256i link = _mm256_castps_si256(_mm256_shuffle_ps(even, odd, 0xDD));
+        __m256i column = _mm256_srli_epi32(link & below_jump, LINK_COLUMN_SHIFT);
+        __m256i row = LOAD(cursors->tag + i) & _mm256_set1_epi32(TAG_ROW_MASK);
+        STORE(cursors->threshold + i,
+              _mm256_castps_si256(_mm256_shuffle_ps(even, odd, 0x88)));
+        STORE(cursors->link + i, link);
+        STORE(cursors->key_at + i, _mm256_add_epi32(row, column));
+        all_links |= link;
+    }
+    for (size_t i = 0; i < count; i += 8) {
+        __m256i link = LOAD(cursors->link + i);
+        __m256i key = _mm256_add_epi32(gather_keys(keys, cursors->key_at + i),
+                                       link & _mm256_set1_epi32(LINK_MISSING_LEFT));
+        __m256i jump = _mm256_srlv_epi32(link, _mm256_set1_epi32(jump_shift));
+        __m256i goes_right = _mm256_cmpgt_epi32(key, LOAD(cursors->threshold + i));
+        STORE(to + i, _mm256_sub_epi32(_mm256_add_epi32(LOAD(from + i), jump), goes_right));
+    }
+    return _mm256_testz_si256(all_links, _mm256_set1_epi32(LINK_SPECIAL)) ? 0 : LINK_SPECIAL;
+}
+
+ALWAYS_INLINE AVX2 size_t store_chosen(unsigned mask, __m256i node, __m256i tag,
+                                       uint32_t *node_out, uint32_t *tag_out) {
+    __m256i order = LOAD(chosen_first[mask]);
+    STORE(node_out, _mm256_permutevar8x32_epi32(node, order));
+    STORE(tag_out, _mm256_permutevar8x32_epi32(tag, order));
+    return __builtin_popcount(mask);
+}
+
+/* Append the cursors that stood on a leaf to the `n_done` finished ones, close the
+ * gaps, and return how many go on. */
+static AVX2 size_t retire_avx2(Cursors *cursors, int side, size_t count, size_t n_done) {
+    uint32_t *nodes = cursors->node[side];
+    size_t n_walking = 0;
+    for (size_t i = 0; i < count; i += 8) {
+        unsigned real = count - i >= 8 ? 0xFF : (1u << (count - i)) - 1;
+        unsigned done = _mm256_movemask_ps(_mm256_castsi256_ps(
+            _mm256_cmpeq_epi32(LOAD(cursors->link + i), _mm256_set1_epi32(LINK_LEAF))));
+        __m256i node = LOAD(nodes + i), tag = LOAD(cursors->tag + i);
+        n_walking += store_chosen(real & ~done, node, tag, nodes + n_walking,
+                                  cursors->tag + n_walking);
+        n_done += store_chosen(real & done, node, tag, cursors->done_node + n_done,
+                               cursors->done_tag + n_done);
+    }
+    return n_walking;
+}
+
+#else
+/* has_avx2() is false wherever these stand in, so they are never called. */
+#define prepare_vector_loops() ((void)0)
+#define find_exits_avx2 find_exits_portable
+#define advance_avx2(nodes, jump_shift, keys, cursors, side, count) (abort(), 0)
+#define retire_avx2(cursors, side, count, n_done) (abort(), 0)
+#endif
+
+#endif

@@ -1,0 +1,1 @@
+"""What all native code shares: lazy loading, the thread pool and CPU features."""

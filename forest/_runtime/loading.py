@@ -1,0 +1,67 @@
+"""Do costly set-up on first use: once, whatever threads and forks are about."""
+
+import os
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_extensions: dict[str, ModuleType] = {}
+_extension_lock = threading.RLock()
+_fork_count = 0
+
+
+def load_extension(name: str) -> ModuleType:
+    """Import a compiled module, or say how to build it."""
+    if name not in _extensions:
+        with _extension_lock:
+            try:
+                _extensions[name] = import_module(name)
+            except ImportError as error:
+                raise ImportError(
+                    f"The compiled module {name} could not be loaded ({error}). Build "
+                    "it by running `python -m pip install -e .` in the source folder, "
+                    "which needs a C compiler, or reinstall forest-inference.",
+                    name=name,
+                ) from error
+    return _extensions[name]
+
+
+class Lazy(Generic[T]):
+    """A value that is made by the first thread to ask for it.
+
+    The others wait for that one, and later calls take no lock. If making it fails,
+    nothing is kept, so each caller tries in turn and gets its own error.
+    """
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self.value: T | None = None
+        self._make = make
+        self._locks: dict[int, threading.Lock] = {}
+
+    def get(self) -> T:
+        if self.value is None:
+            # A lock that was held at a fork stays held in the child, which
+            # therefore uses a new one.
+            with self._locks.setdefault(_fork_count, threading.Lock()):
+                if self.value is None:
+                    self.value = self._make()
+        return self.value
+
+
+def _resume_in_child() -> None:
+    global _fork_count
+    _fork_count += 1
+    _extension_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    # A fork waits for an import in progress, which the child could never finish.
+    os.register_at_fork(
+        before=_extension_lock.acquire,
+        after_in_parent=_extension_lock.release,
+        after_in_child=_resume_in_child,
+    )

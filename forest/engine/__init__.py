@@ -1,0 +1,72 @@
+"""Run a model on blocks of numbers: its layout, and the choice of kernel."""
+
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
+
+from forest._arrays import Array, Block
+from forest._runtime.cpu import has_avx2
+from forest._runtime.loading import Lazy
+from forest.engine import native
+from forest.engine.layout import Layout
+from forest.engine.planning import Plan, plan_bits, plan_walk
+from forest.engine.tops import find_tops
+
+# Up to this many rows are always walked, so a server never builds the bit tables.
+FEW_ROWS = 16
+
+
+class Output(IntEnum):
+    """What the kernel gives for each row."""
+
+    MARGINS = 0
+    RESPONSES = 1
+    LEAVES = 2
+
+
+class Route(NamedTuple):
+    """A plan, and the same in the form that the kernel takes."""
+
+    plan: Plan
+    schedule: "native.inference.Schedule"
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Route":
+        return cls(plan, native.inference.Schedule(plan))
+
+
+class Engine:
+    """A layout, ready to score. Any number of threads may share it."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.kernel = native.inference.Kernel(layout)
+        self._walks = {
+            sparse: Route.of(plan_walk(layout, sparse=sparse, avx2=has_avx2()))
+            for sparse in (False, True)
+        }
+        self._bits = Lazy(partial(_bit_routes, layout))
+        self.few_rows_schedule = self._walks[False].schedule
+
+    def route(self, n_rows: int, *, sparse: bool) -> Route:
+        """Choose the cheapest way to score this many rows."""
+        walk = self._walks[sparse]
+        bits = self._bits.get().get(sparse) if n_rows > FEW_ROWS else None
+        if bits is not None and bits.plan.cost(n_rows) < walk.plan.cost(n_rows):
+            return bits
+        return walk
+
+    def score(self, block: Block, output: Output) -> Array:
+        """Score one block on the calling thread."""
+        sparse = isinstance(block, tuple)
+        n_rows = len(block[2]) - 1 if sparse else len(block)
+        return self.kernel.score(block, self.route(n_rows, sparse=sparse)[1], output)
+
+
+def _bit_routes(layout: Layout) -> dict[bool, Route]:
+    tops = find_tops(layout)
+    return {
+        sparse: Route.of(plan)
+        for sparse in (False, True)
+        if (plan := plan_bits(layout, tops, sparse=sparse, avx2=has_avx2()))
+    }

@@ -1,0 +1,117 @@
+"""The tables of the bit kernel: the most visited splits of each tree."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from forest._arrays import Array, Floats, Ints, expand_runs
+from forest.engine import native
+from forest.engine.layout import (
+    LINK_COLUMN_SHIFT,
+    LINK_LEAF,
+    LINK_MISSING_LEFT,
+    LINK_SPECIAL,
+    Layout,
+)
+
+# As in _kernels/tables.h
+TILE_ROWS = 512
+ROW_SET_BYTES = TILE_ROWS // 8
+MAX_TOP_SPLITS = 255
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Tops:
+    """The fields of the structure of this name in ``_kernels/bits.pxi``.
+
+    `steps_saved` is the number of these splits that a typical row passes.
+    """
+
+    splits: Array
+    split_bounds: Ints
+    exit_nodes: Ints
+    exit_values: Floats | None
+    adding_order: Array
+    steps_left: Array
+    ladder_columns: Array
+    ladder_of_column: Array
+    cut_bounds: Array
+    cuts: Array
+    set_bounds: Array
+    term_bounds: Array
+    terms: Array
+    steps_saved: float
+
+    @property
+    def n_tests(self) -> int:
+        return 2 * len(self.cuts) + len(self.term_bounds) - 1
+
+    @property
+    def n_row_sets(self) -> int:
+        """The most that a tile can need: see `build_ladder` and `find_exits`."""
+        n_held = np.minimum(np.diff(self.cut_bounds) + 2, TILE_ROWS + 1)
+        return int((2 * n_held + 1).sum()) + MAX_TOP_SPLITS
+
+
+def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
+    """Choose each tree's top, and sort the cuts that they make into ladders."""
+    splits, split_bounds, exit_nodes, steps_saved = native.packing.choose_tops(
+        layout.nodes, layout.tree_bounds, layout.cover, layout.jump_shift, max_splits
+    )
+    threshold, link = layout.nodes[splits["test"]].T
+    column = (link & ((1 << layout.jump_shift) - 1)) >> LINK_COLUMN_SHIFT
+    missing_left = link & LINK_MISSING_LEFT
+    plain = np.flatnonzero(link & LINK_SPECIAL == 0)
+    sets = np.flatnonzero(link & LINK_SPECIAL)
+
+    set_sizes = layout.set_cuts[threshold[sets]]
+    where, term_bounds = expand_runs(threshold[sets] + 1, set_sizes)
+    ladder_columns, cut_bounds, cuts, cut_numbers = _sort_into_ladders(
+        np.append(column[plain], np.repeat(column[sets], set_sizes)),
+        np.append(threshold[plain] - missing_left[plain], layout.set_cuts[where]),
+    )
+    splits["test"][plain] = 2 * cut_numbers[: len(plain)] + missing_left[plain]
+    splits["test"][sets] = 2 * len(cuts) + np.arange(len(sets))
+    # Only a set's first term may let missing values in, or the XOR would cancel them.
+    terms = 2 * cut_numbers[len(plain) :] + 1
+    terms[term_bounds[:-1]] += missing_left[sets] - 1
+
+    ladder_of_column = np.full(len(layout.features) + 1, -1)
+    ladder_of_column[ladder_columns] = np.arange(len(ladder_columns))
+    walks_on = np.logical_or.reduceat(
+        layout.nodes[exit_nodes, 1] != LINK_LEAF,
+        split_bounds[:-1] + np.arange(layout.n_trees),
+    )
+    # Trees may be added out of turn only if their margins are the same or apart.
+    width = layout.values.shape[1]
+    adds_at_exits = not (
+        walks_on.any() or width > 2 or (layout.first_margin % width).any()
+    )
+    return Tops(
+        splits=splits,
+        split_bounds=split_bounds,
+        exit_nodes=exit_nodes,
+        exit_values=layout.values_at(exit_nodes) if adds_at_exits else None,
+        adding_order=np.argsort(layout.first_margin, kind="stable"),
+        steps_left=np.where(walks_on, layout.survey.max_steps_by_tree, 0),
+        ladder_columns=ladder_columns,
+        ladder_of_column=ladder_of_column,
+        cut_bounds=cut_bounds,
+        cuts=cuts,
+        set_bounds=np.searchsorted(sets, split_bounds),
+        term_bounds=term_bounds,
+        terms=terms,
+        steps_saved=steps_saved,
+    )
+
+
+def _sort_into_ladders(columns: Array, keys: Array) -> tuple[Array, ...]:
+    """Return the ladders' columns, bounds and cuts, and the cut of each key."""
+    to_unsigned = 1 << 31
+    pairs, numbers = np.unique(
+        columns.astype(np.int64) << 32 | keys.astype(np.int64) + to_unsigned,
+        return_inverse=True,
+    )
+    ladder_columns, starts = np.unique(pairs >> 32, return_index=True)
+    cuts = (pairs & 0xFFFFFFFF) - to_unsigned
+    return ladder_columns, np.append(starts, len(pairs)), cuts, numbers
