@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from forest._arrays import Array, Floats, Ints, read_only
 from forest.errors import UnsupportedModelError
@@ -43,12 +43,6 @@ class ValueSets:
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
-
-
-def cuts_around(low: ArrayLike, high: ArrayLike) -> Floats:
-    """Return the cuts of a set made of disjoint closed ranges above minus infinity."""
-    below = np.nextafter(np.asarray(low, dtype=np.float64), -np.inf)
-    return np.sort(np.concatenate([below, np.asarray(high, dtype=np.float64)]))
 
 
 @dataclass(frozen=True, eq=False)

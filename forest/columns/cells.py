@@ -103,4 +103,6 @@ def _bad_cell(expected: str, cells: Array, index: int, locate: Locate) -> ValueE
     else:
         what = ""
     shown = cell.item() if isinstance(cell, np.number | np.character) else cell
-    return ValueError(f"Expected {expected}, got {what}{shown!r:.80} in {locate(index)}.")
+    return ValueError(
+        f"Expected {expected}, got {what}{shown!r:.80} in {locate(index)}."
+    )

@@ -25,7 +25,9 @@ class SparseRows(Rows):
                 "this model takes none. Convert it with toarray()."
             )
         if X.dtype.kind not in REAL_KINDS:
-            raise ValueError(f"Expected real numbers, got a sparse matrix of {X.dtype}.")
+            raise ValueError(
+                f"Expected real numbers, got a sparse matrix of {X.dtype}."
+            )
         self._csr = _as_csr(X)
 
     def refine(self, bounds: list[int]) -> list[int]:

@@ -175,6 +175,10 @@ def _from_hist_gradient_boosting(model: Any) -> Ensemble:
     nodes = np.concatenate([predictor.nodes for predictor in predictors])
     is_leaf = nodes["is_leaf"].astype(bool)
     has_set = nodes["is_categorical"].astype(bool) & ~is_leaf
+    left, right = (
+        np.where(is_leaf, LEAF, nodes[side].astype(np.intp))
+        for side in ("left", "right")
+    )
     order, categories = _encoded_columns(model)
     n_margins = model.n_trees_per_iteration_
     return Ensemble(
@@ -188,8 +192,8 @@ def _from_hist_gradient_boosting(model: Any) -> Ensemble:
         source=_SOURCE,
         tree_bounds=np.cumsum([0] + [len(each.nodes) for each in predictors]),
         # A split sends its listed categories left, and a set sends its values right.
-        left=np.select([is_leaf, has_set], [LEAF, nodes["right"]], nodes["left"]),
-        right=np.select([is_leaf, has_set], [LEAF, nodes["left"]], nodes["right"]),
+        left=np.where(has_set, right, left),
+        right=np.where(has_set, left, right),
         missing_left=nodes["missing_go_to_left"].astype(bool) ^ has_set,
         feature=order[nodes["feature_idx"]],
         threshold=nodes["num_threshold"],
@@ -213,7 +217,9 @@ def _encoded_columns(model: Any) -> tuple[Array, dict[int, Categories]]:
     for column, names in zip(order.tolist(), encoder.categories_, strict=False):
         if len(names) and names[-1] != names[-1]:
             names = names[:-1]
-        categories[column] = Categories(names.copy(), np.arange(len(names), dtype=float))
+        categories[column] = Categories(
+            names.copy(), np.arange(len(names), dtype=float)
+        )
     return order, categories
 
 
