@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+from forest import UnsupportedModelError
+from forest.engine import Engine, Output
+from forest.engine.layout import LINK_SPECIAL, lay_out
+from forest.ensemble import LEAF, LinearLeaves
+from forest.importers import to_ensemble
+from forest.schema import Schema
+from tests.engine.random_models import grow, models_and_rows
+from tests.support import assert_kernels_match_reference, stump
+
+
+@settings(max_examples=6 * settings().max_examples)
+@given(models_and_rows())
+def test_every_kernel_matches_the_plain_predictor(case):
+    assert_kernels_match_reference(*case)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_over_65536_features_and_children_too_far_for_a_link(precision):
+    random = np.random.default_rng(0)
+    left, right = grow(random, 70_000, bushiness=1)
+    n_features = 70_000
+    feature = np.zeros(len(left), int)
+    feature[left != LEAF] = random.permutation(n_features)
+    ensemble = stump(
+        schema=Schema(n_features, precision=precision),
+        tree_bounds=[0, len(left)],
+        left=left,
+        right=right,
+        feature=feature,
+        threshold=random.normal(size=len(left)),
+        values=random.normal(size=(np.sum(left == LEAF), 1)),
+    )
+    layout = lay_out(ensemble)
+    assert len(layout.features) == n_features
+    assert (layout.nodes[:, 1] == LINK_SPECIAL).any(), "the case must need relays"
+    assert_kernels_match_reference(ensemble, random.normal(size=(100, n_features)))
+
+
+def test_linear_leaves_are_refused():
+    linear = LinearLeaves([0, 0], [0, 1, 1], [0], [2.0])
+    with pytest.raises(UnsupportedModelError, match="linear leaves"):
+        lay_out(stump(linear=linear))
+
+
+@pytest.mark.parametrize(
+    ("node", "field", "value"),
+    [
+        (0, 1, 5 << 3 | 4),  # children beyond the tree
+        (0, 1, 4),  # its own child
+        (0, 1, 1 << 3),  # the constant column
+        (0, 1, 1 << 3 | 4 | LINK_SPECIAL),  # a set that is not there
+        (0, 1, 0),  # a root that leaves two orphans
+        (1, 1, LINK_SPECIAL),  # a relay to itself
+        (2, 0, 2),  # a value that is not there
+        (2, 0, -1),
+    ],
+)
+def test_tables_that_are_unsafe_to_walk_are_refused(node, field, value):
+    layout = lay_out(stump())
+    nodes = layout.nodes.copy()
+    nodes[node, field] = value
+    with pytest.raises(ValueError, match="malformed"):
+        Engine(replace(layout, nodes=nodes))
+
+
+@pytest.mark.parametrize(
+    ("indices", "indptr"),
+    [([1], [0, 1]), ([-1], [0, 1]), ([0], [0, 2]), ([0], [0, 9, 1]), ([0], [])],
+)
+def test_the_kernel_checks_sparse_blocks_itself(indices, indptr):
+    block = np.ones(1), np.array(indices, np.int32), np.array(indptr, np.int32)
+    with pytest.raises(ValueError, match="must be CSR"):
+        Engine(lay_out(stump())).score(block, Output.MARGINS)
+
+
+def test_batches_get_the_bit_kernel_and_few_rows_the_walk(fitted):
+    engine = Engine(lay_out(to_ensemble(fitted)))
+    assert engine.route(1, sparse=False).plan.tops is None
+    assert engine.route(5000, sparse=False).plan.tops is not None

@@ -1,0 +1,71 @@
+import copy
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn import ensemble
+
+import forest
+
+OPTIONAL = {"predict_proba", "decision_function", "score_samples", "classes_"}
+
+
+@pytest.mark.parametrize(
+    ("estimator", "present"),
+    [
+        (ensemble.RandomForestRegressor, set()),
+        (ensemble.RandomForestClassifier, {"predict_proba", "classes_"}),
+        (ensemble.GradientBoostingRegressor, {"decision_function"}),
+        (ensemble.GradientBoostingClassifier, OPTIONAL - {"score_samples"}),
+        (ensemble.IsolationForest, {"decision_function", "score_samples"}),
+    ],
+)
+def test_what_does_not_apply_is_absent(rows, estimator, present):
+    model = forest.convert(estimator(n_estimators=2).fit(rows, rows[:, 0] > 0))
+    assert {name for name in OPTIONAL if hasattr(model, name)} == present
+    assert not hasattr(model, "feature_names_in_")
+
+
+def test_attributes(fitted):
+    model = forest.convert(fitted)
+    assert isinstance(model, forest.Forest)
+    assert (model.n_trees, model.n_features_in_) == (20, 5)
+    assert model.n_nodes == sum(each.tree_.node_count for each in fitted.estimators_)
+    assert_array_equal(model.classes_, fitted.classes_, strict=True)
+    assert "20 trees" in repr(model)
+
+
+def test_it_shares_nothing_with_its_source(fitted, rows):
+    source = copy.deepcopy(fitted)
+    model = forest.convert(source)
+    source.classes_[:] = "?"
+    source.estimators_[0].tree_.value[:] = 0
+    source.estimators_[0].tree_.threshold[:] = 0
+    assert_array_equal(model.predict(rows), fitted.predict(rows))
+    assert_array_equal(model.predict_proba(rows), fitted.predict_proba(rows))
+
+
+def test_it_is_freed_without_the_cycle_collector(fitted, rows):
+    model = forest.convert(fitted)
+    model.predict_proba(np.tile(rows, (99, 1)))
+    layout = weakref.ref(model._engine.layout)
+    gc.disable()
+    try:
+        del model
+        assert layout() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("n_jobs", [0, 1.5, "2", True])
+def test_bad_n_jobs(fitted, n_jobs):
+    with pytest.raises(ValueError, match="n_jobs must be"):
+        forest.convert(fitted, n_jobs=n_jobs)
+
+
+def test_every_public_name_exists():
+    assert all(callable(getattr(forest, name)) for name in forest.__all__)
+    assert set(forest.__all__) <= set(dir(forest))
+    assert not hasattr(forest, "nothing")
