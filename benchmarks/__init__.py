@@ -1,0 +1,1 @@
+"""Time forest beside its peers. Run `python run.py benchmark --help`."""

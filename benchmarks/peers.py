@@ -1,0 +1,169 @@
+"""The other ways to run a scikit-learn model, each on one thread."""
+
+import multiprocessing
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from benchmarks.workloads import CACHE, Workload
+
+Predict: TypeAlias = Callable[[Any], Any]
+
+BUILD_SECONDS = 600
+
+
+class UnavailableError(Exception):
+    """A peer cannot run a workload, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    """`build` writes a file, once, in a process of its own; `load` then opens it."""
+
+    package: str
+    load: Callable[[Workload, Path], Predict]
+    build: Callable[[Workload, Path], None] | None = None
+    suffix: str = ""
+    max_nodes: float = np.inf
+
+    def prepare(self, workload: Workload) -> Predict:
+        if find_spec(self.package) is None:
+            raise UnavailableError("not installed")
+        if workload.n_nodes > self.max_nodes:
+            raise UnavailableError("would take over an hour to compile")
+        name = f"{workload.name}-{self.package}{self.suffix}"
+        if self.build is not None:
+            _build_once(self.build, workload, CACHE / name)
+        try:
+            predict = self.load(workload, CACHE / name)
+            predict(workload.rows[:2])
+        except Exception as error:
+            raise UnavailableError(_first_line(error)) from error
+        return predict
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0][:100]
+
+
+def _build_once(build: Callable[..., None], workload: Workload, path: Path) -> None:
+    failure = path.with_suffix(".failed")
+    if not path.exists() and not failure.exists():
+        unfinished = path.with_stem(f"{path.stem}-part")
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            try:
+                pool.apply_async(build, (workload, unfinished)).get(BUILD_SECONDS)
+                unfinished.replace(path)
+            except multiprocessing.TimeoutError:
+                failure.write_text(f"not converted within {BUILD_SECONDS} s")
+            except Exception as error:
+                failure.write_text(_first_line(error))
+    if failure.exists():
+        raise UnavailableError(failure.read_text())
+
+
+def _load_source(workload: Workload, path: Path) -> Predict:
+    predict: Predict = getattr(workload.model, workload.method)
+    return predict
+
+
+def _build_onnx(workload: Workload, path: Path) -> None:
+    from skl2onnx import to_onnx
+
+    is_classifier = workload.method == "predict_proba"
+    options = {"zipmap": False} if is_classifier else None
+    graph = to_onnx(workload.model, workload.rows[:1], options=options)
+    path.write_bytes(graph.SerializeToString())
+
+
+def _load_onnx(workload: Workload, path: Path) -> Predict:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    wanted = [session.get_outputs()[-1].name]
+    return lambda X: session.run(wanted, {"X": X})[0]
+
+
+def _load_treelite(workload: Workload, path: Path) -> Predict:
+    import treelite
+
+    model = treelite.sklearn.import_model(workload.model)
+    return lambda X: treelite.gtil.predict(model, X, nthread=1)
+
+
+def _build_tl2cgen(workload: Workload, path: Path) -> None:
+    import tl2cgen
+    import treelite
+
+    model = treelite.sklearn.import_model(workload.model)
+    options = {"parallel_comp": 16 * (os.cpu_count() or 1), "quantize": 1}
+    tl2cgen.export_lib(model, "gcc", path, options)
+
+
+def _load_tl2cgen(workload: Workload, path: Path) -> Predict:
+    import tl2cgen
+
+    predictor = tl2cgen.Predictor(path, nthread=1)
+    return lambda X: predictor.predict(tl2cgen.DMatrix(X))
+
+
+def _load_onedal(workload: Workload, path: Path) -> Predict:
+    import daal4py
+    import treelite
+
+    daal4py.daalinit(1)
+    model = daal4py.mb.convert_model(treelite.sklearn.import_model(workload.model))
+    # It turns a forest of two classes into a regression on the second's probability.
+    predict: Predict = model.predict_proba if model.is_classifier_ else model.predict
+    return predict
+
+
+def _build_ydf(workload: Workload, path: Path) -> None:
+    import ydf
+
+    ydf.from_sklearn(workload.model).save(str(path))
+
+
+def _load_ydf(workload: Workload, path: Path) -> Predict:
+    import ydf
+
+    ydf.verbose(0)
+    model = ydf.load_model(str(path))
+    return lambda X: model.predict({"features": X}, num_threads=1)
+
+
+PEERS = {
+    "scikit-learn": Peer("sklearn", _load_source),
+    "ONNX Runtime": Peer("onnxruntime", _load_onnx, _build_onnx, ".onnx"),
+    "Treelite": Peer("treelite", _load_treelite),
+    "TL2cgen": Peer("tl2cgen", _load_tl2cgen, _build_tl2cgen, ".so", 200_000),
+    "oneDAL": Peer("daal4py", _load_onedal),
+    "YDF": Peer("ydf", _load_ydf, _build_ydf),
+}
+
+
+def installed_versions() -> str:
+    """Name each installed peer with its version."""
+    renamed = {"sklearn": "scikit-learn", "daal4py": "scikit-learn-intelex"}
+    return ", ".join(
+        f"{name} {version(renamed.get(peer.package, peer.package))}"
+        for name, peer in PEERS.items()
+        if find_spec(peer.package) is not None
+    )
+
+
+def largest_difference(answer: Any, expected: Any) -> float:
+    """Compare a peer's answer, in whatever shape it gives, with scikit-learn's."""
+    answer = np.reshape(answer, (len(expected), -1))
+    # For two classes, some peers give the second one's probability alone.
+    expected = np.reshape(expected, (len(expected), -1))[:, -answer.shape[1] :]
+    return float(np.abs(answer - expected).max() / max(1, np.abs(expected).max()))
