@@ -12,21 +12,24 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-CYTHON_FILES = [str(path) for path in sorted(ROOT.glob("forest/**/*.p[yx][xdi]"))]
-CYTHON_FILES = [path for path in CYTHON_FILES if not path.endswith(".pyi")]
+CYTHON_FILES = [
+    str(path)
+    for path in sorted(ROOT.glob("forest/**/*"))
+    if path.suffix in (".pyx", ".pxd", ".pxi")
+]
 
-# For each job: the extra that it needs, and the arguments of each call of Python
+# For each job: the extra that it needs, and its commands
 JOBS = {
-    "demo": ("examples", [["examples/speed_up.py"]]),
-    "test": ("test", [["-m", "pytest"]]),
-    "benchmark": ("benchmark", [["-m", "benchmarks"]]),
+    "demo": ("examples", [["python", "examples/speed_up.py"]]),
+    "test": ("test", [["python", "-m", "pytest"]]),
+    "benchmark": ("benchmark", [["python", "-m", "benchmarks"]]),
     "lint": (
         "lint",
         [
-            ["-m", "ruff", "check"],
-            ["-m", "ruff", "format", "--check"],
-            ["-m", "cython_lint", *CYTHON_FILES],
-            ["-m", "mypy"],
+            ["ruff", "check"],
+            ["ruff", "format", "--check"],
+            ["cython-lint", *CYTHON_FILES],
+            ["mypy"],
         ],
     ),
 }
@@ -38,15 +41,15 @@ def main() -> int:
         return 2
     extra, calls = JOBS[sys.argv[1]]
     folder = ROOT / os.environ.get("FOREST_VENV", ".venv")
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    if not python.exists():
+    programs = folder / ("Scripts" if os.name == "nt" else "bin")
+    if not programs.exists():
         venv.create(folder, with_pip=True)
 
     print(f"Building forest in {folder}...", flush=True)
-    install = ["-m", "pip", "install", "-q", "--disable-pip-version-check"]
+    install = ["python", "-m", "pip", "install", "-q", "--disable-pip-version-check"]
     steps = [[*install, "-e", f".[{extra}]"], *(call + sys.argv[2:] for call in calls)]
-    for step in steps:
-        status = subprocess.call([python, *step], cwd=ROOT)
+    for program, *arguments in steps:
+        status = subprocess.call([programs / program, *arguments], cwd=ROOT)
         if status:
             return status
     return 0

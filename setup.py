@@ -1,7 +1,7 @@
 """Build the Cython extensions. Everything else is in pyproject.toml."""
 
 import sys
-from glob import glob
+from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
@@ -10,18 +10,17 @@ from setuptools import Extension, setup
 # No -march and no -ffast-math: the instruction set is chosen at run time, and fused
 # or reordered arithmetic would make the answers depend on the machine.
 COMPILE_ARGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-ffp-contract=off"]
-MODULES = ["forest._inference", "forest._runtime._cpu", "forest.engine._packing"]
 
 extensions = [
     Extension(
-        name,
-        [name.replace(".", "/") + ".pyx"],
-        include_dirs=["forest/_kernels", numpy.get_include()],
-        depends=glob("forest/_kernels/*.h"),
+        ".".join(source.with_suffix("").parts),
+        [source.as_posix()],
+        include_dirs=[str(source.parent), "forest/_kernels", numpy.get_include()],
+        depends=[header.as_posix() for header in Path("forest").rglob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=COMPILE_ARGS,
     )
-    for name in MODULES
+    for source in sorted(Path("forest").rglob("*.pyx"))
 ]
 
 setup(

@@ -4,16 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from forest.errors import UnsupportedModelError
-    from forest.model import Forest, convert
+    from forest.conversion import convert
+    from forest.errors import ModelFileError, UnsupportedModelError
+    from forest.model import Forest
 
 __version__ = "0.1.0"
-__all__ = ["Forest", "UnsupportedModelError", "convert"]
+__all__ = ["Forest", "ModelFileError", "UnsupportedModelError", "convert"]
 
 _MODULE_OF = {
     "Forest": "forest.model",
+    "ModelFileError": "forest.errors",
     "UnsupportedModelError": "forest.errors",
-    "convert": "forest.model",
+    "convert": "forest.conversion",
 }
 
 

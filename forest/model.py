@@ -7,10 +7,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from forest._arrays import Array, Floats
-from forest._runtime.threads import check_n_jobs
 from forest.engine import Engine, Output
-from forest.engine.layout import Layout, lay_out
-from forest.importers import to_ensemble
+from forest.engine.layout import Layout
 from forest.scoring import Answer, score
 from forest.tasks import Classification, OutlierDetection, Task
 
@@ -109,7 +107,7 @@ class Forest:
         array of shape (n_rows, n_classes), or a list of them for several outputs
         """
         joined = score(self._engine, X, self._answers["predict_proba"], self._n_jobs)
-        return self._task.by_target(joined)  # type: ignore[attr-defined,no-any-return]
+        return self._task.by_target(joined)  # type: ignore[attr-defined]
 
     @_optional
     def decision_function(self, X: Any) -> Floats:
@@ -160,29 +158,6 @@ class Forest:
             f"<Forest for {type(self._task).__name__}: {self.n_trees:,} trees, "
             f"{self.n_nodes:,} nodes, {self.n_features_in_:,} features>"
         )
-
-
-def convert(fitted: Any, *, n_jobs: int | None = -1) -> Forest:
-    """Make a `Forest` that gives the same answers as a fitted model, faster.
-
-    Parameters
-    ----------
-    fitted : estimator
-        A fitted scikit-learn tree or tree ensemble. It is not changed, and later
-        changes to it do not reach the result.
-    n_jobs : int or None, default=-1
-        The most threads that one call may use. -1 means every usable core, -2 all but
-        one, and None one. It never changes an answer.
-
-    Raises
-    ------
-    UnsupportedModelError
-        If some part of the model cannot be reproduced exactly.
-    ValueError
-        If the model is not fitted.
-    """
-    check_n_jobs(n_jobs)
-    return Forest._of(lay_out(to_ensemble(fitted)), n_jobs)
 
 
 def _answers_of(layout: Layout) -> dict[str, Answer]:

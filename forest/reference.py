@@ -60,7 +60,7 @@ def margins(ensemble: Ensemble, X: Any) -> Floats:
     sums = np.tile(ensemble.start, (len(given), 1))
     for tree, first in enumerate(np.asarray(ensemble.first_margin)):
         sums[:, first : first + given.shape[2]] += given[:, tree]
-    return np.add(sums / ensemble.divisor, ensemble.offset, dtype=np.float64)
+    return sums / ensemble.divisor + ensemble.offset
 
 
 def responses(ensemble: Ensemble, X: Any) -> Floats:

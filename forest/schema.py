@@ -31,12 +31,15 @@ class Categories:
         The number for any other name, or None to refuse such names.
     arrays_hold_codes : bool
         Whether only data frames hold names, and arrays the numbers themselves.
+    allows_infinity : bool
+        Whether an infinite number may stand as a name.
     """
 
     names: Array
     codes: Floats
     unseen: float | None = np.nan
     arrays_hold_codes: bool = False
+    allows_infinity: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", read_only(self.names))

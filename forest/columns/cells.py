@@ -48,6 +48,9 @@ def as_codes(cells: Array, categories: Categories, locate: Locate) -> Floats:
         as_numbers(cells, "float64", locate)  # raises for text
     if cells.dtype.kind in REAL_KINDS:
         _refuse_numbers_for_text(cells, categories, locate)
+        if not categories.allows_infinity and np.isinf(cells).any():
+            index = int(np.isinf(cells).argmax())
+            raise _bad_cell("a category other than infinity", cells, index, locate)
         names, position = np.unique(cells, return_inverse=True)
     else:
         names, position = cells, np.arange(len(cells))
@@ -91,7 +94,7 @@ def _find_nulls(cells: Array) -> Array:
 
 
 def _is_number(kind: type) -> bool:
-    return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64
+    return kind is not np.timedelta64 and issubclass(kind, Real | Decimal | np.bool_)
 
 
 def _bad_cell(expected: str, cells: Array, index: int, locate: Locate) -> ValueError:

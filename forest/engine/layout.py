@@ -229,7 +229,7 @@ def _rank_keys(
 
 def _mark_set_starts(set_cuts: Ints) -> Array:
     starts = np.zeros(len(set_cuts), np.uint8)
-    counts = memoryview(set_cuts)
+    counts = set_cuts.data
     at = 0
     while at < len(counts) and counts[at] > 0:
         starts[at] = 1

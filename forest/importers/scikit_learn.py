@@ -218,7 +218,7 @@ def _encoded_columns(model: Any) -> tuple[Array, dict[int, Categories]]:
         if len(names) and names[-1] != names[-1]:
             names = names[:-1]
         categories[column] = Categories(
-            names.copy(), np.arange(len(names), dtype=float)
+            names.copy(), np.arange(len(names), dtype=float), allows_infinity=False
         )
     return order, categories
 
@@ -237,7 +237,8 @@ def _listed_categories(predictors: list[Any]) -> ValueSets:
     changes = np.diff(listed, axis=1, prepend=0, append=0) != 0
     changes[:, -1] = True
     split, code = np.nonzero(changes)
-    return ValueSets(np.searchsorted(split, np.arange(len(listed) + 1)), code - 0.5)
+    bounds = np.searchsorted(split, np.arange(len(listed) + 1))
+    return ValueSets(bounds.astype(np.int32), code.astype(np.float64) - 0.5)
 
 
 def _trees_of(model: Any, members: Sequence[Any]) -> list[Any]:
