@@ -4,18 +4,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from forest.conversion import convert
+    from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
+    from forest.estimators import (
+        ExtraTreesClassifier,
+        ExtraTreesRegressor,
+        RandomForestClassifier,
+        RandomForestRegressor,
+    )
     from forest.model import Forest
 
 __version__ = "0.1.0"
-__all__ = ["Forest", "ModelFileError", "UnsupportedModelError", "convert"]
+__all__ = [
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "Forest",
+    "ModelFileError",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "UnsupportedModelError",
+    "convert",
+    "load",
+]
 
 _MODULE_OF = {
+    "ExtraTreesClassifier": "forest.estimators",
+    "ExtraTreesRegressor": "forest.estimators",
     "Forest": "forest.model",
     "ModelFileError": "forest.errors",
+    "RandomForestClassifier": "forest.estimators",
+    "RandomForestRegressor": "forest.estimators",
     "UnsupportedModelError": "forest.errors",
     "convert": "forest.conversion",
+    "load": "forest.conversion",
 }
 
 

@@ -11,9 +11,9 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from forest._kernels.tables cimport (  # no-cython-lint: used by the included files
-    KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, LINK_LEAF, LINK_MISSING_LEFT, LINK_RELAY,
-    LINK_SPECIAL, MAX_CURSORS, ROW_SET_BYTES, TAG_NUMBER_SHIFT, TAG_ROW_MASK, TILE_ROWS,
-    Cursors, Node, RowSet, TopSplit, column_of,
+    INFINITY_BITS, KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, LINK_LEAF, LINK_MISSING_LEFT,
+    LINK_RELAY, LINK_SPECIAL, MAX_CURSORS, ROW_SET_BYTES, TAG_NUMBER_SHIFT,
+    TAG_ROW_MASK, TILE_ROWS, Cursors, Node, RowSet, TopSplit, column_of,
 )
 
 import numpy as np
@@ -34,17 +34,17 @@ cdef extern from "vector.h" nogil:
     size_t retire_avx2(Cursors*, int, size_t, size_t)
 
 cdef enum:
-    INFINITY_BITS = 0x7F800000
     MAX_PREFETCH_BYTES = 1 << 20
 
 # As in forest.engine.Output
 cdef enum:
-    MARGINS, RESPONSES, LEAVES
+    MARGINS, RESPONSES, LEAVES, LINEAR_VALUES
 
 include "_kernels/keys.pxi"
 include "_kernels/walk.pxi"
 include "_kernels/bits.pxi"
 include "_kernels/sums.pxi"
+include "_kernels/linear.pxi"
 include "_kernels/schedule.pxi"
 
 cnp.import_array()
@@ -116,10 +116,14 @@ cdef class Kernel(_Holder):
         Reader reader
         Trees trees
         Values values
+        Linear linear
         Head head
         Py_ssize_t max_steps
+        Schedule few_rows_schedule
+        Py_ssize_t few_rows
 
-    def __init__(self, layout):
+    def __init__(self, layout, Schedule few_rows_schedule not None, few_rows):
+        self.few_rows_schedule, self.few_rows = few_rows_schedule, few_rows
         self.trees.n_trees = layout.n_trees
         self.trees.bounds = self.ints(layout.tree_bounds)
         self.trees.nodes = <const Node*>self.ints(layout.nodes)
@@ -168,6 +172,11 @@ cdef class Kernel(_Holder):
             self.values.term_bounds = self.ints(bounds)
             self.values.term_margins = self.ints(margins)
             self.values.terms = self.floats(values[rows, margins])
+        if layout.linear is not None:
+            self.linear.constants = self.floats(layout.linear.constants)
+            self.linear.bounds = self.ints(layout.linear.bounds)
+            self.linear.features = self.ints(layout.linear.features)
+            self.linear.weights = self.floats(layout.linear.weights)
 
     cdef _take_task(self, layout, task):
         self.head.n_margins = task.n_margins
@@ -180,29 +189,14 @@ cdef class Kernel(_Holder):
         self.head.target_bounds = self.ints(task.target_bounds)
         self.head.adds_complement = task.adds_complement
 
-    cpdef bint reads_in_place(self, X, Py_ssize_t max_rows):
-        """Tell whether X is a matrix of floats, with few rows, fit for `score`."""
-        return (
-            cnp.PyArray_CheckExact(X)
-            and is_float_array(X, 2)
-            and cnp.PyArray_DIM(X, 0) <= max_rows
-            and cnp.PyArray_DIM(X, 1) == self.reader.n_features
-        )
-
-    def score(self, X, Schedule schedule not None, int output):
-        """Return the margins, responses or leaf nodes of a block, a row for each row.
+    def score(self, X, Schedule schedule not None, int output, bint flat=False):
+        """Return one kind of output for a block, a row for each row.
 
         X is a matrix of floats, or a tuple of the data, indices and indptr of CSR
-        rows that nothing else can alter.
+        rows that nothing else can alter. With `flat`, a single column loses its axis.
         """
         cdef Job job
-        memset(&job, 0, sizeof(job))
-        job.reader, job.trees = &self.reader, &self.trees
-        job.values, job.head = &self.values, &self.head
-        job.tops = &schedule.tops if schedule.has_tops else NULL
-        job.pace = schedule.pace
-        job.pace.max_steps = self.max_steps
-        job.stretch_rows = job.span_rows = schedule.stretch_rows
+        self.start_job(&job, schedule)
         if isinstance(X, tuple):
             job.block = sparse_block(X[0], X[1], X[2], self.reader.n_features)
             job.span_rows = schedule.span_rows
@@ -213,11 +207,39 @@ cdef class Kernel(_Holder):
         if min(job.span_rows, GROUP_ROWS) * self.reader.n_columns > TAG_ROW_MASK:
             raise ValueError("The keys of one group must fit a cursor's tag.")
 
-        result = new_result(&job, output)
+        result = new_result(&job, output, flat)
         cdef Py_ssize_t cell = run_with_scratch(&job)
         if cell >= 0:
             raise refusal(&job.block, divmod(cell, self.reader.n_features))
         return result.T if output == LEAVES else result
+
+    def score_few(self, X, int output, bint flat):
+        """Score X if it is a few acceptable rows of floats, and else return None."""
+        cdef Job job
+        if not self.reads_in_place(X, self.few_rows):
+            return None
+        self.start_job(&job, self.few_rows_schedule)
+        job.block = dense_block(X)
+        result = new_result(&job, output, flat)
+        if run_with_scratch(&job) >= 0:
+            return None
+        return result.T if output == LEAVES else result
+
+    cdef inline bint reads_in_place(self, X, Py_ssize_t max_rows) noexcept:
+        return (
+            cnp.PyArray_CheckExact(X)
+            and is_float_array(X, 2)
+            and cnp.PyArray_DIM(X, 0) <= max_rows
+            and cnp.PyArray_DIM(X, 1) == self.reader.n_features
+        )
+
+    cdef inline void start_job(self, Job* job, Schedule schedule) noexcept:
+        job.reader, job.trees = &self.reader, &self.trees
+        job.values, job.linear, job.head = &self.values, &self.linear, &self.head
+        job.tops = &schedule.tops if schedule.has_tops else NULL
+        job.pace = schedule.pace
+        job.pace.max_steps = self.max_steps
+        job.stretch_rows = job.span_rows = schedule.stretch_rows
 
 
 cdef inline bint is_float_array(cnp.ndarray array, int ndim) noexcept:
@@ -268,19 +290,27 @@ cdef Block sparse_block(
     )
 
 
-cdef cnp.ndarray new_result(Job* job, int output):
+cdef cnp.ndarray new_result(Job* job, int output, bint flat):
     cdef:
         cnp.npy_intp shape[2]
         cnp.ndarray result
+    job.margins, job.leaves, job.linear_values = NULL, NULL, NULL
     if output == LEAVES:
         shape[0], shape[1] = job.trees.n_trees, job.block.n_rows
         result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_INT32, 0)
         job.leaves = <uint32_t*>cnp.PyArray_DATA(result)
+    elif output == LINEAR_VALUES:
+        if not job.linear.constants:
+            raise ValueError("The model has no linear leaves.")
+        shape[0], shape[1] = job.block.n_rows, job.trees.n_trees
+        result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
+        job.linear_values = <double*>cnp.PyArray_DATA(result)
     else:
         job.as_responses = output == RESPONSES
         job.stride = job.head.n_margins + (job.as_responses & job.head.adds_complement)
         shape[0], shape[1] = job.block.n_rows, job.stride
-        result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
+        flat &= job.stride == 1
+        result = cnp.PyArray_EMPTY(2 - flat, shape, cnp.NPY_DOUBLE, 0)
         job.margins = <double*>cnp.PyArray_DATA(result)
     return result
 

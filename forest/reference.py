@@ -111,7 +111,8 @@ def _apply_linear(linear: LinearLeaves, X: Floats, leaf: Array, given: Floats) -
         terms = slice(linear.bounds[index], linear.bounds[index + 1])
         inputs = X[row, linear.features[terms]]
         if not np.isnan(inputs).any():
-            given[row, tree] = linear.constants[index] + linear.weights[terms] @ inputs
+            addends = [linear.constants[index], *linear.weights[terms] * inputs]
+            given[row, tree] = np.cumsum(addends)[-1]  # in order, unlike sum
 
 
 def _softmax(margins: Floats) -> Array:

@@ -1,14 +1,15 @@
 """Score any number of rows: cut them into blocks and share those among threads."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from forest._arrays import Array
 from forest._runtime.threads import count_threads, run_tasks
+from forest.answers import Answer, answers_of
 from forest.columns import Rows, read_rows
-from forest.engine import FEW_ROWS, Engine, Output
+from forest.engine import Engine, Output
+from forest.engine.layout import Layout
 from forest.engine.tops import TILE_ROWS
 from forest.errors import RefusedValueError
 
@@ -19,26 +20,30 @@ _MAX_BLOCK_COST = 300e6
 _MIN_THREAD_COST = 0.5e6
 
 
-class Answer(NamedTuple):
-    """One kind of answer: the kernel's output, and what then becomes of each block."""
+class Scorer:
+    """A model that is ready to answer."""
 
-    output: Output
-    finish: Callable[[Array], Array] | None = None
-    row_bytes: int = 0  # of memory, beyond the kernel's output
+    def __init__(self, layout: Layout) -> None:
+        self.engine = Engine(layout)
+        self.answers = answers_of(layout)
+        self._score_few = self.engine.kernel.score_few
+        self._takes_raw_floats = not layout.schema.categories
+
+    def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
+        """Return an array with a method's answer for each row of X."""
+        answer = self.answers[method]
+        if self._takes_raw_floats:
+            # For one row, each Python call costs as much as several trees. The kernel
+            # declines bad input, and the long way then words the error.
+            result = self._score_few(X, answer.output, answer.flat)
+            if result is not None:
+                return result if answer.finish is None else answer.finish(result)
+        return _score_in_blocks(self.engine, X, answer, n_jobs)
 
 
-def score(engine: Engine, X: Any, answer: Answer, n_jobs: int | None) -> Array:
-    """Return an array with the answer for each row of X."""
-    kernel = engine.kernel
-    if kernel.reads_in_place(X, FEW_ROWS) and not engine.layout.schema.categories:
-        # For one row, each Python call costs as much as a few dozen trees.
-        try:
-            result = kernel.score(X, engine.few_rows_schedule, answer.output)
-        except RefusedValueError:
-            pass  # The long way words the error.
-        else:
-            return result if answer.finish is None else answer.finish(result)
-
+def _score_in_blocks(
+    engine: Engine, X: Any, answer: Answer, n_jobs: int | None
+) -> Array:
     rows = read_rows(X, engine.layout.schema)
     n_threads, bounds = _divide(engine, rows, answer, n_jobs)
     if len(bounds) <= 2:
@@ -59,7 +64,7 @@ def _score_block(
     engine: Engine, rows: Rows, answer: Answer, start: int, stop: int
 ) -> Array:
     try:
-        result = engine.score(rows.block(start, stop), answer.output)
+        result = engine.score(rows.block(start, stop), answer.output, answer.flat)
     except RefusedValueError as refused:
         raise rows.explain(refused, start) from None
     return result if answer.finish is None else answer.finish(result)
@@ -75,11 +80,10 @@ def _divide(
     if cost >= 2 * _MIN_THREAD_COST:
         n_threads = min(count_threads(n_jobs), int(cost / _MIN_THREAD_COST), n_rows)
 
-    output_bytes = (
-        4 * layout.n_trees
-        if answer.output == Output.LEAVES
-        else 8 * (layout.task.n_margins + 1)
-    )
+    output_bytes = {
+        Output.LEAVES: 4 * layout.n_trees,
+        Output.LINEAR_VALUES: 8 * layout.n_trees,
+    }.get(answer.output, 8 * (layout.task.n_margins + 1))
     row_bytes = rows.row_bytes + output_bytes + answer.row_bytes
     n_blocks = int(max(n_rows * row_bytes / _BLOCK_BYTES, cost / _MAX_BLOCK_COST)) + 1
     n_blocks = _round_up(n_blocks, n_threads)

@@ -91,7 +91,9 @@ def assert_kernels_match_reference(ensemble, X):
     assert_allclose(
         expected[Output.RESPONSES], reference.responses(ensemble, X), 1e-12, 1e-15
     )
-    for plan, output in product(every_plan(layout, sparse.issparse(X)), Output):
+    if ensemble.linear is not None:
+        expected[Output.LINEAR_VALUES] = reference.leaf_values(ensemble, X)[:, :, 0]
+    for plan, output in product(every_plan(layout, sparse.issparse(X)), expected):
         result = engine.kernel.score(block, Route.of(plan).schedule, output)
         if output == Output.LEAVES:
             result = layout.leaf_id[result]

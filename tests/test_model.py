@@ -50,7 +50,7 @@ def test_it_shares_nothing_with_its_source(fitted, rows):
 def test_it_is_freed_without_the_cycle_collector(fitted, rows):
     model = forest.convert(fitted)
     model.predict_proba(np.tile(rows, (99, 1)))
-    layout = weakref.ref(model._engine.layout)
+    layout = weakref.ref(model._layout)
     gc.disable()
     try:
         del model

@@ -13,17 +13,19 @@ cdef struct Job:
     const Reader* reader
     const Trees* trees
     const Values* values
+    const Linear* linear
     const Head* head
     const Tops* tops  # or NULL, to walk from the roots
     Pace pace
     Py_ssize_t stretch_rows
     Py_ssize_t span_rows
     Block block
-    # The result: margins of shape (rows, stride), or else leaves of (trees, rows)
-    double* margins
+    # The result is one of three arrays, and the others are NULL.
+    double* margins  # of shape (rows, stride)
     Py_ssize_t stride
     bint as_responses
-    uint32_t* leaves
+    uint32_t* leaves  # (trees, rows)
+    double* linear_values  # (rows, trees)
     # Scratch
     Cursors* cursors
     int32_t* keys
@@ -121,6 +123,26 @@ cdef void run_tops(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         tile = tile_stop
 
 
+cdef void deliver_linear_leaves(
+    Job* job, const uint32_t* leaves, Py_ssize_t first_tree, Py_ssize_t n_trees,
+    Py_ssize_t start, Py_ssize_t n_rows,
+) noexcept nogil:
+    cdef:
+        Py_ssize_t tree, row, leaf
+        double value
+    for tree in range(first_tree, first_tree + n_trees):
+        for row in range(start, start + n_rows):
+            leaf = job.trees.nodes[leaves[row - start]].threshold
+            value = linear_value(
+                job.linear, job.reader, &job.block, row, leaf, job.values.dense[leaf]
+            )
+            if job.margins:
+                job.margins[row * job.stride + job.values.first_margin[tree]] += value
+            else:
+                job.linear_values[row * job.trees.n_trees + tree] = value
+        leaves += n_rows
+
+
 cdef void run_group(
     Job* job, Py_ssize_t first_tree, Py_ssize_t n_trees, Py_ssize_t start,
     Py_ssize_t n_rows, const int32_t* keys, const uint8_t* exits,
@@ -163,7 +185,9 @@ cdef void run_group(
 
     walk(job.trees, &pace, keys, job.cursors, n_trees * n_rows, leaves)
 
-    if job.margins:
+    if job.linear.constants and not job.leaves:
+        deliver_linear_leaves(job, leaves, first_tree, n_trees, start, n_rows)
+    elif job.margins:
         add_leaves(
             job.values, job.trees.nodes, leaves, first_tree, n_trees, n_rows,
             job.margins + start * job.stride, job.stride,

@@ -10,6 +10,8 @@
 #define KEY_MISSING INT32_MAX
 #define KEY_HIGHEST (INT32_MAX - 2)
 #define KEY_LOWEST INT32_MIN
+/* The key of float32 infinity. No threshold's key is larger in size. */
+#define INFINITY_BITS 0x7F800000
 
 /* From its lowest bit up, a node's link holds two flags, the column of the key that it
  * tests, and the distance to its left child, which the right child follows.

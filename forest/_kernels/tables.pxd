@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "tables.h" nogil:
-    const int32_t KEY_MISSING, KEY_HIGHEST, KEY_LOWEST
+    const int32_t KEY_MISSING, KEY_HIGHEST, KEY_LOWEST, INFINITY_BITS
     const uint32_t LINK_MISSING_LEFT, LINK_SPECIAL, LINK_LEAF, LINK_RELAY
     const uint32_t TAG_ROW_MASK
     enum:

@@ -49,6 +49,7 @@ class Lazy(Generic[T]):
             with self._locks.setdefault(_fork_count, threading.Lock()):
                 if self.value is None:
                     self.value = self._make()
+                    del self._make  # It may hold a file open, or much memory.
         return self.value
 
 

@@ -22,6 +22,7 @@ class Output(IntEnum):
     MARGINS = 0
     RESPONSES = 1
     LEAVES = 2
+    LINEAR_VALUES = 3  # what each tree gives, where the leaf alone does not tell
 
 
 class Route(NamedTuple):
@@ -40,13 +41,14 @@ class Engine:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.kernel = native.inference.Kernel(layout)
         self._walks = {
             sparse: Route.of(plan_walk(layout, sparse=sparse, avx2=has_avx2()))
             for sparse in (False, True)
         }
         self._bits = Lazy(partial(_bit_routes, layout))
-        self.few_rows_schedule = self._walks[False].schedule
+        self.kernel = native.inference.Kernel(
+            layout, self._walks[False].schedule, FEW_ROWS
+        )
 
     def route(self, n_rows: int, *, sparse: bool) -> Route:
         """Choose the cheapest way to score this many rows."""
@@ -56,11 +58,12 @@ class Engine:
             return bits
         return walk
 
-    def score(self, block: Block, output: Output) -> Array:
+    def score(self, block: Block, output: Output, flat: bool = False) -> Array:
         """Score one block on the calling thread."""
         sparse = isinstance(block, tuple)
         n_rows = len(block[2]) - 1 if sparse else len(block)
-        return self.kernel.score(block, self.route(n_rows, sparse=sparse)[1], output)
+        schedule = self.route(n_rows, sparse=sparse).schedule
+        return self.kernel.score(block, schedule, output, flat)
 
 
 def _bit_routes(layout: Layout) -> dict[bool, Route]:

@@ -4,10 +4,15 @@ from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memcmp
 
 from forest._kernels.tables cimport (
-    LINK_LEAF, LINK_RELAY, LINK_SPECIAL, MAX_TOP_SPLITS, Node, TopSplit, column_of,
+    INFINITY_BITS, LINK_LEAF, LINK_MISSING_LEFT, LINK_RELAY, LINK_SPECIAL,
+    MAX_TOP_SPLITS, Node, TopSplit, column_of,
 )
 
 import numpy as np
+
+ctypedef fused Cover:
+    float
+    double
 
 
 def number_distinct_rows(const uint64_t[:, ::1] rows):
@@ -107,7 +112,7 @@ def pack_trees(
 
 
 cdef inline double share_of_left(
-    const double[::1] cover, Py_ssize_t left
+    const Cover[::1] cover, Py_ssize_t left
 ) noexcept nogil:
     """Estimate the part of a split's rows that go left. Only speed depends on it."""
     cdef double share = 0.5
@@ -119,13 +124,15 @@ cdef inline double share_of_left(
 def survey_trees(
     const int32_t[:, ::1] table,
     const int32_t[::1] tree_bounds,
-    const double[::1] cover,
-    const uint8_t[::1] starts_a_set,
+    const Cover[::1] cover,
+    uint8_t[::1] starts_a_set,
     int jump_shift,
     Py_ssize_t n_columns,
     Py_ssize_t n_values,
 ):
     """Check that packed trees are safe to walk, and measure them.
+
+    A set belongs to one split, so its flag in `starts_a_set` is cleared once it is met.
 
     Returns
     -------
@@ -134,7 +141,7 @@ def survey_trees(
     """
     cdef:
         const Node* nodes = <const Node*>&table[0, 0]
-        Py_ssize_t tree, root, size, at, child, n_children, i
+        Py_ssize_t tree, root, size, at, child, n_children, i, key
         Py_ssize_t n_trees = tree_bounds.shape[0] - 1
         int32_t[::1] max_steps = np.zeros(n_trees, np.int32)
         double[::1] mean_steps = np.zeros(n_trees)
@@ -166,6 +173,12 @@ def survey_trees(
                             0 <= node.threshold < starts_a_set.shape[0]
                             and starts_a_set[node.threshold] != 0
                         )
+                        if is_valid:
+                            starts_a_set[node.threshold] = 0
+                    else:
+                        key = <Py_ssize_t>node.threshold
+                        key -= node.link & LINK_MISSING_LEFT
+                        is_valid &= -INFINITY_BITS <= key <= INFINITY_BITS
                 is_valid &= at < child <= size - n_children
                 if not is_valid:
                     break
@@ -202,7 +215,7 @@ cdef inline Candidate candidate(
 def choose_tops(
     const int32_t[:, ::1] table,
     const int32_t[::1] tree_bounds,
-    const double[::1] cover,
+    const Cover[::1] cover,
     int jump_shift,
     int max_splits,
 ):

@@ -7,12 +7,11 @@ import numpy as np
 
 from forest._arrays import Array, Floats, Ints, expand_runs
 from forest.engine import native
-from forest.ensemble import NO_SET, Ensemble
+from forest.engine.checks import MAX_COLUMNS, check_tables, mark_set_starts
+from forest.ensemble import MAX_NODES, NO_SET, Ensemble, LinearLeaves
 from forest.errors import UnsupportedModelError
 from forest.schema import Schema
 from forest.tasks import Task
-
-MAX_COLUMNS = 1 << 21
 
 # The fields of a node's link, as in _kernels/tables.h
 LINK_MISSING_LEFT = 1
@@ -27,6 +26,23 @@ class Survey(NamedTuple):
     max_steps_by_tree: Ints
     max_steps: int
     mean_steps: float  # of a typical row, in all trees together
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Outline:
+    """What is known of a model before its trees are read."""
+
+    schema: Schema
+    task: Task
+    source: str
+    n_trees: int
+    n_nodes: int
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.n_trees <= self.n_nodes <= MAX_NODES:
+            raise ValueError(
+                f"A model cannot have {self.n_trees} trees of {self.n_nodes} nodes."
+            )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,9 +65,11 @@ class Layout:
     set_cuts : int32 array
         For each set, its number of cuts and then their keys.
     values : float64 array of shape (n_values, width)
-        The distinct values of the leaves.
-    leaf_id : integer array of shape (n_packed,)
-    cover : float64 array of shape (n_packed,) or None
+        The distinct values of the leaves, or those of every leaf if they are linear.
+    leaf_id, cover : arrays of shape (n_packed,)
+        Each in the smallest type that loses nothing. `cover` may be None.
+    linear : LinearLeaves or None
+        One for each row of `values`.
     """
 
     schema: Schema
@@ -71,14 +89,16 @@ class Layout:
     offset: Floats
     leaf_id: Array
     cover: Array | None
+    linear: LinearLeaves | None = None
     survey: Survey = field(init=False)
 
     def __post_init__(self) -> None:
+        check_tables(self)
         longest, mean = native.packing.survey_trees(
             self.nodes,
             self.tree_bounds,
             self.cover,
-            _mark_set_starts(self.set_cuts),
+            mark_set_starts(self.set_cuts),
             self.jump_shift,
             len(self.features),
             len(self.values),
@@ -91,6 +111,16 @@ class Layout:
         return len(self.tree_bounds) - 1
 
     @property
+    def outline(self) -> Outline:
+        return Outline(
+            schema=self.schema,
+            task=self.task,
+            source=self.source,
+            n_trees=self.n_trees,
+            n_nodes=self.n_nodes,
+        )
+
+    @property
     def jump_shift(self) -> int:
         return _jump_shift(len(self.features))
 
@@ -101,14 +131,15 @@ class Layout:
 
 def lay_out(ensemble: Ensemble) -> Layout:
     """Turn thresholds into keys and pack the trees."""
-    if ensemble.linear is not None:
-        raise UnsupportedModelError("The engine does not run linear leaves.")
     splits = np.flatnonzero(~ensemble.is_leaf)
     features, columns = _number_columns(ensemble.feature[splits], ensemble.schema)
     tests = _encode_tests(ensemble, splits, columns, len(features))
-    value_rows, distinct = native.packing.number_distinct_rows(
-        ensemble.values.view(np.uint64)
-    )
+    if ensemble.linear is None:
+        value_rows, distinct = native.packing.number_distinct_rows(
+            ensemble.values.view(np.uint64)
+        )
+    else:
+        value_rows = distinct = np.arange(len(ensemble.values), dtype=np.int32)
 
     thresholds, links = np.zeros((2, ensemble.n_nodes), np.int32)
     thresholds[splits], links[splits] = tests.thresholds, tests.links
@@ -126,6 +157,9 @@ def lay_out(ensemble: Ensemble) -> Layout:
         leaf_id = origins - np.repeat(ensemble.tree_bounds[:-1], np.diff(tree_bounds))
     else:
         leaf_id = ensemble.leaf_id[origins]
+    cover = ensemble.cover
+    if cover is not None:
+        cover = _narrowed(cover, np.float32)[origins]
 
     return Layout(
         schema=ensemble.schema,
@@ -143,8 +177,9 @@ def lay_out(ensemble: Ensemble) -> Layout:
         start=np.asarray(ensemble.start),
         divisor=np.asarray(ensemble.divisor),
         offset=np.asarray(ensemble.offset),
-        leaf_id=leaf_id,
-        cover=None if ensemble.cover is None else ensemble.cover[origins],
+        leaf_id=_narrowed(leaf_id, np.uint8, np.uint16),
+        cover=cover,
+        linear=ensemble.linear,
     )
 
 
@@ -227,13 +262,11 @@ def _rank_keys(
     return ranks - bounds[columns - 1], distinct[pairs & 0xFFFFFFFF], bounds
 
 
-def _mark_set_starts(set_cuts: Ints) -> Array:
-    starts = np.zeros(len(set_cuts), np.uint8)
-    counts = set_cuts.data
-    at = 0
-    while at < len(counts) and counts[at] > 0:
-        starts[at] = 1
-        at += counts[at] + 1
-    if at != len(counts):
-        raise ValueError("The model is malformed: its sets do not fit their table.")
-    return starts
+def _narrowed(array: Array, *dtypes: type) -> Array:
+    """Convert to the first of the types that holds every value, if any does."""
+    with np.errstate(all="ignore"):
+        for dtype in dtypes:
+            narrow: Array = array.astype(dtype)
+            if (narrow == array).all():
+                return narrow
+    return array

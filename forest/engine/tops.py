@@ -84,7 +84,7 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
     )
     # Trees may be added out of turn only if their margins are the same or apart.
     width = layout.values.shape[1]
-    adds_at_exits = not (
+    adds_at_exits = layout.linear is None and not (
         walks_on.any() or width > 2 or (layout.first_margin % width).any()
     )
     return Tops(

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy import sparse
 
-from forest.ensemble import LEAF, NO_SET, Ensemble, ValueSets
+from forest.ensemble import LEAF, NO_SET, Ensemble, LinearLeaves, ValueSets
 from forest.schema import Schema
 from forest.tasks import Classification, Link, Regression
 from tests.support import neighbours
@@ -69,6 +69,16 @@ def models_and_rows(draw):
         )
     first_margin = random.integers(n_margins - width + 1, size=n_trees)
 
+    linear = None
+    if width == 1 and random.random() < 0.3:
+        bounds = np.cumsum([0, *random.integers(4, size=len(values))])
+        linear = LinearLeaves(
+            random.normal(size=len(values)),
+            bounds,
+            random.integers(n_features, size=bounds[-1]),
+            random.normal(size=bounds[-1]),
+        )
+
     ensemble = Ensemble(
         schema=schema,
         task=task,
@@ -82,6 +92,7 @@ def models_and_rows(draw):
         value_set=np.where(has_set, random.integers(6, size=n_nodes), NO_SET),
         sets=ValueSets(np.cumsum([0, *map(len, cuts)]), np.concatenate(cuts)),
         values=values,
+        linear=linear,
         first_margin=pick(first_margin, first_margin // width * width),
         start=random.normal(size=n_margins),
         divisor=pick(1, n_trees),
@@ -93,6 +104,8 @@ def models_and_rows(draw):
     pool = np.concatenate(
         [neighbours(marks, kind) for kind in (np.float32, np.float64)]
     )
+    if linear is not None:
+        pool = pool[np.abs(pool) < 9]
     X = random.choice(pool, (pick(1, 7, 130, 513, 1100), n_features))
     X[random.random(X.shape) < pick(0, 0.2)] = np.nan
     with np.errstate(over="ignore"):

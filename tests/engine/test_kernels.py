@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from forest import UnsupportedModelError
 from forest.engine import Engine, Output
 from forest.engine.layout import LINK_SPECIAL, lay_out
-from forest.ensemble import LEAF, LinearLeaves
+from forest.ensemble import LEAF
 from forest.importers import to_ensemble
 from forest.schema import Schema
 from tests.engine.random_models import grow, models_and_rows
@@ -42,12 +41,6 @@ def test_over_65536_features_and_children_too_far_for_a_link(precision):
     assert_kernels_match_reference(ensemble, random.normal(size=(100, n_features)))
 
 
-def test_linear_leaves_are_refused():
-    linear = LinearLeaves([0, 0], [0, 1, 1], [0], [2.0])
-    with pytest.raises(UnsupportedModelError, match="linear leaves"):
-        lay_out(stump(linear=linear))
-
-
 @pytest.mark.parametrize(
     ("node", "field", "value"),
     [
@@ -59,6 +52,7 @@ def test_linear_leaves_are_refused():
         (1, 1, LINK_SPECIAL),  # a relay to itself
         (2, 0, 2),  # a value that is not there
         (2, 0, -1),
+        (0, 0, 2**31 - 1),  # a threshold that is no number's key
     ],
 )
 def test_tables_that_are_unsafe_to_walk_are_refused(node, field, value):

@@ -74,7 +74,7 @@ class Case:
             )
             if not schema.allows_nan:
                 pool = pool[~np.isnan(pool)]
-            if not schema.allows_infinity:
+            if not schema.allows_infinity or feature in schema.categories:
                 pool = pool[~(np.abs(pool) > np.finfo(np.float32).max)]
             replaced = self.random.random(len(X)) < np.linspace(-0.5, 1, len(X))
             column[replaced] = self.random.choice(pool, replaced.sum())

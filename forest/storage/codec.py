@@ -1,0 +1,203 @@
+"""Turn the model's records into JSON values and raw arrays, and back.
+
+A field's annotation decides what a file may hold there, so no file can make the reader
+build anything but the package's own records.
+"""
+
+import datetime
+import math
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from decimal import Decimal
+from enum import IntEnum
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from forest._arrays import Array, read_only
+from forest.errors import UnsupportedModelError
+
+ALIGNMENT = 64
+
+_RAW_DTYPE = re.compile(r"\|([biu]1|S\d+)|<([iuf][248]|U\d+|[mM]8\[\w+\])")
+# The scalars that JSON lacks: for each tag, the type, and the ways to text and back.
+# A datetime is also a date, so it comes first.
+_TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "float": (float, str, float),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "decimal": (Decimal, str, Decimal),
+    "datetime": (
+        datetime.datetime,
+        datetime.datetime.isoformat,
+        datetime.datetime.fromisoformat,
+    ),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+}
+
+
+class Encoder:
+    """Gives JSON values, and collects in `chunks` the bytes that they point into."""
+
+    def __init__(self) -> None:
+        self.chunks: list[Any] = []
+        self.size = 0
+
+    def encode(self, value: Any) -> Any:
+        if is_dataclass(value):
+            return {"type": type(value).__name__, **self.encode_fields(value)}
+        if isinstance(value, np.ndarray):
+            return self._encode_array(value)
+        if isinstance(value, Mapping):
+            return [[int(key), self.encode(value[key])] for key in sorted(value)]
+        if isinstance(value, tuple | list):
+            return [self.encode(item) for item in value]
+        return _encode_scalar(value)
+
+    def encode_fields(self, record: Any, *left_out: str) -> dict[str, Any]:
+        encoded = {}
+        for name, annotation in _annotations(record.__class__).items():
+            value = getattr(record, name)
+            if annotation in (float, float | None, bool) and value is not None:
+                # 1, 1.0 and True are equal, but are not the same bytes.
+                value = bool(value) if annotation is bool else float(value)
+            if name not in left_out:
+                encoded[name] = self.encode(value)
+        return encoded
+
+    def _encode_array(self, array: Array) -> dict[str, Any]:
+        if array.dtype == object:
+            items = list(map(_encode_scalar, array.flat))
+            return {"dtype": "object", "shape": array.shape, "items": items}
+        dtype = array.dtype.newbyteorder("<")
+        if not _RAW_DTYPE.fullmatch(dtype.str):
+            raise UnsupportedModelError(f"An array of {dtype} cannot be stored.")
+        described = {"dtype": dtype.str, "shape": array.shape, "offset": self.size}
+        padding = bytes(-array.nbytes % ALIGNMENT)
+        self.chunks += [array.astype(dtype, copy=False).ravel().view("u1"), padding]
+        self.size += array.nbytes + len(padding)
+        return described
+
+
+class Decoder:
+    """Builds records whose arrays are views of `section`. Nonsense is a ValueError."""
+
+    def __init__(self, section: memoryview) -> None:
+        self._section = section
+        self._unclaimed = len(section)
+
+    def decode(self, value: Any, annotation: Any) -> Any:
+        is_union = get_origin(annotation) in (Union, UnionType)
+        for option in get_args(annotation) if is_union else [annotation]:
+            kind, inner = get_origin(option) or option, get_args(option)
+            if isinstance(value, dict) and "type" in value:
+                if record := _find_record(kind, value["type"]):
+                    given = {name: value[name] for name in value if name != "type"}
+                    return self.decode_fields(given, record)
+            elif isinstance(value, dict) and "dtype" in value:
+                if kind is np.ndarray:
+                    return self._decode_array(value)
+            elif isinstance(value, list):
+                if kind is tuple:
+                    return self._decode_tuple(value, inner)
+                if kind is Mapping:
+                    return dict(self._decode_tuple(pair, inner) for pair in value)
+            elif _is_scalar_of(scalar := _decode_scalar(value), kind, inner):
+                return scalar if kind in (Literal, NoneType, Any) else kind(scalar)
+        raise ValueError(f"expected {annotation}, got {value!r:.60}")
+
+    def decode_fields(self, values: dict[str, Any], record: Any, **known: Any) -> Any:
+        """Build a record. A field that the file lacks takes its default."""
+        annotations = _annotations(record)
+        if unknown := values.keys() - annotations.keys():
+            raise ValueError(f"{record.__name__} has no field {min(unknown)!r:.60}")
+        decoded = {
+            name: self.decode(values[name], annotations[name]) for name in values
+        }
+        return record(**decoded, **known)
+
+    def _decode_tuple(self, items: list[Any], annotations: tuple[Any, ...]) -> Any:
+        if annotations[-1] is ...:
+            if annotations[0] is str and set(map(type, items)) <= {str}:
+                return tuple(items)  # There may be millions of names.
+            annotations = annotations[:1] * len(items)
+        pairs = zip(items, annotations, strict=True)
+        return tuple(self.decode(item, annotation) for item, annotation in pairs)
+
+    def _decode_array(self, described: dict[str, Any]) -> Array:
+        shape = self.decode(described["shape"], tuple[int, ...])
+        if not 1 <= len(shape) <= 4 or min(shape) < 0:
+            raise ValueError(f"an array has the shape {shape!r:.60}")
+        if described["dtype"] == "object":
+            items = map(_decode_scalar, described["items"])
+            return read_only(np.fromiter(items, object).reshape(shape))
+        if not _RAW_DTYPE.fullmatch(described["dtype"]):
+            raise ValueError(f"an array has the type {described['dtype']!r:.60}")
+
+        dtype, start = np.dtype(described["dtype"]), described["offset"]
+        size = math.prod(shape) * dtype.itemsize
+        # Were arrays to share bytes, a small file could describe a huge model.
+        self._unclaimed -= size
+        fits = 0 <= start <= len(self._section) - size and self._unclaimed >= 0
+        if not fits or start % ALIGNMENT:
+            raise ValueError("an array lies outside its section, or over another")
+        raw = self._section[start : start + size]
+        highest = {"U": ("<u4", sys.maxunicode), "b": ("u1", 1)}.get(dtype.kind)
+        if highest and np.frombuffer(raw, highest[0]).max(initial=0) > highest[1]:
+            raise ValueError(f"an array holds a value that is no {dtype}")
+        array = np.frombuffer(raw, dtype).reshape(shape)
+        return read_only(array, dtype.newbyteorder("="))
+
+
+@cache
+def _annotations(record: Any) -> dict[str, Any]:
+    hints = get_type_hints(record)
+    return {field.name: hints[field.name] for field in fields(record) if field.init}
+
+
+def _find_record(base: Any, name: str) -> Any:
+    """Look a class up by name among `base` and the subclasses in its module."""
+    if not is_dataclass(base) or not isinstance(base, type):
+        return None
+    found = vars(sys.modules[base.__module__]).get(name)
+    return found if isinstance(found, type) and issubclass(found, base) else None
+
+
+def _is_scalar_of(value: Any, kind: Any, choices: tuple[Any, ...]) -> bool:
+    if kind is Literal:
+        return value in choices
+    if kind is float:
+        return type(value) in (int, float)
+    if isinstance(kind, type) and issubclass(kind, IntEnum):
+        return type(value) is int
+    return kind is Any or type(value) is kind
+
+
+def _encode_scalar(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_ | np.character):
+        value = value.item()
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    if value is None or is_finite or isinstance(value, int | str):
+        return value
+    for tag, (kind, to_text, from_text) in _TAGGED.items():
+        if isinstance(value, kind):
+            text = to_text(value)
+            if kind is float or from_text(text) == value:
+                return {tag: text}
+    raise UnsupportedModelError(
+        f"The label or category {value!r:.80}, a {type(value).__name__}, cannot be "
+        "stored. Use text, numbers or dates."
+    )
+
+
+def _decode_scalar(value: Any) -> Any:
+    if not isinstance(value, dict | list):
+        return value
+    if isinstance(value, dict) and len(value) == 1 and value.keys() <= _TAGGED.keys():
+        ((tag, text),) = value.items()
+        if isinstance(text, str):
+            return _TAGGED[tag][2](text)
+    raise ValueError(f"expected a single value, got {value!r:.60}")
