@@ -36,7 +36,7 @@ class Peer:
         if find_spec(self.package) is None:
             raise UnavailableError("not installed")
         if workload.n_nodes > self.max_nodes:
-            raise UnavailableError("would take over an hour to compile")
+            raise UnavailableError(f"too slow to build beyond {self.max_nodes:,} nodes")
         name = f"{workload.name}-{self.package}{self.suffix}"
         if self.build is not None:
             _build_once(self.build, workload, CACHE / name)
@@ -147,7 +147,7 @@ PEERS = {
     "Treelite": Peer("treelite", _load_treelite),
     "TL2cgen": Peer("tl2cgen", _load_tl2cgen, _build_tl2cgen, ".so", 200_000),
     "oneDAL": Peer("daal4py", _load_onedal),
-    "YDF": Peer("ydf", _load_ydf, _build_ydf),
+    "YDF": Peer("ydf", _load_ydf, _build_ydf, max_nodes=600_000),
 }
 
 

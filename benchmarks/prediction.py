@@ -97,7 +97,7 @@ def scaling(workloads: Sequence[Workload]) -> None:
         )
         table.add(
             workload.name,
-            forest.convert(workload.model).n_nodes,
+            workload.n_nodes,
             at_most(_seconds_to_convert(workload), 2 if is_main else None, " s"),
             at_least(threads["one"] / threads["two"], 1.7 if is_main else None),
             at_least(growth["many"] / growth["few"], None),

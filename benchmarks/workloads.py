@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ import sklearn
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.datasets import make_classification
+
+import forest
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache" / f"scikit-learn-{sklearn.__version__}"
@@ -29,10 +31,9 @@ class Workload:
     def method(self) -> str:
         return "predict_proba" if hasattr(self.model, "classes_") else "predict"
 
-    @property
+    @cached_property
     def n_nodes(self) -> int:
-        members = getattr(self.model, "estimators_", [])
-        return sum(member.tree_.node_count for member in members)
+        return forest.convert(self.model).n_nodes
 
 
 def real_data(name: str) -> tuple[Any, Any, Any]:

@@ -258,7 +258,8 @@ def _trees_of(model: Any, members: Sequence[Any]) -> list[Any]:
 def _refuse_overrides(model: Any, base: type) -> None:
     for name in _PREDICTING_METHODS:
         owner = next((cls for cls in type(model).__mro__ if name in vars(cls)), None)
-        is_replaced = name in vars(model) or owner not in base.__mro__
+        is_ours = getattr(owner, "__module__", None) == "forest.estimators"
+        is_replaced = name in vars(model) or not (owner in base.__mro__ or is_ours)
         if hasattr(base, name) and is_replaced:
             raise UnsupportedModelError(
                 f"This {type(model).__name__} replaces {base.__name__}.{name}, so its "
