@@ -30,7 +30,7 @@ cdef extern from "vector.h" nogil:
     void find_exits_avx2(
         const TopSplit*, size_t, const RowSet*, const uint32_t*, uint8_t*
     )
-    uint32_t advance_avx2(const Node*, int, const int32_t*, Cursors*, int, size_t)
+    uint32_t advance_avx2(const Node*, int, const int32_t*, Cursors*, int, size_t, int)
     size_t retire_avx2(Cursors*, int, size_t, size_t)
 
 cdef enum:
@@ -83,7 +83,9 @@ cdef class Schedule(_Holder):
         Py_ssize_t span_rows
 
     def __init__(self, plan):
-        self.pace = Pace(plan.first_steps, plan.later_steps, 0, plan.avx2)
+        self.pace = Pace(
+            plan.first_steps, plan.later_steps, 0, plan.avx2, plan.looks_ahead
+        )
         self.stretch_rows = plan.stretch_rows
         self.span_rows = plan.span_rows
         self.has_tops = plan.tops is not None

@@ -70,7 +70,7 @@ def every_plan(layout, is_sparse):
     for avx2 in {False, has_avx2()}:
         walk = plan_walk(layout, sparse=is_sparse, avx2=avx2)
         yield walk
-        yield replace(walk, stretch_rows=1, span_rows=1)
+        yield replace(walk, stretch_rows=1, span_rows=1, looks_ahead=True)
         yield replace(walk, stretch_rows=37, span_rows=5, first_steps=1, later_steps=1)
         for each in tops:
             bits = plan_bits(layout, each, sparse=is_sparse, avx2=avx2)

@@ -66,30 +66,36 @@ ALWAYS_INLINE AVX2 __m256i gather_keys(const int32_t *keys, const uint32_t *at) 
                  BLEND(two_keys(keys, at, 4), two_keys(keys, at, 6), 0xC0), 0xF0);
 }
 
-ALWAYS_INLINE AVX2 __m256i two_nodes(const Node *nodes, const uint32_t *at, int lane) {
+/* A node's likely descendants follow it, so the next cache line is often wanted soon. */
+ALWAYS_INLINE void fetch_line_after(const Node *node) {
+    __builtin_prefetch((const void *)((uintptr_t)node + 64));
+}
+
+ALWAYS_INLINE AVX2 __m256i two_nodes(const Node *nodes, const uint32_t *at, int lane,
+                                     int looks_ahead) {
     uint64_t pair;
     int64_t first, second;
     memcpy(&pair, at + lane, sizeof pair);
     memcpy(&first, nodes + (uint32_t)pair, sizeof first);
     memcpy(&second, nodes + (pair >> 32), sizeof second);
+    if (looks_ahead) {
+        fetch_line_after(nodes + (uint32_t)pair);
+        fetch_line_after(nodes + (pair >> 32));
+    }
     return BLEND(_mm256_set1_epi64x(first), _mm256_set1_epi64x(second), 0xCC);
 }
 
-/* Move each cursor one step, as if its node were a plain split, and return all their
- * links ORed together. Nodes and keys are fetched in separate passes: no load then
- * waits for another, so many cache misses are under way at once. */
-static AVX2 uint32_t advance_avx2(const Node *nodes, int jump_shift, const int32_t *keys,
-                                  Cursors *cursors, int side, size_t count) {
-    const uint32_t *from = cursors->node[side];
-    uint32_t *to = cursors->node[!side];
+/* Note each cursor's threshold, link and place of key. Return the links ORed together. */
+ALWAYS_INLINE AVX2 __m256i fetch_nodes(const Node *nodes, int jump_shift, Cursors *cursors,
+                                       const uint32_t *from, size_t count, int ahead) {
     const __m256i below_jump = _mm256_set1_epi32((1u << jump_shift) - 1);
     __m256i all_links = _mm256_setzero_si256();
-
     for (size_t i = 0; i < count; i += 8) {
+        const uint32_t *at = from + i;
         __m256 even = _mm256_castsi256_ps(
-            BLEND(two_nodes(nodes, from + i, 0), two_nodes(nodes, from + i, 4), 0xF0));
+            BLEND(two_nodes(nodes, at, 0, ahead), two_nodes(nodes, at, 4, ahead), 0xF0));
         __m256 odd = _mm256_castsi256_ps(
-            BLEND(two_nodes(nodes, from + i, 2), two_nodes(nodes, from + i, 6), 0xF0));
+            BLEND(two_nodes(nodes, at, 2, ahead), two_nodes(nodes, at, 6, ahead), 0xF0));
         __m256i link = _mm256_castps_si256(_mm256_shuffle_ps(even, odd, 0xDD));
         __m256i column = _mm256_srli_epi32(link & below_jump, LINK_COLUMN_SHIFT);
         __m256i row = LOAD(cursors->tag + i) & _mm256_set1_epi32(TAG_ROW_MASK);
@@ -99,6 +105,20 @@ static AVX2 uint32_t advance_avx2(const Node *nodes, int jump_shift, const int32
         STORE(cursors->key_at + i, _mm256_add_epi32(row, column));
         all_links |= link;
     }
+    return all_links;
+}
+
+/* Move each cursor one step, as if its node were a plain split, and return LINK_SPECIAL
+ * if one was not. Nodes and keys are fetched in separate passes: no load then waits for
+ * another, so many cache misses are under way at once. */
+static AVX2 uint32_t advance_avx2(const Node *nodes, int jump_shift, const int32_t *keys,
+                                  Cursors *cursors, int side, size_t count,
+                                  int looks_ahead) {
+    const uint32_t *from = cursors->node[side];
+    uint32_t *to = cursors->node[!side];
+    const __m256i all_links = looks_ahead
+                                  ? fetch_nodes(nodes, jump_shift, cursors, from, count, 1)
+                                  : fetch_nodes(nodes, jump_shift, cursors, from, count, 0);
     for (size_t i = 0; i < count; i += 8) {
         __m256i link = LOAD(cursors->link + i);
         __m256i key = _mm256_add_epi32(gather_keys(keys, cursors->key_at + i),
@@ -140,7 +160,7 @@ static AVX2 size_t retire_avx2(Cursors *cursors, int side, size_t count, size_t 
 /* has_avx2() is false wherever these stand in, so they are never called. */
 #define prepare_vector_loops() ((void)0)
 #define find_exits_avx2 find_exits_portable
-#define advance_avx2(nodes, jump_shift, keys, cursors, side, count) (abort(), 0)
+#define advance_avx2(nodes, jump_shift, keys, cursors, side, count, ahead) (abort(), 0)
 #define retire_avx2(cursors, side, count, n_done) (abort(), 0)
 #endif
 

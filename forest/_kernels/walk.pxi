@@ -16,6 +16,7 @@ cdef struct Pace:
     Py_ssize_t later_steps
     Py_ssize_t max_steps  # after these, every cursor stands on a leaf
     bint avx2
+    bint looks_ahead
 
 
 cdef inline uint32_t advance_portable(
@@ -103,7 +104,8 @@ cdef void walk(
         for _ in range(steps):
             if pace.avx2:
                 links = advance_avx2(
-                    trees.nodes, trees.jump_shift, keys, cursors, side, n_walking
+                    trees.nodes, trees.jump_shift, keys, cursors, side, n_walking,
+                    pace.looks_ahead,
                 )
             else:
                 links = advance_portable(trees, keys, cursors, side, n_walking)

@@ -19,7 +19,7 @@ _CACHED_KEY_BYTES = MB // 4
 _SCRATCH_PART_BYTES = 12 * MB
 _MAX_STRETCH_ROWS = 32_768
 
-_STEP_COST = 5.0
+_STEP_COST = 4.0
 _LEAF_COST = 8.0
 _KEY_COST = 1.5
 
@@ -39,6 +39,8 @@ class Plan:
         The steps of the walk before its first look for finished cursors, and between
         the later ones.
     avx2 : bool
+    looks_ahead : bool
+        Whether the walk prefetches, which pays once the nodes outgrow a core's cache.
     row_cost, tile_cost : float
         The estimated cycles for each row, and for each tile however full.
     """
@@ -49,6 +51,7 @@ class Plan:
     first_steps: int
     later_steps: int
     avx2: bool
+    looks_ahead: bool
     row_cost: float = 0.0
     tile_cost: float = 0.0
 
@@ -69,6 +72,7 @@ def plan_walk(layout: Layout, *, sparse: bool, avx2: bool) -> Plan:
         first_steps=max(1, survey.max_steps) if is_even else _first_steps(depth),
         later_steps=_later_steps(depth),
         avx2=avx2,
+        looks_ahead=layout.nodes.nbytes > 2 * MB,
         row_cost=_STEP_COST * survey.mean_steps
         + _LEAF_COST * layout.n_trees
         + (0 if sparse else _KEY_COST * layout.schema.n_features),
@@ -98,9 +102,11 @@ def plan_bits(layout: Layout, tops: Tops, *, sparse: bool, avx2: bool) -> Plan |
         tops=tops,
         stretch_rows=stretch_rows,
         span_rows=span_rows,
-        first_steps=_first_steps(depth),
+        # Many exits are leaves already, however deep the others lead.
+        first_steps=min(_first_steps(depth), 4),
         later_steps=_later_steps(depth),
         avx2=avx2,
+        looks_ahead=layout.nodes.nbytes > 2 * MB,
         row_cost=row_cost,
         tile_cost=8 * len(tops.splits)
         + 200 * layout.n_trees
