@@ -4,11 +4,16 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import prediction, workloads
+from benchmarks import prediction, serving, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
-PARTS = {"peers": prediction.against_peers, "scaling": prediction.scaling}
+PARTS = {
+    "peers": prediction.against_peers,
+    "scaling": prediction.scaling,
+    "estimators": serving.estimators,
+    "files": serving.files,
+}
 
 
 def main() -> None:

@@ -1,0 +1,21 @@
+import re
+
+from tests.support import run_python
+
+
+def run_example(name):
+    return run_python(f"import runpy; runpy.run_path('examples/{name}.py')")
+
+
+def test_grid_search():
+    printed = run_example("grid_search")
+    assert re.search(r"Accuracy on unseen rows: 9\d", printed)
+    assert "20 trees" in printed
+
+
+def test_server():
+    assert run_example("server").splitlines() == [
+        "Loaded before the first request: False",
+        '["setosa"] ["versicolor"] ["virginica"]',
+        "Loaded after it: True",
+    ]
