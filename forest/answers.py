@@ -28,6 +28,7 @@ def optional_methods(task: Task) -> frozenset[str]:
         "predict_proba": isinstance(task, Classification),
         "decision_function": task.shows_margin,
         "score_samples": isinstance(task, OutlierDetection),
+        "score": not isinstance(task, OutlierDetection),
     }
     return frozenset(filter(applies.get, applies))
 

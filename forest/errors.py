@@ -17,3 +17,30 @@ class RefusedValueError(ValueError):
         self.row = row
         self.feature = feature
         self.value = value
+
+
+class BadValueError(ValueError):
+    """One cell of the input holds something that the model does not take.
+
+    Attributes
+    ----------
+    row : int
+        Counted from 0, whatever the table's index says.
+    column : str or int
+        The name, or the position if the model knows no names.
+    value : object
+    reason : str
+        Words to put after the value, such as "is not a number".
+    """
+
+    def __init__(
+        self, message: str, row: int, column: str | int, value: object, reason: str
+    ) -> None:
+        super().__init__(message, row, column, value, reason)
+        self.row = row
+        self.column = column
+        self.value = value
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return str(self.args[0])

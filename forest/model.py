@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from forest._arrays import Array, Floats
 from forest._runtime.files import StrPath, replacing
 from forest._runtime.loading import Lazy
 from forest.answers import optional_methods
+from forest.columns import describe_columns
 from forest.engine.layout import Layout, Outline
 from forest.scoring import Scorer
-from forest.tasks import Classification
+from forest.tasks import Classification, OutlierDetection
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -45,7 +46,9 @@ class Forest:
     is absent.
 
     Every method takes X as an array of any layout and real dtype, a list of rows, a
-    pandas DataFrame or a SciPy sparse matrix, and leaves it unchanged.
+    SciPy sparse matrix, a pandas, Polars or Arrow table, a dict for one row or a list
+    of dicts, and leaves it unchanged. Columns are matched by name where both the model
+    and X have names.
     """
 
     _outline: Outline
@@ -93,7 +96,7 @@ class Forest:
     @property
     def feature_names_in_(self) -> Array:
         """The names of the columns, if the model was trained with any."""
-        names = self._outline.schema.feature_names
+        names = self._outline.schema.column_names
         if names is None:
             raise AttributeError(f"{self!r} was trained without feature names.")
         return np.array(names, dtype=object)
@@ -101,7 +104,7 @@ class Forest:
     @property
     def n_features_in_(self) -> int:
         """The number of columns that the model takes."""
-        return self._outline.schema.n_features
+        return self._outline.schema.n_columns
 
     @property
     def n_trees(self) -> int:
@@ -176,6 +179,50 @@ class Forest:
         holds several values
         """
         return self._scorer.get().score(X, "predict_per_tree", self._n_jobs)
+
+    @_optional
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return a classifier's accuracy or a regressor's R², by scikit-learn."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        metric = accuracy_score if hasattr(self, "classes_") else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    def fit(self, X: Any = None, y: Any = None, **options: Any) -> NoReturn:
+        """Raise a TypeError. scikit-learn's tools only take objects that have `fit`."""
+        raise TypeError(
+            "A Forest is already trained and cannot be fitted. Fit the model that it "
+            "came from, and convert that again."
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn import utils
+
+        schema, task = self._outline.schema, self._outline.task
+        tags = utils.Tags(
+            estimator_type="outlier_detector",
+            target_tags=utils.TargetTags(required=False),
+            requires_fit=False,
+        )
+        if isinstance(task, Classification):
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = utils.ClassifierTags()
+        elif not isinstance(task, OutlierDetection):
+            tags.estimator_type, tags.regressor_tags = (
+                "regressor",
+                utils.RegressorTags(),
+            )
+        columns = describe_columns(schema)
+        tags.input_tags.allow_nan = all(column.allows_missing for column in columns)
+        tags.input_tags.string = any(column.is_text for column in columns)
+        tags.input_tags.categorical = any(column.categories for column in columns)
+        tags.input_tags.sparse = not (
+            schema.absent_entry == "refused" or tags.input_tags.categorical
+        )
+        return tags
 
     def save(self, path: StrPath) -> None:
         """Write the model as a `.forest` file, which `forest.load` opens.

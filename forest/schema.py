@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
 from forest._arrays import Array, Floats, read_only
 from forest.errors import UnsupportedModelError
+from forest.preprocessing import AbsentEntry, Preprocessing, StoredNan
 
 MAX_FEATURES = 1 << 27
 
 Precision = Literal["float32", "float64"]
-AbsentEntry = Literal["zero", "missing", "refused"]
-StoredNan = Literal["missing", "highest", "refused"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +46,12 @@ class Categories:
         if self.names.ndim != 1 or self.names.shape != self.codes.shape:
             raise ValueError("Categories need one code for each name.")
 
-    @cached_property
-    def code_of(self) -> dict[Any, float]:
-        return dict(zip(self.names.tolist(), self.codes.tolist(), strict=True))
-
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The columns that a model takes, and what their values mean.
+    """The features that the trees take, and what their values mean.
+
+    They are the user's columns too, unless there is `preprocessing`.
 
     Attributes
     ----------
@@ -77,6 +74,9 @@ class Schema:
     categories : mapping from feature number to Categories
     integer_arrays_as_float32 : bool
         Whether an array of integers is rounded to float32 whatever `precision` is.
+    spaces_as_underscores : bool
+        Whether the source wrote an underscore for each space in `feature_names`.
+    preprocessing : Preprocessing or None
     """
 
     n_features: int
@@ -89,6 +89,8 @@ class Schema:
     missing_ranges: Floats | None = None
     categories: Mapping[int, Categories] = field(default_factory=dict)
     integer_arrays_as_float32: bool = False
+    spaces_as_underscores: bool = False
+    preprocessing: Preprocessing | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_features <= MAX_FEATURES:
@@ -113,9 +115,27 @@ class Schema:
             if ranges.shape != (self.n_features, 2):
                 raise ValueError("Expected one missing range for each feature.")
             object.__setattr__(self, "missing_ranges", ranges)
+        if self.preprocessing and len(self.preprocessing.outputs) != self.n_features:
+            raise ValueError("Expected the preprocessing to give every feature.")
 
-    def describe(self, feature: int) -> str:
-        """Name a column for an error message."""
-        if self.feature_names is None:
-            return f"column {feature}"
-        return f"column {self.feature_names[feature]!r}"
+    @property
+    def n_columns(self) -> int:
+        """The number of columns in the user's input."""
+        return self.preprocessing.n_columns if self.preprocessing else self.n_features
+
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        """The names of the columns in the user's input."""
+        source = self.preprocessing
+        return source.column_names if source else self.feature_names
+
+    @cached_property
+    def reads_arrays_as_given(self) -> bool:
+        """Whether the numbers in an array are the features themselves."""
+        return self.preprocessing is None and all(
+            categories.arrays_hold_codes for categories in self.categories.values()
+        )
+
+    def label(self, column: int) -> str | int:
+        """Return a column's name, or its position if it has none."""
+        return column if self.column_names is None else self.column_names[column]

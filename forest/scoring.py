@@ -1,13 +1,15 @@
 """Score any number of rows: cut them into blocks and share those among threads."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from forest._arrays import Array
+from forest._runtime.loading import Lazy
 from forest._runtime.threads import count_threads, run_tasks
 from forest.answers import Answer, answers_of
-from forest.columns import Rows, read_rows
+from forest.columns import RecordReader, Rows, read_rows
 from forest.engine import Engine, Output
 from forest.engine.layout import Layout
 from forest.engine.tops import TILE_ROWS
@@ -27,17 +29,22 @@ class Scorer:
         self.engine = Engine(layout)
         self.answers = answers_of(layout)
         self._score_few = self.engine.kernel.score_few
-        self._takes_raw_floats = not layout.schema.categories
+        self._takes_raw_floats = layout.schema.reads_arrays_as_given
+        self._records = Lazy(partial(RecordReader, layout.schema))
 
     def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
         """Return an array with a method's answer for each row of X."""
         answer = self.answers[method]
+        # For one row, each Python call costs as much as several trees. These short ways
+        # decline bad input, and the long way then words the error.
+        result = None
         if self._takes_raw_floats:
-            # For one row, each Python call costs as much as several trees. The kernel
-            # declines bad input, and the long way then words the error.
             result = self._score_few(X, answer.output, answer.flat)
-            if result is not None:
-                return result if answer.finish is None else answer.finish(result)
+        if result is None and type(X) is dict:
+            block = self._records.get().block(X)
+            result = self._score_few(block, answer.output, answer.flat)
+        if result is not None:
+            return result if answer.finish is None else answer.finish(result)
         return _score_in_blocks(self.engine, X, answer, n_jobs)
 
 

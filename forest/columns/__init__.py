@@ -1,30 +1,47 @@
 """Turn what users pass as X into blocks of numbers, never the whole of it at once."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
-from forest.columns.arrays import ArrayRows
-from forest.columns.frames import FrameRows
+from forest.columns.arrays import read_array
+from forest.columns.description import InputColumn, describe_columns
+from forest.columns.names import find_columns
+from forest.columns.records import RecordReader, read_records
 from forest.columns.rows import Rows
-from forest.columns.sparse import SparseRows
+from forest.columns.sparse import read_sparse
+from forest.columns.tables import TableRows
 from forest.schema import Schema
 
-__all__ = ["Rows", "read_rows"]
+__all__ = ["InputColumn", "RecordReader", "Rows", "describe_columns", "read_rows"]
 
 
 def read_rows(X: Any, schema: Schema) -> Rows:
     """Check the shape and type of X against a model's schema."""
+    if _is_instance(X, "scipy.sparse", "spmatrix", "sparray"):
+        return read_sparse(X, schema)
+    if isinstance(X, Mapping):  # which one sparse format is too
+        return read_records([X], schema)
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        return read_records(X, schema)
+    if _is_instance(X, "pandas", "DataFrame"):
+        from forest.columns.frames import PandasTable
+
+        places = find_columns(X.columns.tolist(), schema)
+        return TableRows(PandasTable(X), places, schema)
+    if _is_instance(X, "pyarrow", "Table", "RecordBatch"):
+        from forest.columns.arrow import ArrowTable
+
+        return TableRows(ArrowTable(X), find_columns(X.schema.names, schema), schema)
+    if hasattr(type(X), "columns") or hasattr(X, "columns"):
+        from forest.columns.other_frames import NarwhalsTable
+
+        table = NarwhalsTable(X)
+        return TableRows(table, find_columns(table.names, schema), schema)
+    return read_array(X, schema)
+
+
+def _is_instance(X: Any, library: str, *classes: str) -> bool:
     # Nobody can hold an object of a library that has not been imported.
-    frame_type = getattr(sys.modules.get("pandas"), "DataFrame", ())
-    if isinstance(X, frame_type):
-        return FrameRows(X, schema)
-    is_sparse = getattr(sys.modules.get("scipy.sparse"), "issparse", None)
-    if is_sparse is not None and is_sparse(X):
-        return SparseRows(X, schema)
-    if hasattr(X, "columns"):
-        # As an array it would lose its names, and be read in the wrong order.
-        raise ValueError(
-            "Expected an array, a sparse matrix or a pandas DataFrame, got a "
-            f"{type(X).__module__}.{type(X).__name__}. Convert it with to_pandas()."
-        )
-    return ArrayRows(X, schema)
+    module = sys.modules.get(library)
+    return any(isinstance(X, getattr(module, name, ())) for name in classes)

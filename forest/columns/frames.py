@@ -1,87 +1,77 @@
-"""pandas data frames."""
+"""pandas data frames, read directly: only here can None differ from NaN."""
 
-from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from forest._arrays import Array
-from forest.columns.arrays import locator
-from forest.columns.cells import REAL_KINDS, as_codes, as_numbers
-from forest.columns.rows import Rows
-from forest.schema import Schema
+from forest.columns.arrays import dtype_character
+from forest.columns.cells import REAL_KINDS
+from forest.columns.tables import Cells, Table
 
 
-class FrameRows(Rows):
-    """Columns are taken by name if both the model and the frame have names."""
-
-    def __init__(self, frame: Any, schema: Schema) -> None:
+class PandasTable(Table):
+    def __init__(self, frame: Any) -> None:
         self._frame = frame
-        self._positions = _match_names(frame.columns.tolist(), schema.feature_names)
-        dtypes = frame.dtypes.to_numpy()
-        if self._positions is not None:
-            dtypes = dtypes[self._positions]
-        super().__init__((len(frame), len(dtypes)), schema)
-        self._is_plain = not schema.categories and all(
-            isinstance(dtype, np.dtype) and dtype.kind in REAL_KINDS
-            for dtype in set(dtypes)
-        )
-        self.row_bytes = 8 * schema.n_features * (1 if self._positions is None else 2)
+        self._dtypes = frame.dtypes.tolist()
+        self._arrays: dict[int, Any] = {}
+        self.n_rows = len(frame)
 
-    def block(self, start: int, stop: int) -> Array:
+    def dtype(self, place: int) -> str:
+        dtype = self._dtypes[place]
+        if isinstance(dtype, np.dtype):
+            return dtype_character(dtype)
+        # scikit-learn converts nullable numbers to float64.
+        return "d" if dtype.kind in REAL_KINDS else "O"
+
+    def reals(self, place: int, rows: slice) -> Array | None:
+        dtype = self._dtypes[place]
+        if isinstance(dtype, pd.ArrowDtype):
+            from forest.columns.arrow import reals_of
+
+            return reals_of(self._part(place, rows).__arrow_array__())
+        if dtype.kind not in REAL_KINDS:
+            return None
+        part = self._part(place, rows)
+        return (
+            part if isinstance(dtype, np.dtype) else part.to_numpy("d", na_value=np.nan)
+        )
+
+    def cells(self, place: int, rows: slice) -> Cells:
+        part = self._part(place, rows)
+        if self.may_mix_types(place):
+            return Cells(part.tolist())
+        if isinstance(part.dtype, pd.ArrowDtype):
+            from forest.columns.arrow import cells_of
+
+            return cells_of(part.__arrow_array__())
+        positions, values = pd.factorize(part)
+        # The position of a missing value is -1.
+        return Cells([*np.asarray(values, dtype=object).tolist(), np.nan], positions)
+
+    def matrix(self, places: Sequence[int], rows: slice, dtype: str) -> Array | None:
+        dtypes = {self._dtypes[place] for place in places}
+        if not all(isinstance(d, np.dtype) and d.kind in REAL_KINDS for d in dtypes):
+            return None
         frame = self._frame
-        if stop - start < self.n_rows:
-            frame = frame.iloc[start:stop]
-        if self._positions is not None:
-            frame = frame.iloc[:, self._positions]
-        with np.errstate(over="ignore", under="ignore"):
-            if self._is_plain:
-                return np.require(frame.to_numpy(self.schema.precision), None, "A")
-            block = np.empty(frame.shape, self.schema.precision, order="F")
-            for feature, (_, column) in enumerate(frame.items()):
-                block[:, feature] = self._convert(column, feature, start)
-        return block
+        if rows.stop - rows.start < self.n_rows:
+            frame = frame.iloc[rows]
+        if places != list(range(len(self._dtypes))):
+            frame = frame.iloc[:, places]
+        # The kernel rounds floats as it reads them, so those need no copy.
+        is_ready = dtypes in ({np.dtype("f")}, {np.dtype("d")})
+        return np.require(frame.to_numpy(None if is_ready else dtype), None, "A")
 
-    def _convert(self, column: Any, feature: int, start: int) -> Any:
-        precision = self.schema.precision
-        locate = locator(self.schema, feature, start)
-        categories = self.schema.categories.get(feature)
-        if categories is None:
-            if column.dtype.kind in REAL_KINDS:
-                return column.to_numpy(precision, na_value=np.nan)
-            return as_numbers(np.asarray(column), precision, locate)
-        if column.dtype == object:
-            # Factorising would take None for NaN, but it can be a category.
-            return as_codes(np.asarray(column), categories, locate)
-        position, names = column.factorize()
-        codes = as_codes(
-            np.asarray(names),
-            categories,
-            lambda name: locate(int(np.argmax(position == name))),
-        )
-        return np.append(codes, np.nan)[position]
+    def may_mix_types(self, place: int) -> bool:
+        return isinstance(self._dtypes[place], np.dtypes.ObjectDType)
 
-
-def _match_names(given: list[Any], wanted: tuple[str, ...] | None) -> list[int] | None:
-    """Find the wanted columns. None means that they go by position."""
-    if wanted is None or tuple(given) == wanted:
-        return None
-    if not any(isinstance(name, str) for name in given):
-        return None
-    counts = Counter(given)
-    for problem, names in (
-        ("lacks", [name for name in wanted if counts[name] == 0]),
-        ("repeats", [name for name in wanted if counts[name] > 1]),
-    ):
-        if names:
-            raise ValueError(
-                f"Expected the {len(wanted)} columns that the model was trained on, "
-                f"got a frame of {len(given)} that {problem} {_list_some(names)}."
+    def _part(self, place: int, rows: slice) -> Any:
+        if place not in self._arrays:
+            column = self._frame.iloc[:, place]
+            is_plain = (
+                isinstance(column.dtype, np.dtype) and column.dtype.kind not in "mM"
             )
-    position = {name: index for index, name in enumerate(given)}
-    return [position[name] for name in wanted]
-
-
-def _list_some(names: list[str], most: int = 5) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest
+            self._arrays[place] = column.to_numpy() if is_plain else column.array
+        return self._arrays[place][rows]

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 
 from forest._arrays import Block
+from forest.columns.faults import Fault, bad_value
+from forest.columns.names import check_width
 from forest.errors import RefusedValueError
 from forest.schema import Schema
 
@@ -13,6 +15,8 @@ class Rows(ABC):
     Attributes
     ----------
     n_rows : int
+    is_sparse : bool
+        Whether blocks are CSR.
     row_bytes : int
         The memory that a block takes for each row. It is 0 if blocks are views.
     """
@@ -20,24 +24,13 @@ class Rows(ABC):
     is_sparse = False
     row_bytes = 0
 
-    def __init__(self, shape: tuple[int, ...], schema: Schema) -> None:
-        if len(shape) != 2:
-            hint = " For a single row, pass [row]." if len(shape) == 1 else ""
-            raise ValueError(
-                f"Expected X with 2 dimensions, (rows, {schema.n_features}), "
-                f"got {len(shape)}: shape {shape}.{hint}"
-            )
-        if shape[1] != schema.n_features:
-            raise ValueError(
-                f"Expected X with {schema.n_features} features (columns), "
-                f"got {shape[1]}."
-            )
-        self.n_rows = shape[0]
+    def __init__(self, n_rows: int, schema: Schema) -> None:
+        self.n_rows = n_rows
         self.schema = schema
 
     @abstractmethod
     def block(self, start: int, stop: int) -> Block:
-        """Return the rows from `start` up to `stop` as numbers."""
+        """Return the trees' features for the rows from `start` up to `stop`."""
 
     def refine(self, bounds: list[int]) -> list[int]:
         """Add to the bounds of the blocks wherever one would be too large."""
@@ -45,14 +38,20 @@ class Rows(ABC):
 
     def explain(self, refused: RefusedValueError, start: int) -> ValueError:
         """Word a kernel's refusal of a value in the block that begins at `start`."""
-        where = f"row {start + refused.row}, {self.schema.describe(refused.feature)}"
-        if refused.value == refused.value:
-            return ValueError(
-                f"Expected finite numbers that fit {self.schema.precision}, got "
-                f"{refused.value} in {where}: the model takes no infinity."
-            )
-        only_here = self.is_sparse and self.schema.allows_nan
-        return ValueError(
-            f"Expected a number, got NaN in {where}: the model takes no missing values"
-            + (" in a sparse matrix." if only_here else ".")
+        schema, fault = self.schema, Fault.TOO_LARGE
+        if refused.value != refused.value:
+            only_here = self.is_sparse and schema.allows_nan
+            fault = Fault.MISSING_IN_SPARSE if only_here else Fault.MISSING
+        row, column = start + refused.row, schema.label(refused.feature)
+        return bad_value(fault, refused.value, row, column, precision=schema.precision)
+
+
+def check_shape(shape: tuple[int, ...], schema: Schema) -> None:
+    """Make sure that a matrix has the model's columns."""
+    if len(shape) != 2:
+        hint = " For a single row, pass [row]." if len(shape) == 1 else ""
+        raise ValueError(
+            f"Expected X with 2 dimensions, (rows, {schema.n_columns}), "
+            f"got {len(shape)}: shape {shape}.{hint}"
         )
+    check_width(shape[1], schema)

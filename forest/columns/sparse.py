@@ -1,34 +1,69 @@
 """SciPy sparse matrices and arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from forest._arrays import Array, Block
 from forest.columns.cells import REAL_KINDS
-from forest.columns.rows import Rows
+from forest.columns.arrays import cells_of, dtype_character
+from forest.columns.rows import Rows, check_shape
+from forest.columns.tables import Cells, Table, TableRows
 from forest.schema import Schema
 
 _MAX_BLOCK_ENTRIES = 1 << 19
 
 
-class SparseRows(Rows):
+def read_sparse(X: Any, schema: Schema) -> Rows:
     """CSR is read in place, any other format through one copy as CSR."""
+    check_shape(X.shape, schema)
+    if schema.absent_entry == "refused":
+        raise ValueError(
+            "Expected dense input, got a sparse matrix: the library that trained "
+            "this model takes none. Convert it with toarray()."
+        )
+    if X.dtype.kind not in REAL_KINDS:
+        raise ValueError(f"Expected real numbers, got a sparse matrix of {X.dtype}.")
+    if schema.preprocessing is None:
+        return SparseRows(_as_csr(X), schema)
+    return TableRows(SparseTable(_as_csr(X)), range(schema.n_columns), schema)
+
+
+class SparseTable(Table):
+    """A sparse matrix with steps ahead of it, to which an absent entry is -0.0."""
+
+    form = "sparse"
+
+    def __init__(self, csr: Any) -> None:
+        self._csr = csr
+        self.n_rows = csr.shape[0]
+
+    def dtype(self, place: int) -> str:
+        return dtype_character(self._csr.dtype)
+
+    def reals(self, place: int, rows: slice) -> Array:
+        return self.matrix([place], rows, "float64")[:, 0]
+
+    def cells(self, place: int, rows: slice) -> Cells:
+        return cells_of(self.reals(place, rows))
+
+    def matrix(self, places: Sequence[int], rows: slice, dtype: str) -> Array:
+        stored = self._csr[rows][:, places].tocoo()
+        stored.sum_duplicates()
+        matrix = np.full(stored.shape, -0.0, order="F")
+        matrix[stored.row, stored.col] = stored.data + 0.0
+        return matrix
+
+
+class SparseRows(Rows):
+    """A CSR matrix that holds the trees' features."""
 
     is_sparse = True
 
-    def __init__(self, X: Any, schema: Schema) -> None:
-        super().__init__(X.shape, schema)
-        if schema.absent_entry == "refused":
-            raise ValueError(
-                "Expected dense input, got a sparse matrix: the library that trained "
-                "this model takes none. Convert it with toarray()."
-            )
-        if X.dtype.kind not in REAL_KINDS:
-            raise ValueError(
-                f"Expected real numbers, got a sparse matrix of {X.dtype}."
-            )
-        self._csr = _as_csr(X)
+    def __init__(self, csr: Any, schema: Schema) -> None:
+        super().__init__(csr.shape[0], schema)
+        self._csr = csr
 
     def refine(self, bounds: list[int]) -> list[int]:
         indptr = self._csr.indptr

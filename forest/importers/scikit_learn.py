@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from forest._arrays import Array, Floats
 from forest.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 from forest.errors import UnsupportedModelError
+from forest.importers import pipelines
 from forest.schema import Categories, Schema
 from forest.tasks import Classification, Link, OutlierDetection, Regression, Task
 
@@ -49,6 +50,8 @@ _LINKS = {
 
 def to_ensemble(model: Any) -> Ensemble:
     """Import a fitted estimator, or refuse it by name."""
+    if isinstance(model, pipelines.WRAPPERS):
+        return pipelines.to_ensemble(model)
     for base, importer in _IMPORTERS.items():
         if isinstance(model, base):
             _refuse_overrides(model, base)
@@ -56,8 +59,8 @@ def to_ensemble(model: Any) -> Ensemble:
             return importer(model)
     raise UnsupportedModelError(
         "Expected a DecisionTree, ExtraTree, RandomForest, ExtraTrees, Bagging, "
-        "GradientBoosting, HistGradientBoosting or IsolationForest model, "
-        f"got {type(model).__name__}."
+        "GradientBoosting, HistGradientBoosting or IsolationForest model, alone or at "
+        f"the end of a Pipeline, got {type(model).__name__}."
     )
 
 

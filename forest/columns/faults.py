@@ -1,0 +1,81 @@
+"""What can be wrong with a cell, and the words for it."""
+
+from enum import IntEnum
+from numbers import Complex, Real
+from typing import Any
+
+import numpy as np
+
+from forest.errors import BadValueError
+
+
+class Fault(IntEnum):
+    """Why a cell is refused. Zero stands for no fault."""
+
+    NOT_A_NUMBER = 1
+    TOO_LARGE = 2
+    MISSING = 3
+    MISSING_IN_SPARSE = 4
+    NOT_A_CATEGORY = 5
+    NOT_A_NAME = 6
+    UNSEEN = 7
+    NONE_IS_UNSEEN = 8
+
+
+# What was expected, why, and the words that follow the value in a short report
+_WORDS = {
+    Fault.NOT_A_NUMBER: ("a real number", "", "is not a number"),
+    Fault.TOO_LARGE: (
+        "finite numbers that fit {precision}",
+        ": the model takes no infinity",
+        "is infinite or too large",
+    ),
+    Fault.MISSING: (
+        "a value",
+        ": the model takes no missing values there",
+        "is missing, which the model does not allow",
+    ),
+    Fault.MISSING_IN_SPARSE: (
+        "a value",
+        ": the model takes no missing values in a sparse matrix",
+        "is missing, which the model does not allow",
+    ),
+    Fault.NOT_A_CATEGORY: ("a category", "", "is not a category"),
+    Fault.NOT_A_NAME: (
+        "a category's name, such as {example!r}",
+        "",
+        "is not the name of a category",
+    ),
+    Fault.UNSEEN: ("a known category", "", "is not a known category"),
+    Fault.NONE_IS_UNSEEN: (
+        "a known category",
+        ": this Pipeline takes NaN for a missing value, but None for a category",
+        "is not a known category",
+    ),
+}
+
+
+def bad_value(
+    fault: Fault, cell: Any, row: int, column: str | int, **details: object
+) -> BadValueError:
+    """Word the refusal of a cell. `details` fill the blanks in its words."""
+    if isinstance(cell, np.floating | np.integer | np.complexfloating | np.character):
+        cell = cell.item()
+    expected, why, reason = _WORDS[fault]
+    if fault == Fault.NOT_A_NUMBER and type(cell) is int:
+        expected, reason = "a number that fits float64", "is too large"
+    message = (
+        f"Expected {expected.format(**details)}, got {_show(cell)} "
+        f"in row {row}, column {column!r}{why}."
+    )
+    return BadValueError(message, row, column, cell, reason)
+
+
+def _show(cell: Any) -> str:
+    if isinstance(cell, str | bytes):
+        return f"the text {cell!r:.80}"
+    if isinstance(cell, Complex) and not isinstance(cell, Real):
+        return f"the complex number {cell!r}"
+    if isinstance(cell, int) and cell.bit_length() > 256:
+        return f"an integer of {cell.bit_length()} bits"
+    return "NaN" if isinstance(cell, float) and cell != cell else f"{cell!r:.80}"
