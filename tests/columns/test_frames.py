@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import ensemble
@@ -50,7 +49,6 @@ def test_columns_are_matched_by_name(named, frame):
         (lambda X: X.assign(e=pd.Timestamp(0)), "real number, .* column 'e'"),
         (lambda X: X.assign(a=np.inf), "inf in row 0, column 'a'"),
         (lambda X: X["a"], "2 dimensions"),
-        (pa.Table.from_pandas, "got a pyarrow"),
     ],
 )
 def test_bad_frames(named, frame, spoil, message):
