@@ -33,6 +33,9 @@ class Categories:
         Whether only data frames hold names, and arrays the numbers themselves.
     allows_infinity : bool
         Whether an infinite number may stand as a name.
+    is_partial : bool
+        Whether the source kept only the first names, or none. A frame's category
+        column whose categories begin with those names then gives its own codes.
     """
 
     names: Array
@@ -40,6 +43,7 @@ class Categories:
     unseen: float | None = np.nan
     arrays_hold_codes: bool = False
     allows_infinity: bool = True
+    is_partial: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", read_only(self.names))
@@ -77,6 +81,10 @@ class Schema:
     categories : mapping from feature number to Categories
     integer_arrays_as_float32 : bool
         Whether an array of integers is rounded to float32 whatever `precision` is.
+    category_lists : tuple of Categories
+        For a source that does not record which columns its names belong to. A frame
+        with exactly this many category columns takes them in order, in place of
+        `categories`.
     """
 
     n_features: int
@@ -89,6 +97,7 @@ class Schema:
     missing_ranges: Floats | None = None
     categories: Mapping[int, Categories] = field(default_factory=dict)
     integer_arrays_as_float32: bool = False
+    category_lists: tuple[Categories, ...] = ()
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_features <= MAX_FEATURES:
