@@ -73,10 +73,14 @@ class Classification(Task):
         If None, each class of each target has a margin, and the first of the largest
         wins. Otherwise each target has two classes and one margin, and the second
         class wins where that is above `cut`.
+    as_indicators : bool
+        Whether the label of a target with two margins is given as two columns, with
+        1 for the larger margin and 0 for the other.
     """
 
     classes: tuple[Array, ...]
     cut: float | None = None
+    as_indicators: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,6 +89,8 @@ class Classification(Task):
             raise ValueError("Each target needs a flat array of classes.")
         if self.cut is not None and any(len(labels) != 2 for labels in self.classes):
             raise ValueError("A cut can only decide between two classes.")
+        if self.as_indicators and self.target_bounds != (0, 2):
+            raise ValueError("Indicators need one target with two margins.")
         if self.target_bounds[-1] != self.n_margins:
             raise ValueError(
                 f"The classes need {self.target_bounds[-1]} margins, "
@@ -103,6 +109,8 @@ class Classification(Task):
 
     def labels(self, margins: Floats) -> Array:
         """Return labels of shape (rows,), or (rows, targets) for several targets."""
+        if self.as_indicators:
+            return (margins > margins[:, ::-1]).astype(np.float64)
         if len(self.classes) == 1:
             return self._choose(self.classes[0], margins)
         labels = np.empty((len(margins), len(self.classes)), self.classes[0].dtype)

@@ -5,9 +5,16 @@ from typing import Any
 
 from forest.ensemble import Ensemble
 from forest.errors import UnsupportedModelError
+from forest.importers.files import read_file
+
+__all__ = ["read_file", "to_ensemble"]
 
 # By the package that a model's class, or one of its bases, comes from
-_IMPORTERS = {"sklearn": "forest.importers.scikit_learn"}
+_IMPORTERS = {
+    "lightgbm": "forest.importers.lightgbm",
+    "sklearn": "forest.importers.scikit_learn",
+    "xgboost": "forest.importers.xgboost",
+}
 
 
 def to_ensemble(model: Any) -> Ensemble:
@@ -23,5 +30,6 @@ def to_ensemble(model: Any) -> Ensemble:
         else f"{type(model).__module__}.{type(model).__qualname__}"
     )
     raise UnsupportedModelError(
-        f"Expected a fitted scikit-learn tree or tree ensemble, got {got}."
+        "Expected a fitted tree or tree ensemble of scikit-learn, XGBoost, LightGBM, "
+        f"CatBoost, ONNX, Treelite or YDF, got {got}."
     )

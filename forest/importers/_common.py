@@ -1,0 +1,99 @@
+"""What the importers of several libraries share, apart from their splits."""
+
+import math
+from collections.abc import Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from forest._arrays import Array
+from forest.errors import UnsupportedModelError
+from forest.tasks import Classification, Link, Regression, Task
+
+MAX_MARGINS = 1 << 20
+
+# The scaled margin at which each link gives one half
+_HALFWAY = {
+    Link.IDENTITY: 0.5,
+    Link.SIGMOID: 0.0,
+    Link.EXP: math.log(0.5),
+    Link.SOFTPLUS: math.log(math.expm1(0.5)),
+    Link.SIGNED_SQUARE: math.sqrt(0.5),
+    Link.STEP: 0.0,
+}
+
+
+def boosting_task(
+    n_margins: int,
+    link: Link,
+    classes: Sequence[Array] | None = None,
+    *,
+    scale: float = 1.0,
+    precision: type[np.floating[Any]] = np.float64,
+) -> Task:
+    """Describe a regressor or, given the classes of each target, a classifier.
+
+    If each target has one margin, its second class wins where the response, computed
+    in `precision`, is above one half.
+    """
+    common: dict[str, Any] = {
+        "n_margins": n_margins,
+        "link": link,
+        "scale": scale,
+        "shows_margin": True,
+    }
+    if classes is None:
+        return Regression(**common)
+    cut = None
+    if len(classes) == n_margins and len(classes[0]) == 2:
+        # The sigmoid of a margin this close to zero is rounded to one half.
+        rounding = 0.75 * float(np.finfo(precision).eps) * (link == Link.SIGMOID)
+        cut = (_HALFWAY[link] + rounding) / scale
+    return Classification(**common, classes=tuple(classes), cut=cut)
+
+
+def checked_margins(count: int) -> int:
+    """Refuse a number of outputs before anything of that size is made."""
+    require(count >= 1, "it has no outputs")
+    if count > MAX_MARGINS:
+        raise UnsupportedModelError(
+            f"A model may have {MAX_MARGINS:,} outputs, this one has {count:,}."
+        )
+    return count
+
+
+def as_names(names: Sequence[Any]) -> Array:
+    """Make an array of labels or categories that keeps the type of each."""
+    if {type(name) for name in names} in ({int}, {float}, {bool}):
+        return np.array(names)
+    require(
+        all(isinstance(name, str | int | float) for name in names),
+        "a name is neither text nor a number",
+    )
+    return np.array(names, dtype=object)
+
+
+def bounds_of(sizes: Sequence[int] | Array) -> Array:
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(f"The model is malformed: {otherwise}.")
+
+
+def require_trees(trees: Sized) -> None:
+    if not len(trees):
+        raise UnsupportedModelError("Expected a model with trees, got one with none.")
+
+
+def refuse_overrides(model: Any, package: str) -> None:
+    """Refuse a subclass from outside a library that predicts in its own way."""
+    for name in ("predict", "predict_proba", "decision_function"):
+        owner = next((cls for cls in type(model).__mro__ if name in vars(cls)), None)
+        is_foreign = owner is not None and owner.__module__.split(".")[0] != package
+        if is_foreign or name in vars(model):
+            raise UnsupportedModelError(
+                f"This {type(model).__name__} replaces {package}'s {name}, so its "
+                "answers may not be those of its trees."
+            )
