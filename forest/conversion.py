@@ -6,9 +6,9 @@ from typing import Any
 from forest._runtime.files import StrPath
 from forest._runtime.threads import check_n_jobs
 from forest.engine.layout import lay_out
-from forest.importers import to_ensemble
+from forest.importers import read_file, to_ensemble
 from forest.model import Forest
-from forest.storage import ModelFile
+from forest.storage import MAGIC, ModelFile
 
 
 def convert(fitted: Any, *, n_jobs: int | None = -1) -> Forest:
@@ -35,14 +35,17 @@ def convert(fitted: Any, *, n_jobs: int | None = -1) -> Forest:
 
 
 def load(path: StrPath, *, n_jobs: int | None = -1) -> Forest:
-    """Open a model that `Forest.save` wrote.
+    """Open a model that `Forest.save` wrote, or another library's model file.
 
-    Only the header is read now. The first prediction maps and verifies the trees, from
-    the file as it was opened, even if it has since been replaced or deleted.
+    Of a .forest file only the header is read now. The first prediction maps and
+    verifies the trees, from the file as it was opened, even if it has since been
+    replaced or deleted. Any other file is read and checked whole.
 
     Parameters
     ----------
     path : str or path-like
+        Its content tells the format: .forest, XGBoost's JSON or UBJSON, LightGBM's
+        text, CatBoost's JSON or .cbm, ONNX, a Treelite checkpoint or YDF's folder.
     n_jobs : int or None, default=-1
         As in `convert`.
 
@@ -50,8 +53,21 @@ def load(path: StrPath, *, n_jobs: int | None = -1) -> Forest:
     ------
     ModelFileError
         If the file is cut off, damaged, foreign or from a newer release. Damage to the
-        trees is raised by the first prediction.
+        trees of a .forest file is raised by the first prediction.
+    UnsupportedModelError
+        If some part of the model cannot be reproduced exactly, or its format needs a
+        package that is not installed.
     """
     check_n_jobs(n_jobs)
+    if not _is_forest_file(Path(path)):
+        return Forest._of(lay_out(read_file(path)), n_jobs)
     file = ModelFile(Path(path).open("rb"))  # noqa: SIM115
     return Forest._deferred(file.outline, file.read_layout, n_jobs)
+
+
+def _is_forest_file(path: Path) -> bool:
+    """Tell by the magic number, or by as much of it as a cut-off file has."""
+    if path.is_dir():
+        return False
+    with path.open("rb") as file:
+        return MAGIC.startswith(file.read(len(MAGIC)))
