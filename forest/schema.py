@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 
 from forest._arrays import Array, Floats, read_only
 from forest.errors import UnsupportedModelError
+from forest.preprocessing import AbsentEntry, Preprocessing, StoredNan
 
 MAX_FEATURES = 1 << 27
 
 Precision = Literal["float32", "float64"]
-AbsentEntry = Literal["zero", "missing", "refused"]
-StoredNan = Literal["missing", "highest", "refused"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +32,9 @@ class Categories:
         Whether only data frames hold names, and arrays the numbers themselves.
     allows_infinity : bool
         Whether an infinite number may stand as a name.
+    is_partial : bool
+        Whether the source kept only the first names, or none. A frame's category
+        column whose categories begin with those names then gives its own codes.
     """
 
     names: Array
@@ -40,6 +42,7 @@ class Categories:
     unseen: float | None = np.nan
     arrays_hold_codes: bool = False
     allows_infinity: bool = True
+    is_partial: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", read_only(self.names))
@@ -47,14 +50,12 @@ class Categories:
         if self.names.ndim != 1 or self.names.shape != self.codes.shape:
             raise ValueError("Categories need one code for each name.")
 
-    @cached_property
-    def code_of(self) -> dict[Any, float]:
-        return dict(zip(self.names.tolist(), self.codes.tolist(), strict=True))
-
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """The columns that a model takes, and what their values mean.
+    """The features that the trees take, and what their values mean.
+
+    They are the user's columns too, unless there is `preprocessing`.
 
     Attributes
     ----------
@@ -77,6 +78,13 @@ class Schema:
     categories : mapping from feature number to Categories
     integer_arrays_as_float32 : bool
         Whether an array of integers is rounded to float32 whatever `precision` is.
+    category_lists : tuple of Categories
+        For a source that does not record which columns its names belong to. A frame
+        with exactly this many category columns takes them in order, in place of
+        `categories`.
+    spaces_as_underscores : bool
+        Whether the source wrote an underscore for each space in `feature_names`.
+    preprocessing : Preprocessing or None
     """
 
     n_features: int
@@ -89,6 +97,9 @@ class Schema:
     missing_ranges: Floats | None = None
     categories: Mapping[int, Categories] = field(default_factory=dict)
     integer_arrays_as_float32: bool = False
+    category_lists: tuple[Categories, ...] = ()
+    spaces_as_underscores: bool = False
+    preprocessing: Preprocessing | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_features <= MAX_FEATURES:
@@ -113,9 +124,27 @@ class Schema:
             if ranges.shape != (self.n_features, 2):
                 raise ValueError("Expected one missing range for each feature.")
             object.__setattr__(self, "missing_ranges", ranges)
+        if self.preprocessing and len(self.preprocessing.outputs) != self.n_features:
+            raise ValueError("Expected the preprocessing to give every feature.")
 
-    def describe(self, feature: int) -> str:
-        """Name a column for an error message."""
-        if self.feature_names is None:
-            return f"column {feature}"
-        return f"column {self.feature_names[feature]!r}"
+    @property
+    def n_columns(self) -> int:
+        """The number of columns in the user's input."""
+        return self.preprocessing.n_columns if self.preprocessing else self.n_features
+
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        """The names of the columns in the user's input."""
+        source = self.preprocessing
+        return source.column_names if source else self.feature_names
+
+    @cached_property
+    def reads_arrays_as_given(self) -> bool:
+        """Whether the numbers in an array are the features themselves."""
+        return self.preprocessing is None and all(
+            categories.arrays_hold_codes for categories in self.categories.values()
+        )
+
+    def label(self, column: int) -> str | int:
+        """Return a column's name, or its position if it has none."""
+        return column if self.column_names is None else self.column_names[column]
