@@ -189,6 +189,17 @@ cdef class Kernel(_Holder):
             and cnp.PyArray_DIM(X, 1) == self.reader.n_features
         )
 
+    def responses(self, margins):
+        """Return what `score` gives as responses for the rows with these margins."""
+        cdef Py_ssize_t row, n_margins = self.head.n_margins
+        result = np.empty((len(margins), n_margins + self.head.adds_complement))
+        result[:, :n_margins] = margins
+        cdef double[:, ::1] rows = result
+        with nogil:
+            for row in range(rows.shape[0]):
+                link_row(&self.head, &rows[row, 0])
+        return result
+
     def score(self, X, Schedule schedule not None, int output):
         """Return the margins, responses or leaf nodes of a block, a row for each row.
 

@@ -168,22 +168,28 @@ cdef inline double linked(int link, double margin, Py_ssize_t index) noexcept no
     return margin
 
 
+cdef inline void link_row(const Head* head, double* row) noexcept nogil:
+    """Turn one row's margins into responses, in place."""
+    cdef:
+        const int32_t* bounds = head.target_bounds
+        Py_ssize_t i
+    for i in range(head.n_margins):
+        row[i] = linked(head.link, head.scale * row[i], i)
+    for i in range(head.n_targets if head.link == SOFTMAX else 0):
+        softmax(row + bounds[i], bounds[i + 1] - bounds[i])
+    if head.adds_complement:
+        row[0], row[1] = 1 - row[0], row[0]
+
+
 cdef void finish_rows(
     const Head* head, bint as_responses, double* sums, Py_ssize_t n_rows,
     Py_ssize_t stride,
 ) noexcept nogil:
     """Turn rows of sums into margins or responses, in place."""
-    cdef:
-        const int32_t* bounds = head.target_bounds
-        Py_ssize_t i
+    cdef Py_ssize_t i
     for _ in range(n_rows):
         for i in range(head.n_margins):
             sums[i] = sums[i] / head.divisor[i] + head.offset[i]
         if as_responses:
-            for i in range(head.n_margins):
-                sums[i] = linked(head.link, head.scale * sums[i], i)
-            for i in range(head.n_targets if head.link == SOFTMAX else 0):
-                softmax(sums + bounds[i], bounds[i + 1] - bounds[i])
-            if head.adds_complement:
-                sums[0], sums[1] = 1 - sums[0], sums[0]
+            link_row(head, sums)
         sums += stride
