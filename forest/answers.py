@@ -41,6 +41,7 @@ def answers_of(layout: Layout) -> dict[str, Answer]:
         "predict_per_tree": Answer(
             Output.LEAVES, partial(_leaf_values, layout), 20 * n_values
         ),
+        "margins": Answer(Output.MARGINS),
         "predict": Answer(Output.RESPONSES, flat=True),
         "predict_proba": Answer(Output.RESPONSES),
         "decision_function": Answer(Output.MARGINS, flat=True),
