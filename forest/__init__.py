@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from forest.batch.cluster import score_dask
+    from forest.batch.files import score_file
     from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
     from forest.estimators import (
@@ -25,6 +27,8 @@ __all__ = [
     "UnsupportedModelError",
     "convert",
     "load",
+    "score_dask",
+    "score_file",
 ]
 
 _MODULE_OF = {
@@ -37,6 +41,8 @@ _MODULE_OF = {
     "UnsupportedModelError": "forest.errors",
     "convert": "forest.conversion",
     "load": "forest.conversion",
+    "score_dask": "forest.batch.cluster",
+    "score_file": "forest.batch.files",
 }
 
 

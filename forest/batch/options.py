@@ -1,0 +1,54 @@
+"""What the user asks of a run, beyond the model and the paths."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from forest.batch.errors import OptionError
+from forest.batch.formats import parse_format
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `score_file`."""
+
+    keep: tuple[str, ...] = ()
+    input_format: str | None = None
+    output_format: str | None = None
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    excel: bool = False
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode(self.encoding)
+            for ending in filter(None, (self.input_format, self.output_format)):
+                parse_format(ending)
+        except LookupError:
+            raise OptionError(f"There is no encoding {self.encoding!r}.") from None
+        except ValueError as error:
+            raise OptionError(str(error)) from None
+        if self.decimal not in (None, ".", ","):
+            raise OptionError(
+                f"Expected '.' or ',' as the decimal mark, got {self.decimal!r}."
+            )
+        if self.keep and self.header is False:
+            raise OptionError("Without a header there are no names for --keep.")
+        mark = self.separator
+        if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n\0'):
+            raise OptionError(
+                f"Expected one ASCII character as the separator, got {mark!r}."
+            )
+
+
+def names_to_keep(keep: str | Iterable[str] | None) -> tuple[str, ...]:
+    names = (keep,) if isinstance(keep, str) else tuple(() if keep is None else keep)
+    for name, count in Counter(names).items():
+        if not isinstance(name, str):
+            raise OptionError(f"Expected the name of a column to keep, got {name!r}.")
+        if count > 1:
+            raise OptionError(f"The column {name!r} is to be kept twice.")
+    return names

@@ -1,0 +1,51 @@
+"""One module for each kind of input. Each has a `read` that yields `Pieces`."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from forest.batch.errors import InputError
+from forest.batch.inputs import Input
+from forest.batch.needs import Needs
+from forest.batch.options import Options
+from forest.batch.pieces import Pieces
+
+_MODULES = {
+    "csv": "delimited",
+    "tsv": "delimited",
+    "jsonl": "json_lines",
+    "xlsx": "sheets",
+    "parquet": "columnar",
+    "arrow": "columnar",
+    "arrows": "columnar",
+}
+
+
+def read_pieces(
+    source: Input,
+    needs: Needs,
+    options: Options,
+    advance: Callable[[int], None] | None = None,
+) -> Pieces:
+    """Read one input, and tell `advance` how many more of its bytes have been read."""
+    reader = import_module(f"{__name__}.{_MODULES[source.format.kind]}")
+    size, done = source.size or 0, 0
+    with source.open() as file:
+        try:
+            for load in reader.read(file, source, needs, options):
+                yield load
+                if advance and size and not file.closed and file.tell() > done:
+                    position = file.tell()
+                    advance(position - done)
+                    done = position
+        except reader.DAMAGE_ERRORS as error:
+            if isinstance(error, InputError | MemoryError) or getattr(
+                error, "errno", 0
+            ):
+                raise
+            kind = " in ".join(filter(None, source.format))
+            raise InputError(
+                f"{source.name}: the file is damaged, or is not {kind} "
+                f"({' '.join(str(error).split())[:200]})"
+            ) from error
+    if advance:
+        advance(size - done)
