@@ -191,6 +191,17 @@ cdef class Kernel(_Holder):
         self.head.target_bounds = self.ints(task.target_bounds)
         self.head.adds_complement = task.adds_complement
 
+    def responses(self, margins):
+        """Return what `score` gives as responses for the rows with these margins."""
+        cdef Py_ssize_t row, n_margins = self.head.n_margins
+        result = np.empty((len(margins), n_margins + self.head.adds_complement))
+        result[:, :n_margins] = margins
+        cdef double[:, ::1] rows = result
+        with nogil:
+            for row in range(rows.shape[0]):
+                link_row(&self.head, &rows[row, 0])
+        return result
+
     def score(self, X, Schedule schedule not None, int output, bint flat=False):
         """Return one kind of output for a block, a row for each row.
 
