@@ -38,7 +38,7 @@ cdef enum:
 
 # As in forest.engine.Output
 cdef enum:
-    MARGINS, RESPONSES, LEAVES, LINEAR_VALUES
+    MARGINS, RESPONSES, LEAVES, LINEAR_VALUES, KEYS
 
 include "_kernels/keys.pxi"
 include "_kernels/walk.pxi"
@@ -220,6 +220,8 @@ cdef class Kernel(_Holder):
         if min(job.span_rows, GROUP_ROWS) * self.reader.n_columns > TAG_ROW_MASK:
             raise ValueError("The keys of one group must fit a cursor's tag.")
 
+        if output == KEYS:
+            return keys_of(&self.reader, &job.block)
         result = new_result(&job, output, flat)
         cdef Py_ssize_t cell = run_with_scratch(&job)
         if cell >= 0:
@@ -339,6 +341,23 @@ cdef Py_ssize_t run_with_scratch(Job* job) except -2:
         cell = run_job(job)
         PyMem_RawFree(scratch)
     return cell
+
+
+cdef keys_of(const Reader* reader, const Block* block):
+    cdef:
+        Py_ssize_t row, n_columns = reader.n_columns
+        Py_ssize_t cell = find_refused_cell(reader, block, 0, block.n_rows)
+        cnp.ndarray result = np.empty((block.n_rows, n_columns), np.int32)
+        int32_t* keys = <int32_t*>cnp.PyArray_DATA(result)
+    if cell >= 0:
+        raise refusal(block, divmod(cell, reader.n_features))
+    if block.indptr:
+        for row in range(block.n_rows):
+            memcpy(keys + row * n_columns, reader.absent_keys, 4 * n_columns)
+        write_entries(reader, block, 0, block.n_rows, keys, False)
+    else:
+        read_dense(reader, block, 0, block.n_rows, keys)
+    return result
 
 
 cdef refusal(const Block* block, tuple cell):

@@ -11,8 +11,10 @@ from forest._arrays import Array, Floats
 from forest._runtime.files import StrPath, replacing
 from forest._runtime.loading import Lazy
 from forest.answers import optional_methods
-from forest.columns import describe_columns
+from forest.columns import describe_columns, read_rows
 from forest.engine.layout import Layout, Outline
+from forest.explain.handover import to_shap_explanation
+from forest.explain.reasons import Reasons, find_reasons
 from forest.scoring import Scorer
 from forest.tasks import Classification, OutlierDetection
 
@@ -179,6 +181,48 @@ class Forest:
         holds several values
         """
         return self._scorer.get().score(X, "predict_per_tree", self._n_jobs)
+
+    def shap_values(self, X: Any) -> Floats:
+        """Return exact path-dependent SHAP values for each column, and then the bias.
+
+        They add up to the margin of a boosted model, the prediction or probability of
+        an averaged forest, and the mean path length of an outlier detector. A binary
+        classifier has one output, its second class.
+
+        Returns
+        -------
+        array of shape (n_rows, n_columns + 1), or (n_rows, n_outputs, n_columns + 1)
+
+        Raises
+        ------
+        UnsupportedModelError
+            If the model has linear leaves, or no node covers.
+        """
+        explainer = self._scorer.get().explainer.get()
+        values = explainer.values(read_rows(X, self._outline.schema), self._n_jobs)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def explain(self, X: Any, *, top: int = 3, output: int | None = None) -> Reasons:
+        """Return each row's strongest reasons: its largest SHAP values, by size.
+
+        Parameters
+        ----------
+        top : int, default=3
+            The most reasons for each row.
+        output : int, optional
+            The output of `shap_values` to explain. By default it is the second class
+            of a binary classifier, and the predicted class of any other. A model with
+            several targets needs it.
+        """
+        explainer = self._scorer.get().explainer.get()
+        rows = read_rows(X, self._outline.schema)
+        return find_reasons(explainer, rows, top, output, self._n_jobs)
+
+    def shap_explanation(self, X: Any) -> Any:
+        """Return the SHAP values as a `shap.Explanation`, for that package's plots."""
+        explainer = self._scorer.get().explainer.get()
+        rows = read_rows(X, self._outline.schema)
+        return to_shap_explanation(explainer, rows, self._n_jobs)
 
     @_optional
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -14,6 +14,7 @@ from forest.engine import Engine, Output
 from forest.engine.layout import Layout
 from forest.engine.tops import TILE_ROWS
 from forest.errors import RefusedValueError
+from forest.explain.shapley import Explainer
 
 # A block's input and results. The kernel's own scratch comes on top.
 _BLOCK_BYTES = 16 << 20
@@ -28,6 +29,7 @@ class Scorer:
     def __init__(self, layout: Layout) -> None:
         self.engine = Engine(layout)
         self.answers = answers_of(layout)
+        self.explainer = Lazy(partial(Explainer, self.engine))
         self._score_few = self.engine.kernel.score_few
         self._takes_raw_floats = layout.schema.reads_arrays_as_given
         self._records = Lazy(partial(RecordReader, layout.schema))

@@ -40,6 +40,9 @@ class ArrayRows(Rows):
         with np.errstate(over="ignore", under="ignore"):
             return rows.astype(self._precision)
 
+    def cells(self, rows: slice, columns: Array) -> Array:
+        return np.take_along_axis(self._array[rows], columns, axis=1).astype(object)
+
 
 class ArrayTable(Table):
     """An array of objects, or one that has steps or categories ahead of it."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from forest._arrays import Block
+from forest._arrays import Array, Block
 from forest.columns.faults import Fault, bad_value
 from forest.columns.names import check_width
 from forest.errors import RefusedValueError
@@ -31,6 +31,10 @@ class Rows(ABC):
     @abstractmethod
     def block(self, start: int, stop: int) -> Block:
         """Return the trees' features for the rows from `start` up to `stop`."""
+
+    @abstractmethod
+    def cells(self, rows: slice, columns: Array) -> Array:
+        """Return the user's own values as objects, from each row's own `columns`."""
 
     def refine(self, bounds: list[int]) -> list[int]:
         """Add to the bounds of the blocks wherever one would be too large."""

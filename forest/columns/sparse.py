@@ -85,6 +85,15 @@ class SparseRows(Rows):
         rows.sum_duplicates()
         return rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
 
+    def cells(self, rows: slice, columns: Array) -> Array:
+        part = self._csr[rows]
+        places = np.indices(columns.shape)[0].ravel(), columns.ravel()
+        cells = np.asarray(part[places]).astype(object)
+        if self.schema.absent_entry == "missing":
+            part.data = np.ones(len(part.data))
+            cells[np.asarray(part[places]) == 0] = np.nan
+        return cells.reshape(columns.shape)
+
 
 def _ascend_in_each_row(indices: Array, indptr: Array) -> bool:
     ascends = np.ones(len(indices) + 1, dtype=bool)

@@ -61,6 +61,7 @@ class TableRows(Rows):
     ) -> None:
         super().__init__(table.n_rows, schema)
         self._table = table
+        self._place_of_column: Sequence[Any] = places
         self._program = program = None
         self._columns: Sequence[int] = range(schema.n_features)
         self.row_bytes = np.dtype(schema.precision).itemsize * schema.n_features
@@ -86,6 +87,15 @@ class TableRows(Rows):
             fault, lane, row = refusal
             raise self._bad_value(Fault(fault), lane, start + row)
         return program.assembly.run(lanes)
+
+    def cells(self, rows: slice, columns: Array) -> Array:
+        cells = np.empty(columns.shape, object)
+        for column in np.unique(columns).tolist():
+            values, positions = self._table.cells(self._place_of_column[column], rows)
+            row, rank = np.nonzero(columns == column)
+            objects = np.fromiter(values, object, len(values))
+            cells[row, rank] = objects[row if positions is None else positions[row]]
+        return cells
 
     def _read(
         self, vocabularies: list[Vocabulary | None], rows: slice, dtype: str

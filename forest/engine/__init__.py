@@ -23,6 +23,7 @@ class Output(IntEnum):
     RESPONSES = 1
     LEAVES = 2
     LINEAR_VALUES = 3  # what each tree gives, where the leaf alone does not tell
+    KEYS = 4  # a column for each that the nodes test, after the constant one
 
 
 class Route(NamedTuple):

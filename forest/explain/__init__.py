@@ -1,0 +1,1 @@
+"""Exact SHAP values, and the reasons for each row that they give."""

@@ -1,0 +1,45 @@
+"""Hand SHAP values to the `shap` package, for its plots."""
+
+from typing import Any
+
+import numpy as np
+
+from forest.columns import Rows
+from forest.explain.shapley import Explainer
+from forest.tasks import Classification
+
+
+def to_shap_explanation(explainer: Explainer, rows: Rows, n_jobs: int | None) -> Any:
+    try:
+        import shap
+    except ImportError as error:
+        raise ImportError(
+            "shap_explanation needs the shap package, which comes with the `plots` "
+            "extra of forest-inference.",
+            name="shap",
+        ) from error
+
+    layout, columns = explainer.engine.layout, explainer.columns
+    values = explainer.values(rows, n_jobs)
+    cells = rows.cells(slice(0, rows.n_rows), np.tile(columns, (rows.n_rows, 1)))
+    numbers = np.vectorize(_as_number, [float])(cells)
+    contributions, bias = values[:, :, columns].transpose(0, 2, 1), values[:, :, -1]
+    output_names = None
+    if len(explainer.margins) == 1:
+        contributions, bias = contributions[:, :, 0], bias[:, 0]
+    elif isinstance(layout.task, Classification) and len(layout.task.classes) == 1:
+        output_names = list(map(str, layout.task.classes[0].tolist()))
+    labels = map(layout.schema.label, columns.tolist())
+    return shap.Explanation(
+        contributions,
+        bias,
+        data=numbers,
+        display_data=cells,
+        feature_names=[n if isinstance(n, str) else f"column {n}" for n in labels],
+        output_names=output_names,
+    )
+
+
+def _as_number(cell: Any) -> float:
+    """shap colours points by these, and NaN, as text deserves, is grey."""
+    return float(cell) if isinstance(cell, int | float) else np.nan
