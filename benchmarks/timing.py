@@ -12,7 +12,7 @@ HOPELESS = 2.0
 
 
 def seconds_per_call(
-    contenders: Mapping[str, Callable[[Any], Any]], batches: Sequence[Any]
+    contenders: Mapping[str, Callable[[Any], Any]], batches: Sequence[Any], rounds: int = ROUNDS
 ) -> dict[str, float]:
     """Let the contenders take turns, and return each one's best turn.
 
@@ -20,7 +20,7 @@ def seconds_per_call(
     """
     best = dict.fromkeys(contenders, float("inf"))
     upcoming = cycle(batches)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         runner_up = sorted(best.values())[:2][-1]
         for name, predict in contenders.items():
             if best[name] > HOPELESS * runner_up:
