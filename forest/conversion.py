@@ -55,8 +55,9 @@ def load(path: StrPath, *, n_jobs: int | None = -1) -> Forest:
         If the file is cut off, damaged, foreign or from a newer release. Damage to the
         trees of a .forest file is raised by the first prediction.
     UnsupportedModelError
-        If some part of the model cannot be reproduced exactly, or its format needs a
-        package that is not installed.
+        If some part of the model cannot be reproduced exactly.
+    ImportError
+        If the format needs a package that is not installed. The message names it.
     """
     check_n_jobs(n_jobs)
     if not _is_forest_file(Path(path)):

@@ -11,9 +11,13 @@ __all__ = ["read_file", "to_ensemble"]
 
 # By the package that a model's class, or one of its bases, comes from
 _IMPORTERS = {
+    "catboost": "forest.importers.catboost",
     "lightgbm": "forest.importers.lightgbm",
+    "onnx": "forest.importers.onnx",
     "sklearn": "forest.importers.scikit_learn",
+    "treelite": "forest.importers.treelite",
     "xgboost": "forest.importers.xgboost",
+    "ydf": "forest.importers.ydf",
 }
 
 

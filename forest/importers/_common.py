@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from forest._arrays import Array
+from forest._arrays import Array, Floats
 from forest.errors import UnsupportedModelError
 from forest.tasks import Classification, Link, Regression, Task
 
 MAX_MARGINS = 1 << 20
+MAX_LEAF_VALUES = 1 << 30
 
 # The scaled margin at which each link gives one half
 _HALFWAY = {
@@ -60,6 +61,16 @@ def checked_margins(count: int) -> int:
             f"A model may have {MAX_MARGINS:,} outputs, this one has {count:,}."
         )
     return count
+
+
+def leaf_table(n_leaves: int, width: int) -> Floats:
+    """Make the zeros into which a source's sparser leaves are spread."""
+    if n_leaves * width > MAX_LEAF_VALUES:
+        raise UnsupportedModelError(
+            f"The leaves may hold {MAX_LEAF_VALUES:,} values in all, "
+            f"these hold {n_leaves * width:,}."
+        )
+    return np.zeros((n_leaves, width))
 
 
 def as_names(names: Sequence[Any]) -> Array:

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -84,11 +83,13 @@ def _through(package: str) -> Callable[[Path], Ensemble]:
     """Make the reader of a format that only its own library can open."""
 
     def read(path: Path) -> Ensemble:
-        if find_spec(package) is None:
-            raise UnsupportedModelError(
+        try:
+            import_module(package)
+        except ImportError as error:
+            raise ImportError(
                 f"Reading {path} needs the package {package}. Install it with "
                 f"pip install 'forest-inference[{package}]'."
-            )
+            ) from error
         return _importer(package).from_file(path)
 
     return read

@@ -1,0 +1,158 @@
+"""Give meaning to the trees' sums, and to the nodes that follow them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from forest._arrays import Array, Floats
+from forest.errors import UnsupportedModelError
+from forest.importers._common import require
+from forest.importers.onnx.graph import ARITHMETIC, Graph, Node
+from forest.tasks import Classification, Link, Regression
+
+# In the order of TreeEnsemble's numbers
+_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+_LINKS = {"NONE": Link.IDENTITY, "SOFTMAX": Link.SOFTMAX, "LOGISTIC": Link.SIGMOID}
+_LINKING_NODES = {"Exp": Link.EXP, "Sigmoid": Link.SIGMOID}
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+
+
+def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
+    """Complete the fields of an `Ensemble` that `read_trees` began."""
+    fields, node = dict(fields), graph.trees
+    n_scores = fields.pop("n_scores")
+    aggregate = _choice(node, "aggregate_function", _AGGREGATES, "SUM")
+    transform = _choice(node, "post_transform", _TRANSFORMS, "NONE")
+    if aggregate not in ("SUM", "AVERAGE"):
+        node.refuse(f"with the aggregate_function {aggregate}")
+    if transform not in _LINKS:
+        node.refuse(f"with the post_transform {transform}")
+    base, link = node.array("base_values", np.float64), _LINKS[transform]
+    if node.op == "TreeEnsembleClassifier":
+        _check_classifier_chains(graph, n_scores)
+        return fields | _classifier(node, fields, base, link)
+
+    require(len(base) in (0, n_scores), "it needs a base value for each target")
+    if n_scores == 1 and link != Link.IDENTITY:
+        # ONNX Runtime has ignored it in some releases.
+        node.refuse(f"with one target and the post_transform {transform}")
+    n_trees = len(fields["tree_bounds"]) - 1
+    divisor = np.full(n_scores, float(n_trees if aggregate == "AVERAGE" else 1))
+    offset = base if len(base) else np.zeros(n_scores)
+    return fields | _regressor(graph.after, link, divisor, offset)
+
+
+def _choice(node: Node, name: str, choices: tuple[str, ...], default: str) -> Any:
+    value = node.get(name, default)
+    return choices[value] if value in range(len(choices)) else value
+
+
+def _changes_nothing(node: Node, width: int) -> bool:
+    if node.op == "Reshape" and node.constants[1] is not None:
+        shape = node.constants[1].tolist()
+        return shape == [-1, width] or (width == 1 and shape == [-1])
+    if node.op in ("Mul", "Div"):
+        return bool((node.operand(width) == 1).all())
+    return node.op == "Identity" or (node.op == "Cast" and node.get("to") in _FLOATS)
+
+
+def _regressor(
+    chain: list[Node], link: Link, divisor: Floats, offset: Floats
+) -> dict[str, Any]:
+    width = len(offset)
+    for node in chain:
+        if _changes_nothing(node, width):
+            continue
+        if link == Link.IDENTITY and node.op in _LINKING_NODES:
+            link = _LINKING_NODES[node.op]
+        elif link == Link.IDENTITY and node.op in ("Add", "Sub"):
+            offset = offset + node.operand(width) * (1 if node.op == "Add" else -1)
+        elif node.op in ("Mul", "Div") and link in (Link.IDENTITY, Link.EXP):
+            operand = node.operand(width).astype(np.float64)
+            if not (operand > 0 if link == Link.EXP else operand).all():
+                node.refuse("with this operand")
+            factor = operand if node.op == "Mul" else 1 / operand
+            if link == Link.EXP:
+                offset = offset + np.log(factor)
+            else:
+                divisor, offset = divisor / factor, offset * factor
+        else:
+            node.refuse("after a link" if node.op in ARITHMETIC else "after the trees")
+    task = Regression(n_margins=width, link=link, shows_margin=True)
+    return {"task": task, "divisor": divisor, "offset": offset}
+
+
+def _check_classifier_chains(graph: Graph, n_classes: int) -> None:
+    classes = graph.trees.classes
+    kept = (
+        onnx.TensorProto.STRING if classes.dtype == object else onnx.TensorProto.INT64
+    )
+    for node in graph.after_label:
+        if node.op != "Identity" and (node.op, node.get("to")) != ("Cast", kept):
+            node.refuse("after a classifier's labels")
+    for node in graph.after:
+        is_zip = node.op == "ZipMap" and np.array_equal(node.classes, classes)
+        if not (is_zip or _changes_nothing(node, n_classes)):
+            node.refuse("after a classifier's scores")
+
+
+def _classifier(
+    node: Node, fields: dict[str, Any], base: Floats, link: Link
+) -> dict[str, Any]:
+    classes = node.classes
+    task = Classification(
+        n_margins=len(classes),
+        classes=(classes,),
+        link=link,
+        shows_margin=link != Link.IDENTITY,
+    )
+    weighted = np.unique(node.array("class_ids"))
+    is_signed = bool((node.array("class_weights", np.float64) < 0).any())
+    if len(classes) == 2:
+        return _binary(task, fields["values"], base, weighted, is_signed=is_signed)
+    require(len(base) in (0, len(classes)), "it needs a base value for each class")
+    if is_signed and not len(base) and len(weighted) < len(classes):
+        node.refuse("with negative weights and a class that has none")
+    return {"task": task, "offset": base if len(base) else 0.0}
+
+
+def _binary(
+    task: Classification,
+    values: Floats,
+    base: Floats,
+    weighted: Array,
+    *,
+    is_signed: bool,
+) -> dict[str, Any]:
+    """Reduce two classes to the score of the second, and decide as ONNX Runtime does.
+
+    Exporters put that score on class 0 alone, or give both classes opposite scores.
+    In any other form the runtime departs from the specification.
+    """
+    is_single = weighted.tolist() == [0] and len(base) < 2
+    is_opposite = (
+        values.shape[1] == 2
+        and not len(base)
+        and np.allclose(values[:, 0], -values[:, 1], rtol=1e-6, atol=1e-12)
+    )
+    if not (is_opposite or (is_single and task.link != Link.SOFTMAX)):
+        raise UnsupportedModelError(
+            "A TreeEnsembleClassifier of two classes needs weights for class 0 alone "
+            "with at most one base value and no SOFTMAX, or opposite weights for both "
+            "with no base values. ONNX runtimes disagree on its other forms."
+        )
+    score, offset = values[:, -1:], float(base.sum())
+    is_margin = is_signed or is_opposite
+    if task.link == Link.IDENTITY and is_margin:
+        return {
+            "task": replace(task, shows_margin=True),
+            "values": score * [-1, 1],
+            "offset": np.array([-offset, offset]),
+        }
+    task = replace(task, n_margins=1, cut=0.0 if is_margin else 0.5)
+    if task.link == Link.SOFTMAX:
+        task = replace(task, link=Link.SIGMOID, scale=2.0)
+    return {"task": task, "values": score, "offset": offset}
