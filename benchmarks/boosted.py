@@ -1,0 +1,119 @@
+"""Time models of XGBoost, LightGBM and CatBoost beside their libraries and peers."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+import forest
+from benchmarks import boosted_workloads
+from benchmarks.boosted_workloads import Boosted, peers_of
+from benchmarks.peers import Predict, UnavailableError, largest_difference
+from benchmarks.report import Table, at_least, at_most, print_notes
+from benchmarks.timing import batches_of, seconds_per_call
+from benchmarks.workloads import TIMED_ROWS
+
+CHECKED_ROWS = 2000
+LOAD_SECONDS = 1
+
+
+def run(names: Sequence[str] = boosted_workloads.NAMES) -> None:
+    workloads = [boosted_workloads.load(name) for name in names]
+    against_peers(workloads)
+    first_answers(workloads)
+
+
+def against_peers(workloads: Sequence[Boosted]) -> None:
+    table = Table(
+        "Boosted models against the peers: one thread, µs a row",
+        *("workload", "input", "rows", "forest", "source", "fastest peer"),
+        *("against the source", "against the fastest"),
+    )
+    notes: list[str] = []
+    for workload in workloads:
+        contenders = _checked_contenders(workload, notes)
+        cases = [("array", workload.rows, TIMED_ROWS), ("array", workload.rows, 1)]
+        if workload.frame is not None:
+            cases.append(("frame", workload.frame, TIMED_ROWS))
+        for kind, rows, size in cases:
+            seconds = seconds_per_call(contenders, batches_of(rows, size))
+            each = {name: 1e6 * value / size for name, value in seconds.items()}
+            ours = each.pop("forest")
+            peer = min(each, key=each.__getitem__)
+            to_source, to_fastest = _targets(workload, size)
+            table.add(
+                *(workload.name, kind, size, ours, each["source"]),
+                f"{peer} {each[peer]:,.1f}",
+                at_least(each["source"] / ours, to_source),
+                at_least(each[peer] / ours, to_fastest),
+            )
+    print_notes(notes)
+
+
+def _targets(workload: Boosted, size: int) -> tuple[float | None, float | None]:
+    """Return the speed-ups that are wanted over the source and the fastest peer."""
+    if workload.library == "cat":
+        return 1, None
+    if workload.frame is not None:
+        return 10, None
+    return None, 5 if workload.name.endswith("letter") else 7
+
+
+def _checked_contenders(workload: Boosted, notes: list[str]) -> dict[str, Predict]:
+    """Stop if our answers are wrong. A peer whose answers differ is still timed."""
+    rows = workload.rows[:CHECKED_ROWS]
+    checked = rows if workload.frame is None else workload.frame[:CHECKED_ROWS]
+    model = forest.convert(workload.model, check=checked, n_jobs=1)
+    contenders: dict[str, Predict] = {"forest": model.predict_proba}
+    for name, peer in peers_of(workload).items():
+        try:
+            contenders[name] = predict = peer.prepare(workload)
+        except UnavailableError as reason:
+            notes.append(f"{workload.name}: {name} left out ({reason}).")
+            continue
+        difference = largest_difference(predict(rows), model.predict_proba(rows))
+        if difference > 1e-5:
+            notes.append(f"{workload.name}: {name} differs by up to {difference:.2g}.")
+    return contenders
+
+
+def first_answers(workloads: Sequence[Boosted]) -> None:
+    table = Table(
+        "Boosted models: time to the first answer",
+        *("workload", "trees", "nodes", "convert", "load the library's file"),
+    )
+    for workload in workloads:
+        ways = (
+            partial(forest.convert, workload.model),
+            partial(forest.load, workload.file),
+        )
+        model, row = ways[0](), workload.rows[:1]
+        table.add(
+            *(workload.name, model.n_trees, model.n_nodes),
+            *(
+                at_most(_seconds_to_answer(way, row), LOAD_SECONDS, " s")
+                for way in ways
+            ),
+        )
+
+
+def _seconds_to_answer(make: Callable[[], forest.Forest], row: Any) -> float:
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        make().predict_proba(row)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.boosted", description=__doc__
+    )
+    parser.add_argument("--workloads", nargs="+", choices=boosted_workloads.NAMES)
+    with threadpool_limits(1):
+        run(parser.parse_args().workloads or boosted_workloads.NAMES)
