@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from forest.columns.arrays import read_array
-from forest.columns.description import InputColumn, describe_columns
+from forest.columns.description import InputColumn, column_of_feature, describe_columns
 from forest.columns.names import find_columns
 from forest.columns.records import RecordReader, read_records
 from forest.columns.rows import Rows
@@ -13,7 +13,14 @@ from forest.columns.sparse import read_sparse
 from forest.columns.tables import TableRows
 from forest.schema import Schema
 
-__all__ = ["InputColumn", "RecordReader", "Rows", "describe_columns", "read_rows"]
+__all__ = [
+    "InputColumn",
+    "RecordReader",
+    "Rows",
+    "column_of_feature",
+    "describe_columns",
+    "read_rows",
+]
 
 
 def read_rows(X: Any, schema: Schema) -> Rows:

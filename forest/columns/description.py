@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from forest._arrays import Array
 from forest.columns import native
 from forest.columns.cells import Unlisted
 from forest.columns.faults import Fault
@@ -48,6 +49,13 @@ def describe_columns(schema: Schema) -> tuple[InputColumn, ...]:
         lanes[lane.column].append(lane)
     names = schema.column_names or [None] * schema.n_columns
     return tuple(map(_describe, range(schema.n_columns), names, lanes))
+
+
+def column_of_feature(schema: Schema) -> Array:
+    """Return the position of the raw column behind each of the trees' features."""
+    if schema.preprocessing is None:
+        return np.arange(schema.n_features)
+    return general_program(schema).column_of_feature
 
 
 def _describe(position: int, name: str | None, lanes: list[Lane]) -> InputColumn:

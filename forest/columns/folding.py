@@ -42,6 +42,8 @@ class Signature(NamedTuple):
 
     form: Form
     dtypes: str  # NumPy's character for each column
+    # pandas' category columns with their categories, for the models that ask
+    declared: tuple[tuple[int, tuple[Any, ...]], ...] = ()
 
 
 class Slot(NamedTuple):
@@ -62,8 +64,11 @@ def follow(preprocessing: Preprocessing, signature: Signature) -> list[Slot]:
     return [slots[index] for index in preprocessing.outputs.tolist()]
 
 
-def fold(schema: Schema, signature: Signature) -> list[Slot]:
-    """Return the trees' features, after the last estimator's own checks and codes."""
+def fold(schema: Schema, signature: Signature) -> tuple[list[Slot], bool]:
+    """Return the trees' features, after the last estimator's own checks and codes.
+
+    Also tell whether the model has lists of categories that fit no columns.
+    """
     source = schema.preprocessing
     slots = follow(source, signature) if source else _raw_slots(signature)
     is_array = slots[0].form in ("array", "sparse")
@@ -79,10 +84,35 @@ def fold(schema: Schema, signature: Signature) -> list[Slot]:
             checks.append(Operation(Kind.REFUSE_NAN, Fault.MISSING_IN_SPARSE))
         if source.absent_entry == "missing":
             checks.append(Operation(Kind.ABSENT_AS_NAN))
-    for feature, categories in schema.categories.items():
+    placed = _place_categories(schema, slots, dict(signature.declared))
+    for feature, categories in placed.items():
         if not (is_array and categories.arrays_hold_codes):
             [slots[feature]] = _encode(_as_step(categories), [slots[feature]])
-    return [slot.then(*checks) for slot in slots] if checks else slots
+    has_spare_lists = len(placed) < len(schema.category_lists) and not is_array
+    return [slot.then(*checks) for slot in slots] if checks else slots, has_spare_lists
+
+
+def _place_categories(
+    schema: Schema, slots: list[Slot], declared: dict[int, tuple[Any, ...]]
+) -> dict[int, Categories]:
+    """Complete what the source did not record from a frame's category columns."""
+    given = {
+        feature: declared[formula.column]
+        for feature, (formula, _, form) in enumerate(slots if declared else ())
+        if form == "pandas" and formula.column in declared
+        if isinstance(formula, Computed) and not formula.operations
+    }
+    if given and len(given) == len(schema.category_lists):
+        return dict(zip(given, schema.category_lists, strict=True))
+    placed = {}
+    for feature, categories in schema.categories.items():
+        known, names = tuple(categories.names.tolist()), given.get(feature)
+        if categories.is_partial and names and names[: len(known)] == known:
+            codes = np.arange(float(len(names)))
+            placed[feature] = Categories(np.array(names, dtype=object), codes)
+        elif known or not categories.is_partial:
+            placed[feature] = categories
+    return placed
 
 
 def _raw_slots(signature: Signature) -> list[Slot]:

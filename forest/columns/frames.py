@@ -67,6 +67,11 @@ class PandasTable(Table):
     def may_mix_types(self, place: int) -> bool:
         return isinstance(self._dtypes[place], np.dtypes.ObjectDType)
 
+    def declared_categories(self, place: int) -> tuple[Any, ...] | None:
+        dtype = self._dtypes[place]
+        is_declared = isinstance(dtype, pd.CategoricalDtype)
+        return tuple(dtype.categories.tolist()) if is_declared else None
+
     def _part(self, place: int, rows: slice) -> Any:
         if place not in self._arrays:
             column = self._frame.iloc[:, place]

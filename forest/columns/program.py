@@ -32,10 +32,12 @@ class Program:
     is_sparse : bool
         Whether blocks are CSR.
     row_bytes : int
+    has_spare_lists : bool
+        Whether the model has lists of categories that fit none of the columns.
     """
 
     def __init__(self, schema: Schema, signature: Signature) -> None:
-        slots = fold(schema, signature)
+        slots, self.has_spare_lists = fold(schema, signature)
         # Where NaN in a sparse matrix has a meaning of its own, the form matters.
         self.needs_sparse = schema.stored_nan == "highest" and slots[0].form == "sparse"
         absent = math.nan if schema.absent_entry == "missing" else 0.0

@@ -83,7 +83,7 @@ class RecordReader:
             )
             if block is not None:
                 return block
-        if program.needs_sparse:
+        if program.needs_sparse or program.has_spare_lists:
             return None
         given = list(record)
         places: Any = find_columns(given, self._schema, "a dict")

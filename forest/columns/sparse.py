@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array, Block
-from forest.columns.cells import REAL_KINDS
 from forest.columns.arrays import cells_of, dtype_character
+from forest.columns.cells import REAL_KINDS
 from forest.columns.rows import Rows, check_shape
 from forest.columns.tables import Cells, Table, TableRows
 from forest.schema import Schema

@@ -11,7 +11,7 @@ from forest.columns import native
 from forest.columns.cells import Unlisted, Vocabulary
 from forest.columns.faults import Fault, bad_value
 from forest.columns.folding import ABSENT, Form, Signature
-from forest.columns.program import program_for
+from forest.columns.program import Program, program_for
 from forest.columns.rows import Rows
 from forest.schema import Schema
 
@@ -52,6 +52,10 @@ class Table(ABC):
         """Tell whether a number among names is just one more name."""
         return False
 
+    def declared_categories(self, place: int) -> tuple[Any, ...] | None:
+        """Return the categories of a pandas category column, in their order."""
+        return None
+
 
 class TableRows(Rows):
     """A table whose column ``places[i]`` is the model's column ``i``."""
@@ -61,16 +65,18 @@ class TableRows(Rows):
     ) -> None:
         super().__init__(table.n_rows, schema)
         self._table = table
-        self._program = program = None
+        self._program: Program | None = None
         self._columns: Sequence[int] = range(schema.n_features)
         self.row_bytes = np.dtype(schema.precision).itemsize * schema.n_features
-        if schema.preprocessing or schema.categories:
-            dtypes = "O" * len(places)
-            if schema.preprocessing:
-                dtypes = "".join(
-                    ABSENT if p is None else table.dtype(p) for p in places
+        if schema.preprocessing or schema.categories or schema.category_lists:
+            program = program_for(schema, _signature(table, places, schema))
+            if program.has_spare_lists:
+                raise ValueError(
+                    f"Expected a pandas frame with {len(schema.category_lists)} "
+                    "category columns, as in training, or an array of codes: the "
+                    "model does not record which columns its categories belong to."
                 )
-            self._program = program = program_for(schema, Signature(table.form, dtypes))
+            self._program = program
             self._columns = [lane.column for lane in program.lanes]
             self.is_sparse, self.row_bytes = program.is_sparse, program.row_bytes
         self._places: list[Any] = [places[column] for column in self._columns]
@@ -137,3 +143,19 @@ class TableRows(Rows):
             precision=self.schema.precision,
             example=names[0] if names else "",
         )
+
+
+def _signature(table: Table, places: Sequence[int | None], schema: Schema) -> Signature:
+    """Describe a table, leaving out what would not change its program."""
+    dtypes = "O" * len(places)
+    if schema.preprocessing:
+        dtypes = "".join(ABSENT if p is None else table.dtype(p) for p in places)
+    lacks_names = any(each.is_partial for each in schema.categories.values())
+    declared = []
+    for column, place in enumerate(
+        places if lacks_names or schema.category_lists else ()
+    ):
+        names = None if place is None else table.declared_categories(place)
+        if names is not None:
+            declared.append((column, names if lacks_names else ()))
+    return Signature(table.form, dtypes, tuple(declared))

@@ -348,6 +348,7 @@ def _schema(text: _Text, zero_is_missing: Array) -> Schema:
         categories=dict(zip(_category_columns(text), lists, strict=False)),
         integer_arrays_as_float32=True,
         category_lists=tuple(lists),
+        spaces_as_underscores=True,
     )
 
 
