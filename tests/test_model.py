@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import ensemble
+from sklearn.base import is_classifier, is_outlier_detector, is_regressor
+from sklearn.inspection import permutation_importance
+from sklearn.utils.validation import check_is_fitted
 
 import forest
 
@@ -69,3 +72,38 @@ def test_every_public_name_exists():
     assert all(callable(getattr(forest, name)) for name in forest.__all__)
     assert set(forest.__all__) <= set(dir(forest))
     assert not hasattr(forest, "nothing")
+
+
+@pytest.mark.parametrize(
+    ("kind", "scorers"),
+    [
+        (ensemble.RandomForestClassifier, [None, "roc_auc", "neg_log_loss"]),
+        (ensemble.GradientBoostingClassifier, [None, "roc_auc"]),
+        (ensemble.GradientBoostingRegressor, [None, "neg_mean_absolute_error"]),
+    ],
+)
+def test_scorers_and_permutation_importance(rows, kind, scorers):
+    y = (rows[:, 0] > rows[:, 1]).astype(int)
+    fitted = kind(n_estimators=5, max_depth=2, random_state=0).fit(rows, y)
+    model, weights = forest.convert(fitted), rows[:, 2] ** 2
+    assert is_classifier(model) == is_classifier(fitted) != is_regressor(model)
+    assert model.score(rows, y, weights) == pytest.approx(
+        fitted.score(rows, y, weights)
+    )
+    for scoring in scorers:
+        ours, theirs = (
+            permutation_importance(
+                each, rows, y, scoring=scoring, n_repeats=1, random_state=0
+            )
+            for each in (model, fitted)
+        )
+        np.testing.assert_allclose(ours.importances, theirs.importances, atol=1e-12)
+
+
+def test_a_forest_is_fitted_for_good(rows):
+    model = forest.convert(ensemble.IsolationForest(n_estimators=2).fit(rows))
+    check_is_fitted(model)
+    assert is_outlier_detector(model)
+    assert not hasattr(model, "score")
+    with pytest.raises(TypeError, match="already trained"):
+        model.fit(rows)
