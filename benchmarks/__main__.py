@@ -4,7 +4,7 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import prediction, serving, workloads
+from benchmarks import prediction, serving, tables, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
@@ -13,6 +13,8 @@ PARTS = {
     "scaling": prediction.scaling,
     "estimators": serving.estimators,
     "files": serving.files,
+    "pipelines": tables.pipelines,
+    "frames": tables.numeric_frames,
 }
 
 
