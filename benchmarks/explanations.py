@@ -41,7 +41,9 @@ def _compare(
     ours = forest.convert(workload.model, n_jobs=1).shap_values
     expected = theirs(workload.rows[:2])
     tolerance = (1e-5 if expected.dtype == np.float32 else 1e-9) * abs(expected).max()
-    np.testing.assert_allclose(ours(workload.rows[:2])[..., :-1], expected, 0, tolerance)
+    np.testing.assert_allclose(
+        ours(workload.rows[:2])[..., :-1], expected, 0, tolerance
+    )
     for size, wanted in ((n_rows, target), (1, 1)):
         fewer = max(size // PEER_SHARE, 1)
         seconds = seconds_per_call(

@@ -12,7 +12,9 @@ HOPELESS = 2.0
 
 
 def seconds_per_call(
-    contenders: Mapping[str, Callable[[Any], Any]], batches: Sequence[Any], rounds: int = ROUNDS
+    contenders: Mapping[str, Callable[[Any], Any]],
+    batches: Sequence[Any],
+    rounds: int = ROUNDS,
 ) -> dict[str, float]:
     """Let the contenders take turns, and return each one's best turn.
 

@@ -25,7 +25,7 @@ def as_frame(X):
 
 def assert_matches(model, source, frame):
     # predict_leaves asks for columns that it does not read.
-    label = (source.label_classes()[0] if source.task().name == "CLASSIFICATION" else 0)
+    label = source.label_classes()[0] if source.task().name == "CLASSIFICATION" else 0
     leaves = source.predict_leaves(frame.assign(y=label, group=0))
     assert_array_equal(model.apply(frame), leaves)
     expected = source.predict(frame)
