@@ -7,7 +7,8 @@ docs/explanations.md derives the method, whose idea is that of Quadrature TreeSH
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 from forest._kernels.tables cimport (
-    KEY_MISSING, LINK_LEAF, LINK_MISSING_LEFT, LINK_RELAY, LINK_SPECIAL, Node, column_of,
+    KEY_MISSING, LINK_LEAF, LINK_MISSING_LEFT, LINK_RELAY, LINK_SPECIAL, Node,
+    column_of,
 )
 
 import numpy as np
@@ -105,7 +106,9 @@ cdef class Trees:
         return split + (self.nodes[split].link >> self.jump_shift)
 
     cdef inline double cover(self, Py_ssize_t node) noexcept nogil:
-        return self.narrow_cover[node] if self.has_narrow_cover else self.wide_cover[node]
+        if self.has_narrow_cover:
+            return self.narrow_cover[node]
+        return self.wide_cover[node]
 
     cdef inline double share_of(self, Py_ssize_t left, int side) noexcept nogil:
         cdef double total = self.cover(left) + self.cover(left + 1)
@@ -131,6 +134,7 @@ cdef class Trees:
             double[::1] share = np.ones(self.max_depth + 1)
             int32_t side, in_use = 0
             uint32_t column
+            const double* leaf
             Node node
         with nogil:
             for tree in range(n_trees):
@@ -141,8 +145,9 @@ cdef class Trees:
                     column = column_of(node.link, self.jump_shift)
                     if node.link == LINK_LEAF:
                         n_distinct[tree] = max(n_distinct[tree], in_use)
+                        leaf = &self.values[node.threshold, 0]
                         for i in range(means.shape[1]):
-                            means[tree, i] += share[depth] * self.values[node.threshold, i]
+                            means[tree, i] += share[depth] * leaf[i]
                         depth -= 1
                     elif side == 2:
                         uses[column] -= 1
@@ -233,8 +238,8 @@ cdef class Trees:
         for at in range(self.bounds[tree + 1] - root - 1, -1, -1):
             node, bits = self.nodes[root + at], 0
             if node.link == LINK_LEAF:
-                for i in range(start, stop):
-                    bits |= <uint64_t>(self.values[node.threshold, i] != 0) << (i - start)
+                for i in range(stop - start):
+                    bits |= <uint64_t>(self.values[node.threshold, start + i] != 0) << i
             elif node.link == LINK_RELAY:
                 bits = nonzero[at + node.threshold]
             else:
@@ -285,7 +290,8 @@ cdef class Trees:
         cdef:
             Node node = self.nodes[frame.node]
             Py_ssize_t row, n_rows = tile.n_rows
-            const int32_t* keys = tile.keys + column_of(node.link, self.jump_shift) * n_rows
+            Py_ssize_t column = column_of(node.link, self.jump_shift)
+            const int32_t* keys = tile.keys + column * n_rows
             uint32_t missing_left = node.link & LINK_MISSING_LEFT
             double* goes_right = frame.goes_right
         if node.link & LINK_SPECIAL:
@@ -328,7 +334,9 @@ cdef inline void place_frame(
     frame.slope = frame.inverse + n_points
 
 
-cdef inline void start_at_root(Tile* tile, const Rule* rule, Py_ssize_t node) noexcept nogil:
+cdef inline void start_at_root(
+    Tile* tile, const Rule* rule, Py_ssize_t node
+) noexcept nogil:
     """Make the root an edge that every row meets, and which carries the weights."""
     cdef:
         Frame* root = tile.frames
@@ -357,16 +365,17 @@ cdef inline void enter(
         Edge* edge = &tile.edge
         # A leaf's polynomial, times its value, is already the sum below its edge.
         double* longer = frame.sum if frame.next_side == 2 else frame.path
-        double lost, total = earlier.share * share
+        double lost, kept, total = earlier.share * share
         Py_ssize_t point
     frame.earlier, frame.share, frame.has_sum = earlier - tile.frames, total, False
     tile.last_depth[frame.column] = frame - tile.frames
     for point in range(rule.n_points):
         lost = total * (1 - rule.points[point])
-        frame.inverse[point] = 1 / (lost + rule.points[point])
+        kept = lost + rule.points[point]
+        frame.inverse[point] = 1 / kept
         frame.slope[point] = (1 - total) * frame.inverse[point]
         edge.if_lost[point] = scale * earlier.inverse[point] * lost
-        edge.if_holds[point] = scale * earlier.inverse[point] * (lost + rule.points[point])
+        edge.if_holds[point] = scale * earlier.inverse[point] * kept
     edge.held, edge.holds = earlier.holds, frame.holds
     if tile.avx2:
         descend_avx2(edge, parent.goes_right, side, scale * share, parent.path, longer)

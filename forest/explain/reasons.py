@@ -45,7 +45,7 @@ class Reasons:
         import pandas as pd
 
         row, rank = np.indices(self.contributions.shape).reshape(2, -1)
-        fields = {"row": row, "rank": rank + 1}
+        fields: dict[str, Array] = {"row": row, "rank": rank + 1}
         if self.classes is not None:
             fields["class"] = self.classes[row]
         fields["column"] = self.columns.ravel()
@@ -56,8 +56,8 @@ class Reasons:
     def __repr__(self) -> str:
         lines = []
         for row in range(min(len(self), _PRINTED_ROWS)):
-            toward = "" if self.classes is None else f", toward {self.classes[row]}"
-            lines.append(f"row {row}{toward}:")
+            label = "" if self.classes is None else f", effect on {self.classes[row]}"
+            lines.append(f"row {row}{label}:")
             for column, value, contribution in zip(
                 self.columns[row],
                 self.values[row],

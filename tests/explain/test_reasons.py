@@ -115,7 +115,10 @@ def test_reasons_print_and_become_a_frame(penguins):
     model = forest.convert(pipeline)
     reasons = model.explain(frame, top=4)
     lines = str(reasons).splitlines()
-    assert (lines[0], lines[-1]) == ("row 0, toward Adelie:", "... and 334 more rows")
+    assert (lines[0], lines[-1]) == (
+        "row 0, effect on Adelie:",
+        "... and 334 more rows",
+    )
     assert lines[1].split() == [
         f"{reasons.contributions[0, 0]:+.4g}",
         "bill_length_mm",
@@ -155,7 +158,7 @@ def test_shap_gets_the_values_with_names_and_cells(penguins):
 def test_the_example_draws_both_plots(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples" / "explanations.py"))
-    assert "row 0, toward >50K:" in capsys.readouterr().out
+    assert "row 0, effect on >50K:" in capsys.readouterr().out
     assert {path.name for path in tmp_path.iterdir()} == {
         "waterfall.png",
         "summary.png",

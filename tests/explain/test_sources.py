@@ -131,12 +131,16 @@ def test_catboost(task, policy, rows, gappy):
     is_regression = task == "regression"
     kind = catboost.CatBoostRegressor if is_regression else catboost.CatBoostClassifier
     fitted = kind(8, grow_policy=policy, verbose=0, allow_writing_files=False)
-    if policy != "SymmetricTree":
-        # CatBoost's own values do not add up once such a tree has an empty leaf.
-        fitted.set_params(depth=2)
     fitted.fit(gappy, target(rows, task))
-    assert fitted.get_leaf_weights().all() == (policy != "SymmetricTree")
     # Unseen rows reach leaves that no training row did.
     X = np.ascontiguousarray(gappy[:, ::-1] * 2)
+    values = forest.convert(fitted).shap_values(X)
+    raw = fitted.predict(X, prediction_type="RawFormulaVal")
+    assert_allclose(values.sum(axis=-1), raw, 0, 1e-9)
+
+    if policy != "SymmetricTree":
+        # CatBoost's own values do not add up where a leaf's sibling is a split.
+        fitted = clone(fitted).set_params(iterations=2, depth=2, border_count=3)
+        fitted.fit(rows, target(rows, task))
     expected = fitted.get_feature_importance(catboost.Pool(X), type="ShapValues")
     assert_same_values(fitted, X, expected, 1e-9)
