@@ -25,10 +25,10 @@ cdef extern from "vector.h" nogil:
     void prepare_vector_loops()
     void prefetch(const void* address)
     void find_exits_portable(
-        const TopSplit*, size_t, const RowSet*, const uint32_t*, uint8_t*
+        const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     void find_exits_avx2(
-        const TopSplit*, size_t, const RowSet*, const uint32_t*, uint8_t*
+        const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     uint32_t advance_avx2(const Node*, int, const int32_t*, Cursors*, int, size_t, int)
     size_t retire_avx2(Cursors*, int, size_t, size_t)
@@ -94,6 +94,7 @@ cdef class Schedule(_Holder):
         tops = plan.tops
         self.tops.split_bounds = self.ints(tops.split_bounds)
         self.tops.splits = <const TopSplit*>self.hold(tops.splits, tops.splits.dtype)
+        self.tops.n_levels = self.ints(tops.n_levels)
         self.tops.exit_nodes = <const uint32_t*>self.ints(tops.exit_nodes)
         self.tops.exit_values = self.floats(tops.exit_values)
         self.tops.adding_order = self.ints(tops.adding_order)

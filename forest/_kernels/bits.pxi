@@ -7,6 +7,7 @@
 cdef struct Tops:
     const int32_t* split_bounds  # tree t's exits start at split_bounds[t] + t
     const TopSplit* splits
+    const int32_t* n_levels  # of each tree whose top is symmetric, else 0
     const uint32_t* exit_nodes
     const double* exit_values  # NULL unless every exit is a leaf of one or two values
     const int32_t* adding_order
@@ -187,7 +188,10 @@ cdef void find_exits(
         tile.sets[spare] = combined
         tile.set_of_test[first_test + index] = spare * ROW_SET_BYTES
         spare += 1
+    cdef int levels = tops.n_levels[tree]
     if avx2:
-        find_exits_avx2(splits, n_splits, tile.sets, tile.set_of_test, exits)
+        find_exits_avx2(splits, n_splits, levels, tile.sets, tile.set_of_test, exits)
     else:
-        find_exits_portable(splits, n_splits, tile.sets, tile.set_of_test, exits)
+        find_exits_portable(
+            splits, n_splits, levels, tile.sets, tile.set_of_test, exits
+        )

@@ -3,9 +3,15 @@
  * vector.h includes this once for each instruction set, with FIND_EXITS, LANES and
  * TARGET defined. `set_of_test` gives the rows that go right at each test, as a byte
  * offset into `sets`. `sets` and `exits` are aligned to a row set.
+ *
+ * If `n_levels` is not 0, the tree is symmetric: it is full, all splits of a level make
+ * one test, and its first splits are one from each level, the root first.
  */
-static TARGET void FIND_EXITS(const TopSplit *splits, size_t n_splits, const RowSet *sets,
-                              const uint32_t *set_of_test, uint8_t *exits) {
+#define RIGHT_OF(split) ((const LANES *)((const char *)sets + set_of_test[(split)->test]))
+
+static TARGET void FIND_EXITS(const TopSplit *splits, size_t n_splits, int n_levels,
+                              const RowSet *sets, const uint32_t *set_of_test,
+                              uint8_t *exits) {
     enum { N_LANES = ROW_SET_BYTES / sizeof(LANES) };
     const size_t n_exits = n_splits + 1;
     const LANES none = {0};
@@ -13,27 +19,37 @@ static TARGET void FIND_EXITS(const TopSplit *splits, size_t n_splits, const Row
     LANES from_exit[MAX_TOP_SPLITS + 2][N_LANES];
     LANES planes[8][N_LANES];
 
-    UNROLLED for (int lane = 0; lane < N_LANES; lane++) {
-        from_exit[0][lane] = ~none;
-        from_exit[n_exits][lane] = none;
-    }
-    for (const TopSplit *split = splits; split < splits + n_splits; split++) {
-        const LANES *right = (const LANES *)((const char *)sets + set_of_test[split->test]);
-        const LANES *first = from_exit[split->first], *end = from_exit[split->end];
-        LANES *middle = from_exit[split->middle];
-        UNROLLED for (int lane = 0; lane < N_LANES; lane++)
-            middle[lane] = end[lane] | (first[lane] & right[lane]);
-    }
-
-    /* Bit b of an exit's number flips at each multiple of 2^b. Going down from the
-     * highest bit, only the odd multiples are new. */
-    LANES parity[N_LANES];
-    UNROLLED for (int lane = 0; lane < N_LANES; lane++) parity[lane] = none;
-    UNROLLED for (int bit = 7; bit >= 0; bit--) {
-        for (size_t j = (size_t)1 << bit; j < n_exits; j += (size_t)2 << bit)
+    if (n_levels) {
+        /* Each level's test is one bit of the exit's number. */
+        for (int bit = 0; bit < 8; bit++) {
+            const LANES *right = RIGHT_OF(splits + (bit < n_levels ? n_levels - 1 - bit : 0));
             UNROLLED for (int lane = 0; lane < N_LANES; lane++)
-                parity[lane] ^= from_exit[j][lane];
-        UNROLLED for (int lane = 0; lane < N_LANES; lane++) planes[bit][lane] = parity[lane];
+                planes[bit][lane] = bit < n_levels ? right[lane] : none;
+        }
+    } else {
+        UNROLLED for (int lane = 0; lane < N_LANES; lane++) {
+            from_exit[0][lane] = ~none;
+            from_exit[n_exits][lane] = none;
+        }
+        for (const TopSplit *split = splits; split < splits + n_splits; split++) {
+            const LANES *right = RIGHT_OF(split);
+            const LANES *first = from_exit[split->first], *end = from_exit[split->end];
+            LANES *middle = from_exit[split->middle];
+            UNROLLED for (int lane = 0; lane < N_LANES; lane++)
+                middle[lane] = end[lane] | (first[lane] & right[lane]);
+        }
+
+        /* Bit b of an exit's number flips at each multiple of 2^b. Going down from the
+         * highest bit, only the odd multiples are new. */
+        LANES parity[N_LANES];
+        UNROLLED for (int lane = 0; lane < N_LANES; lane++) parity[lane] = none;
+        UNROLLED for (int bit = 7; bit >= 0; bit--) {
+            for (size_t j = (size_t)1 << bit; j < n_exits; j += (size_t)2 << bit)
+                UNROLLED for (int lane = 0; lane < N_LANES; lane++)
+                    parity[lane] ^= from_exit[j][lane];
+            UNROLLED for (int lane = 0; lane < N_LANES; lane++)
+                planes[bit][lane] = parity[lane];
+        }
     }
 
     /* Transpose each 8 x 8 block of bits, by swapping ever larger squares. */
@@ -55,6 +71,7 @@ static TARGET void FIND_EXITS(const TopSplit *splits, size_t n_splits, const Row
     }
 }
 
+#undef RIGHT_OF
 #undef FIND_EXITS
 #undef LANES
 #undef TARGET

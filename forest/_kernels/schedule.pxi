@@ -149,7 +149,8 @@ cdef void run_group(
 ) noexcept nogil:
     """Walk a few rows through a few trees, and deliver their leaves."""
     cdef:
-        uint32_t leaves[MAX_CURSORS]
+        uint32_t room[MAX_CURSORS]
+        const uint32_t* leaves
         const Tops* tops = job.tops
         uint32_t* nodes = job.cursors.node[0]
         uint32_t* tags = job.cursors.tag
@@ -183,7 +184,7 @@ cdef void run_group(
             nodes += n_rows
             tags += n_rows
 
-    walk(job.trees, &pace, keys, job.cursors, n_trees * n_rows, leaves)
+    leaves = walk(job.trees, &pace, keys, job.cursors, n_trees * n_rows, room)
 
     if job.linear.constants and not job.leaves:
         deliver_linear_leaves(job, leaves, first_tree, n_trees, start, n_rows)
@@ -219,7 +220,7 @@ cdef void run_span(
     """Walk the rows whose keys are held through every tree."""
     cdef:
         Py_ssize_t group_rows = min(n_rows, GROUP_ROWS)
-        Py_ssize_t group_trees = max(1, GROUP_ROWS // group_rows)
+        Py_ssize_t group_trees = 1 if n_rows >= GROUP_ROWS else MAX_CURSORS // n_rows
         Py_ssize_t row, n_trees, tree = 0
     while tree < job.trees.n_trees:
         n_trees = min(group_trees, job.trees.n_trees - tree)

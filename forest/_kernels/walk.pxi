@@ -19,6 +19,14 @@ cdef struct Pace:
     bint looks_ahead
 
 
+cdef struct Search:
+    # For a key among the cuts of a set, of which `n_cuts` from `at` are still in doubt
+    const int32_t* first
+    const int32_t* at
+    uint32_t n_cuts
+    int32_t key
+
+
 cdef inline uint32_t advance_portable(
     const Trees* trees, const int32_t* keys, Cursors* cursors, int side, size_t count
 ) noexcept nogil:
@@ -63,10 +71,11 @@ cdef void redo_special_steps(
     """Correct the step of each cursor that stood on a relay or a set."""
     cdef:
         uint32_t special[MAX_CURSORS]
-        uint32_t at, link, goes_right
+        Search searches[MAX_CURSORS]
+        Search* search
         const int32_t* cuts
-        int32_t key
-        size_t i, j, n_special = 0
+        uint32_t at, link, goes_right, half, longest = 0
+        size_t i, j, n_special = 0, n_sets = 0
     for i in range(count):
         special[n_special] = i
         n_special += (cursors.link[i] & LINK_SPECIAL) != 0
@@ -76,20 +85,42 @@ cdef void redo_special_steps(
         if link == LINK_RELAY:
             cursors.node[1 - side][i] = at + trees.nodes[at].threshold
             continue
-        key = keys[(cursors.tag[i] & TAG_ROW_MASK) + column_of(link, trees.jump_shift)]
-        if key == KEY_MISSING:
-            goes_right = not link & LINK_MISSING_LEFT
-        else:
-            cuts = trees.set_cuts + trees.nodes[at].threshold
-            goes_right = count_below(cuts + 1, cuts[0], key) & 1
-        cursors.node[1 - side][i] = at + (link >> trees.jump_shift) + goes_right
+        cuts = trees.set_cuts + trees.nodes[at].threshold
+        searches[n_sets] = Search(
+            cuts + 1, cuts + 1, cuts[0],
+            keys[(cursors.tag[i] & TAG_ROW_MASK) + column_of(link, trees.jump_shift)],
+        )
+        special[n_sets] = i
+        n_sets += 1
+        longest = max(longest, <uint32_t>cuts[0])
+
+    # The binary searches go in step, so that none waits and no branch is a surprise.
+    while longest > 1:
+        for j in range(n_sets):
+            search = &searches[j]
+            half = search.n_cuts >> 1
+            search.at += half & -<uint32_t>(search.at[half] < search.key)
+            search.n_cuts -= half
+        longest -= longest >> 1
+    for j in range(n_sets):
+        i, search = special[j], &searches[j]
+        link = cursors.link[i]
+        goes_right = search.at - search.first + (search.at[0] < search.key)
+        if search.key == KEY_MISSING:
+            goes_right = ~link  # The lowest bit is LINK_MISSING_LEFT.
+        cursors.node[1 - side][i] = (
+            cursors.node[side][i] + (link >> trees.jump_shift) + (goes_right & 1)
+        )
 
 
-cdef void walk(
+cdef const uint32_t* walk(
     const Trees* trees, const Pace* pace, const int32_t* keys, Cursors* cursors,
     size_t count, uint32_t* leaves,
 ) noexcept nogil:
-    """Walk cursors 0 to `count` from ``node[0]``, and write each one's leaf."""
+    """Walk cursors 0 to `count` from ``node[0]``, and return each one's leaf.
+
+    `leaves` is room for those, in case the cursors lose their order.
+    """
     cdef:
         Py_ssize_t steps = pace.first_steps, steps_left = pace.max_steps
         size_t i, n_walking = count, n_done = 0
@@ -122,7 +153,10 @@ cdef void walk(
         n_done = count - n_walking
         steps = pace.later_steps
 
+    if not n_done:
+        return cursors.node[side]
     for i in range(n_walking):
         leaves[cursors.tag[i] >> TAG_NUMBER_SHIFT] = cursors.node[side][i]
     for i in range(n_done):
         leaves[cursors.done_tag[i] >> TAG_NUMBER_SHIFT] = cursors.done_node[i]
+    return leaves

@@ -108,7 +108,7 @@ def plan_bits(layout: Layout, tops: Tops, *, sparse: bool, avx2: bool) -> Plan |
         avx2=avx2,
         looks_ahead=layout.nodes.nbytes > 2 * MB,
         row_cost=row_cost,
-        tile_cost=8 * len(tops.splits)
+        tile_cost=8 * int(np.diff(tops.split_bounds)[tops.n_levels == 0].sum())
         + 200 * layout.n_trees
         + 8 * len(tops.cuts)
         + 150 * len(tops.ladder_columns)

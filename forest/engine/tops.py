@@ -29,6 +29,7 @@ class Tops:
 
     splits: Array
     split_bounds: Ints
+    n_levels: Array
     exit_nodes: Ints
     exit_values: Floats | None
     adding_order: Array
@@ -87,8 +88,10 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
     adds_at_exits = layout.linear is None and not (
         walks_on.any() or width > 2 or (layout.first_margin % width).any()
     )
+    splits, n_levels = _find_symmetry(splits, split_bounds)
     return Tops(
         splits=splits,
+        n_levels=n_levels,
         split_bounds=split_bounds,
         exit_nodes=exit_nodes,
         exit_values=layout.values_at(exit_nodes) if adds_at_exits else None,
@@ -103,6 +106,20 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
         terms=terms,
         steps_saved=steps_saved,
     )
+
+
+def _find_symmetry(splits: Array, bounds: Ints) -> tuple[Array, Array]:
+    """Put each top's leftmost splits first, and count its levels if it is symmetric."""
+    n_trees = len(bounds) - 1
+    tree = np.repeat(np.arange(n_trees), np.diff(bounds))
+    splits = splits[np.argsort(2 * tree + (splits["first"] > 0), kind="stable")]
+    n_exits = splits["end"].astype(int) - splits["first"]
+    n_levels = np.log2(np.diff(bounds) + 1).astype(int)
+    leftmost = bounds[tree] + n_levels[tree] - np.log2(n_exits).astype(int)
+    is_lopsided = 2 * (splits["middle"] - splits["first"]).astype(int) != n_exits
+    differs = splits["test"] != splits["test"][leftmost]
+    n_levels[tree[is_lopsided | differs]] = 0
+    return splits, n_levels
 
 
 def _sort_into_ladders(columns: Array, keys: Array) -> tuple[Array, ...]:

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 
 from forest.engine import Engine, Output
 from forest.engine.layout import LINK_SPECIAL, lay_out
+from forest.engine.tops import find_tops
 from forest.ensemble import LEAF
 from forest.importers import to_ensemble
 from forest.schema import Schema
@@ -39,6 +40,30 @@ def test_over_65536_features_and_children_too_far_for_a_link(precision):
     assert len(layout.features) == n_features
     assert (layout.nodes[:, 1] == LINK_SPECIAL).any(), "the case must need relays"
     assert_kernels_match_reference(ensemble, random.normal(size=(100, n_features)))
+
+
+@pytest.mark.parametrize("depth", [1, 3, 8, 9])
+@pytest.mark.parametrize("is_spoilt", [False, True])
+def test_symmetric_trees(depth, is_spoilt):
+    random = np.random.default_rng(depth)
+    number = np.arange(1, 2 << depth)
+    level = np.log2(number).astype(int)
+    missing_left = level % 2 == 0
+    missing_left[2] ^= is_spoilt
+    ensemble = stump(
+        schema=Schema(9),
+        tree_bounds=[0, len(number)],
+        left=np.where(level < depth, 2 * number - 1, LEAF),
+        right=np.where(level < depth, 2 * number, LEAF),
+        feature=level % 9,
+        threshold=level / 20,
+        missing_left=missing_left,
+        values=random.normal(size=(1 << depth, 1)),
+    )
+    expected = 0 if is_spoilt and depth > 1 else min(depth, 8)
+    assert find_tops(lay_out(ensemble)).n_levels.tolist() == [expected]
+    X = random.choice([-1, 0.1, 1, np.nan], (600, 9))
+    assert_kernels_match_reference(ensemble, X)
 
 
 @pytest.mark.parametrize(
