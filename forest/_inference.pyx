@@ -22,6 +22,9 @@ from forest.errors import RefusedValueError
 
 
 cdef extern from "vector.h" nogil:
+    enum:
+        HELD_KEYS
+
     void prepare_vector_loops()
     void prefetch(const void* address)
     void find_exits_portable(
@@ -31,6 +34,9 @@ cdef extern from "vector.h" nogil:
         const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     uint32_t advance_avx2(const Node*, int, const int32_t*, Cursors*, int, size_t, int)
+    uint32_t advance_one_row_avx2(
+        const Node*, int, const int32_t*, Cursors*, int, size_t
+    )
     size_t retire_avx2(Cursors*, int, size_t, size_t)
 
 cdef enum:
@@ -84,7 +90,7 @@ cdef class Schedule(_Holder):
 
     def __init__(self, plan):
         self.pace = Pace(
-            plan.first_steps, plan.later_steps, 0, plan.avx2, plan.looks_ahead
+            plan.first_steps, plan.later_steps, 0, plan.avx2, plan.looks_ahead, False
         )
         self.stretch_rows = plan.stretch_rows
         self.span_rows = plan.span_rows

@@ -52,7 +52,7 @@ cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
         Py_ssize_t n_keys = min(job.span_rows, n_rows) * job.reader.n_columns
         Py_ssize_t n_entries = indptr[job.block.n_rows] if indptr else 0
     job.cursors = <Cursors*>carve(&address, sizeof(Cursors))
-    job.keys = <int32_t*>carve(&address, 4 * n_keys)
+    job.keys = <int32_t*>carve(&address, 4 * (n_keys + HELD_KEYS))
     if tops:
         job.exit_stride = (n_rows + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
         job.exits = <uint8_t*>carve(
@@ -161,6 +161,9 @@ cdef void run_group(
         Py_ssize_t i, row, tree
 
     if n_rows == 1 and not tops:
+        pace.holds_keys = (
+            pace.avx2 and not pace.looks_ahead and job.reader.n_columns <= HELD_KEYS
+        )
         memcpy(nodes, job.trees.bounds + first_tree, n_trees * sizeof(uint32_t))
         for i in range(n_trees):
             tags[i] = <uint32_t>i << TAG_NUMBER_SHIFT

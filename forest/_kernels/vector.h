@@ -16,6 +16,8 @@
 #define prefetch(address) ((void)(address))
 #endif
 
+#define HELD_KEYS 32
+
 #if defined(__GNUC__)
 typedef uint64_t PortableLanes __attribute__((vector_size(16), may_alias));
 #else
@@ -85,25 +87,45 @@ ALWAYS_INLINE AVX2 __m256i two_nodes(const Node *nodes, const uint32_t *at, int 
     return BLEND(_mm256_set1_epi64x(first), _mm256_set1_epi64x(second), 0xCC);
 }
 
+typedef struct {
+    __m256i threshold, link;
+} EightNodes;
+
+ALWAYS_INLINE AVX2 EightNodes gather_nodes(const Node *nodes, const uint32_t *at, int ahead) {
+    __m256 even = _mm256_castsi256_ps(
+        BLEND(two_nodes(nodes, at, 0, ahead), two_nodes(nodes, at, 4, ahead), 0xF0));
+    __m256 odd = _mm256_castsi256_ps(
+        BLEND(two_nodes(nodes, at, 2, ahead), two_nodes(nodes, at, 6, ahead), 0xF0));
+    return (EightNodes){_mm256_castps_si256(_mm256_shuffle_ps(even, odd, 0x88)),
+                        _mm256_castps_si256(_mm256_shuffle_ps(even, odd, 0xDD))};
+}
+
+ALWAYS_INLINE AVX2 __m256i columns_of(__m256i link, int jump_shift) {
+    return _mm256_srli_epi32(link & _mm256_set1_epi32((1u << jump_shift) - 1),
+                             LINK_COLUMN_SHIFT);
+}
+
+ALWAYS_INLINE AVX2 __m256i children(__m256i at, EightNodes node, __m256i key, int jump_shift) {
+    key = _mm256_add_epi32(key, node.link & _mm256_set1_epi32(LINK_MISSING_LEFT));
+    __m256i jump = _mm256_srlv_epi32(node.link, _mm256_set1_epi32(jump_shift));
+    return _mm256_sub_epi32(_mm256_add_epi32(at, jump), _mm256_cmpgt_epi32(key, node.threshold));
+}
+
+ALWAYS_INLINE AVX2 uint32_t any_special(__m256i links) {
+    return _mm256_testz_si256(links, _mm256_set1_epi32(LINK_SPECIAL)) ? 0 : LINK_SPECIAL;
+}
+
 /* Note each cursor's threshold, link and place of key. Return the links ORed together. */
 ALWAYS_INLINE AVX2 __m256i fetch_nodes(const Node *nodes, int jump_shift, Cursors *cursors,
                                        const uint32_t *from, size_t count, int ahead) {
-    const __m256i below_jump = _mm256_set1_epi32((1u << jump_shift) - 1);
     __m256i all_links = _mm256_setzero_si256();
     for (size_t i = 0; i < count; i += 8) {
-        const uint32_t *at = from + i;
-        __m256 even = _mm256_castsi256_ps(
-            BLEND(two_nodes(nodes, at, 0, ahead), two_nodes(nodes, at, 4, ahead), 0xF0));
-        __m256 odd = _mm256_castsi256_ps(
-            BLEND(two_nodes(nodes, at, 2, ahead), two_nodes(nodes, at, 6, ahead), 0xF0));
-        __m256i link = _mm256_castps_si256(_mm256_shuffle_ps(even, odd, 0xDD));
-        __m256i column = _mm256_srli_epi32(link & below_jump, LINK_COLUMN_SHIFT);
+        EightNodes node = gather_nodes(nodes, from + i, ahead);
         __m256i row = LOAD(cursors->tag + i) & _mm256_set1_epi32(TAG_ROW_MASK);
-        STORE(cursors->threshold + i,
-              _mm256_castps_si256(_mm256_shuffle_ps(even, odd, 0x88)));
-        STORE(cursors->link + i, link);
-        STORE(cursors->key_at + i, _mm256_add_epi32(row, column));
-        all_links |= link;
+        STORE(cursors->threshold + i, node.threshold);
+        STORE(cursors->link + i, node.link);
+        STORE(cursors->key_at + i, _mm256_add_epi32(row, columns_of(node.link, jump_shift)));
+        all_links |= node.link;
     }
     return all_links;
 }
@@ -120,14 +142,39 @@ static AVX2 uint32_t advance_avx2(const Node *nodes, int jump_shift, const int32
                                   ? fetch_nodes(nodes, jump_shift, cursors, from, count, 1)
                                   : fetch_nodes(nodes, jump_shift, cursors, from, count, 0);
     for (size_t i = 0; i < count; i += 8) {
-        __m256i link = LOAD(cursors->link + i);
-        __m256i key = _mm256_add_epi32(gather_keys(keys, cursors->key_at + i),
-                                       link & _mm256_set1_epi32(LINK_MISSING_LEFT));
-        __m256i jump = _mm256_srlv_epi32(link, _mm256_set1_epi32(jump_shift));
-        __m256i goes_right = _mm256_cmpgt_epi32(key, LOAD(cursors->threshold + i));
-        STORE(to + i, _mm256_sub_epi32(_mm256_add_epi32(LOAD(from + i), jump), goes_right));
+        EightNodes node = {LOAD(cursors->threshold + i), LOAD(cursors->link + i)};
+        __m256i key = gather_keys(keys, cursors->key_at + i);
+        STORE(to + i, children(LOAD(from + i), node, key, jump_shift));
     }
-    return _mm256_testz_si256(all_links, _mm256_set1_epi32(LINK_SPECIAL)) ? 0 : LINK_SPECIAL;
+    return any_special(all_links);
+}
+
+/* Choose from `high` in the lanes that have this bit of their column set. */
+ALWAYS_INLINE AVX2 __m256 by_bit(__m256 low, __m256 high, __m256i column, int bit) {
+    return _mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32(column, 31 - bit)));
+}
+
+/* The same for one row of at most HELD_KEYS keys, which stay in registers. */
+static AVX2 uint32_t advance_one_row_avx2(const Node *nodes, int jump_shift,
+                                          const int32_t *keys, Cursors *cursors, int side,
+                                          size_t count) {
+    const uint32_t *from = cursors->node[side];
+    uint32_t *to = cursors->node[!side];
+    __m256i all_links = _mm256_setzero_si256();
+    __m256 held[HELD_KEYS / 8], found[HELD_KEYS / 8];
+    memcpy(held, keys, sizeof held);
+    for (size_t i = 0; i < count; i += 8) {
+        EightNodes node = gather_nodes(nodes, from + i, 0);
+        __m256i column = columns_of(node.link, jump_shift);
+        UNROLLED for (int part = 0; part < HELD_KEYS / 8; part++)
+            found[part] = _mm256_permutevar8x32_ps(held[part], column);
+        __m256 key = by_bit(by_bit(found[0], found[1], column, 3),
+                            by_bit(found[2], found[3], column, 3), column, 4);
+        STORE(to + i, children(LOAD(from + i), node, _mm256_castps_si256(key), jump_shift));
+        STORE(cursors->link + i, node.link);
+        all_links |= node.link;
+    }
+    return any_special(all_links);
 }
 
 ALWAYS_INLINE AVX2 size_t store_chosen(unsigned mask, __m256i node, __m256i tag,
@@ -161,6 +208,7 @@ static AVX2 size_t retire_avx2(Cursors *cursors, int side, size_t count, size_t 
 #define prepare_vector_loops() ((void)0)
 #define find_exits_avx2 find_exits_portable
 #define advance_avx2(nodes, jump_shift, keys, cursors, side, count, ahead) (abort(), 0)
+#define advance_one_row_avx2(nodes, jump_shift, keys, cursors, side, count) (abort(), 0)
 #define retire_avx2(cursors, side, count, n_done) (abort(), 0)
 #endif
 

@@ -17,6 +17,7 @@ cdef struct Pace:
     Py_ssize_t max_steps  # after these, every cursor stands on a leaf
     bint avx2
     bint looks_ahead
+    bint holds_keys  # in registers, which takes AVX2 and one short row
 
 
 cdef struct Search:
@@ -133,7 +134,11 @@ cdef const uint32_t* walk(
             cursors.tag[n_walking + i] = cursors.tag[0]
         steps = min(steps, steps_left)
         for _ in range(steps):
-            if pace.avx2:
+            if pace.holds_keys:
+                links = advance_one_row_avx2(
+                    trees.nodes, trees.jump_shift, keys, cursors, side, n_walking
+                )
+            elif pace.avx2:
                 links = advance_avx2(
                     trees.nodes, trees.jump_shift, keys, cursors, side, n_walking,
                     pace.looks_ahead,
