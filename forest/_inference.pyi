@@ -13,3 +13,23 @@ class Kernel:
         self, X: Block, schedule: Schedule, output: int, flat: bool = False
     ) -> Array: ...
     def score_few(self, X: object, output: int, flat: bool) -> Array | None: ...
+
+class PlainTree:
+    def __init__(
+        self,
+        nodes: Array,
+        thresholds: Array,
+        weights: Array,
+        enough: float,
+        is_categorical: Array | None,
+        n_features: int,
+    ) -> None: ...
+    def predict(
+        self,
+        values: Array,
+        features: Array | None,
+        bounds: Array | None,
+        out: Array,
+        start: int,
+        stop: int,
+    ) -> None: ...

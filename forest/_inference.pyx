@@ -46,6 +46,7 @@ include "_kernels/bits.pxi"
 include "_kernels/sums.pxi"
 include "_kernels/linear.pxi"
 include "_kernels/schedule.pxi"
+include "_kernels/plain_tree.pxi"
 
 cnp.import_array()
 prepare_vector_loops()
