@@ -1,0 +1,6 @@
+from forest._arrays import Array
+
+def transform(
+    values: Array, grad: Array | None, out: Array, alpha: float, avx2: bool
+) -> None: ...
+def loss(logits: Array, output: Array, labels: Array, out: Array) -> None: ...

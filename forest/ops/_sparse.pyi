@@ -1,0 +1,19 @@
+from forest._arrays import Array
+
+def write_keys(indices: Array, shape: Array, keys: Array) -> tuple[bool, bool]: ...
+def locate(keys: Array, among: Array, places: Array) -> None: ...
+def merge(
+    operation: str,
+    a: tuple[Array, Array, Array],
+    b: tuple[Array, Array, Array],
+    thresh: Array,
+    indices: Array,
+    values: Array,
+) -> int: ...
+def rows_never_fall(indices: Array, axis: int) -> bool: ...
+def multiply(
+    indices: Array, axis: int, values: Array, right: Array, out: Array, avx2: bool
+) -> bool: ...
+def sample_product(
+    indices: Array, axis: int, left: Array, right: Array, out: Array, avx2: bool
+) -> bool: ...

@@ -1,0 +1,164 @@
+"""The sparse tensor, and its conversions."""
+
+from collections.abc import Iterable
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from forest._arrays import Array
+from forest.ops._arguments import (
+    COMPLEX,
+    FLOATS,
+    INT64_MAX,
+    INTEGERS,
+    ArgumentTypeError,
+    as_data,
+    as_indices,
+    as_integers,
+    as_scalar,
+    packed,
+    shared_dtype,
+)
+from forest.ops._keys import canonical_keys, keys_of, offsets_of
+
+VALUE_TYPES = (*FLOATS, *INTEGERS, *COMPLEX, np.dtype(bool))
+
+
+class SparseTensor:
+    """A tensor given by the coordinates and values of its stored entries.
+
+    Order, repeats and stored zeros are kept. The arrays are not copied unless they
+    must be converted, so `values` can be trained in place; each op checks them anew.
+
+    Parameters
+    ----------
+    indices : int64 array of shape (nnz, rank)
+    values : array of shape (nnz,)
+        float32, float64, int32, int64, complex64, complex128 or bool.
+    dense_shape : sequence of int
+        At least one size. Their product may exceed 64 bits.
+    """
+
+    __slots__ = ("dense_shape", "indices", "values")
+    indices: Array
+    values: Array
+    dense_shape: tuple[int, ...]
+
+    def __init__(
+        self,
+        indices: ArrayLike,
+        values: ArrayLike,
+        dense_shape: Iterable[SupportsIndex],
+    ) -> None:
+        parts = _checked_parts(indices, values, dense_shape)
+        self.indices, self.values, self.dense_shape = parts
+        offsets_of(packed(self.indices), self.dense_shape)
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> Self:
+        """Copy a SciPy sparse array or matrix as a canonical tensor, adding repeats."""
+        if not hasattr(matrix, "tocoo"):
+            raise ArgumentTypeError(
+                f"Expected a SciPy sparse array, got {type(matrix).__name__}."
+            )
+        # COO would sort the entries of a CSR matrix all over again.
+        entries = matrix.copy() if matrix.format == "csr" else matrix.tocoo(copy=True)
+        entries.sum_duplicates()
+        entries = entries.tocoo(copy=False)
+        indices = np.stack(entries.coords, axis=1, dtype=np.int64)
+        return cls(indices, entries.data, entries.shape)
+
+    def to_scipy(self) -> Any:
+        """Copy the entries, as they are stored, to a `scipy.sparse.coo_array`."""
+        from scipy.sparse import coo_array
+
+        entries = self.values, tuple(self.indices.T)
+        return coo_array(entries, shape=self.dense_shape, copy=True)
+
+    def __repr__(self) -> str:
+        return (
+            f"<SparseTensor of shape {self.dense_shape} with {self.values.size:,} "
+            f"stored {self.values.dtype} values>"
+        )
+
+
+def assemble(indices: Array, values: Array, shape: tuple[int, ...]) -> SparseTensor:
+    """Make a tensor from parts that need no checking."""
+    tensor = object.__new__(SparseTensor)
+    tensor.indices, tensor.values, tensor.dense_shape = indices, values, shape
+    return tensor
+
+
+def as_sparse(name: str, tensor: object) -> SparseTensor:
+    """Return a tensor whose parts are packed and agree, even if its owner altered it.
+
+    The range of the indices is left to the kernel that reads them.
+    """
+    if not isinstance(tensor, SparseTensor):
+        raise ArgumentTypeError(
+            f"{name} must be a SparseTensor, got {type(tensor).__name__}. "
+            "SparseTensor.from_scipy and sparse_from_dense make one."
+        )
+    indices, values, shape = _checked_parts(
+        tensor.indices, tensor.values, tensor.dense_shape
+    )
+    return assemble(packed(indices), packed(values), shape)
+
+
+def sparse_reorder(a: SparseTensor) -> SparseTensor:
+    """Sort the entries in row-major order. Repeats are kept, in their order."""
+    a = as_sparse("a", a)
+    order = _stable_order(keys_of(a.indices, a.dense_shape))
+    return assemble(a.indices.take(order, axis=0), a.values[order], a.dense_shape)
+
+
+def sparse_to_dense(a: SparseTensor, default_value: complex = 0) -> Array:
+    """Return the dense array of a canonical tensor."""
+    a = as_sparse("a", a)
+    default = as_scalar("default_value", default_value, a.values.dtype)
+    (keys,) = canonical_keys(a.dense_shape, a=a.indices)
+    dense = np.full(a.dense_shape, default)
+    dense.reshape(-1)[keys[:-1]] = a.values
+    return dense
+
+
+def sparse_from_dense(x: ArrayLike) -> SparseTensor:
+    """Return the canonical tensor of the entries that are not 0, NaN among them."""
+    x = as_data(x)
+    shared_dtype(VALUE_TYPES, x=x)
+    if not x.ndim:
+        raise ValueError("x must have at least one axis, got a scalar.")
+    coordinates = np.nonzero(x != 0)
+    indices = np.stack(coordinates, axis=1, dtype=np.int64)
+    return assemble(indices, x[coordinates], x.shape)
+
+
+def _checked_parts(
+    indices: ArrayLike, values: ArrayLike, dense_shape: Iterable[SupportsIndex]
+) -> tuple[Array, Array, tuple[int, ...]]:
+    shape = as_integers("dense_shape", dense_shape)
+    if not shape or min(shape) < 0 or max(shape) > INT64_MAX:
+        raise ValueError(
+            f"dense_shape must hold one or more sizes from 0 to 2**63 - 1, got {shape}."
+        )
+    indices, values = as_indices("indices", indices), as_data(values)
+    if indices.shape == (0,):
+        indices = indices.reshape(0, len(shape))
+    if values.ndim != 1 or indices.shape != (len(values), len(shape)):
+        raise ValueError(
+            f"For the dense shape {shape}, indices must be [nnz, {len(shape)}] and "
+            f"values [nnz], got shapes {indices.shape} and {values.shape}."
+        )
+    shared_dtype(VALUE_TYPES, values=values)
+    return indices, values, shape
+
+
+def _stable_order(keys: Array) -> Array:
+    place_bits = len(keys).bit_length()
+    if int(keys.max(initial=0)) << place_bits > INT64_MAX:
+        return np.argsort(keys, kind="stable")
+    # NumPy sorts plain integers many times faster than it finds a stable order.
+    tagged = keys << place_bits | np.arange(len(keys))
+    tagged.sort()
+    return tagged & (1 << place_bits) - 1
