@@ -5,6 +5,7 @@ were checked, whatever becomes of the indices.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,29 +16,33 @@ from forest.ops._arguments import INT64_MAX
 
 def offsets_of(indices: Array, shape: tuple[int, ...]) -> Array:
     """Return row-major offsets, which have a meaning if the dense size fits int64."""
-    return _scan(indices, shape)[0][:-1]
+    return _scan(indices, shape)[0]
+
+
+def with_small_shape(
+    shape: tuple[int, ...], *indices: Array
+) -> tuple[tuple[int, ...], Sequence[Array]]:
+    """Return a shape whose size fits int64, and indices in it that sort as these do."""
+    if math.prod(shape) <= INT64_MAX:
+        return shape, indices
+    for each in indices:
+        offsets_of(each, shape)
+    ranks = np.unique(np.concatenate(indices), axis=0, return_inverse=True)[1]
+    ends = np.cumsum([len(each) for each in indices])
+    return (ranks.size,), np.split(ranks.astype(np.int64).reshape(-1, 1), ends[:-1])
 
 
 def keys_of(indices: Array, shape: tuple[int, ...]) -> Array:
-    offsets = offsets_of(indices, shape)
-    return offsets if math.prod(shape) <= INT64_MAX else _ranks(indices)
+    shape, (order,) = with_small_shape(shape, indices)
+    return offsets_of(order, shape)
 
 
 def canonical_keys(shape: tuple[int, ...], /, **operands: Array) -> list[Array]:
-    """Return comparable keys for the indices of each operand, which must be canonical.
-
-    Each array ends in an extra key above all others, at which a merge stops.
-    """
-    scans = [_scan(indices, shape) for indices in operands.values()]
-    if math.prod(shape) > INT64_MAX:
-        ranks = _ranks(np.concatenate(list(operands.values())))
-        ends = np.cumsum([len(indices) for indices in operands.values()])
-        scans = [
-            _scan(part[:, None], ranks.shape) for part in np.split(ranks, ends[:-1])
-        ]
-    for (name, indices), (keys, is_increasing) in zip(
-        operands.items(), scans, strict=True
-    ):
+    """Return comparable keys for each operand's indices, which must be canonical."""
+    shape, orders = with_small_shape(shape, *operands.values())
+    result = []
+    for (name, indices), order in zip(operands.items(), orders, strict=True):
+        keys, is_increasing = _scan(order, shape)
         if not is_increasing:
             entry = np.argmax(keys[1:] <= keys[:-1]) + 1
             raise ValueError(
@@ -45,7 +50,8 @@ def canonical_keys(shape: tuple[int, ...], /, **operands: Array) -> list[Array]:
                 f"{indices[entry].tolist()} follows {indices[entry - 1].tolist()}. "
                 "sparse_reorder sorts them; it does not remove repeats."
             )
-    return [keys for keys, _ in scans]
+        result.append(keys)
+    return result
 
 
 def run_bounds(
@@ -70,16 +76,8 @@ def out_of_range(indices: Array, shape: tuple[int, ...]) -> ValueError:
 
 
 def _scan(indices: Array, shape: tuple[int, ...]) -> tuple[Array, bool]:
-    keys = np.empty(len(indices) + 1, np.int64)
-    keys[-1] = INT64_MAX
-    is_inside, is_increasing = _native.sparse.write_keys(
-        indices, np.array(shape, np.int64), keys[:-1]
-    )
+    keys, sizes = np.empty(len(indices), np.int64), np.array(shape, np.int64)
+    is_inside, is_increasing = _native.sparse.write_keys(indices, sizes, keys)
     if not is_inside:
         raise out_of_range(indices, shape)
     return keys, is_increasing
-
-
-def _ranks(indices: Array) -> Array:
-    """Number the distinct indices in order, for shapes whose offsets overflow."""
-    return np.unique(indices, axis=0, return_inverse=True)[1].astype(np.int64).ravel()

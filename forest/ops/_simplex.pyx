@@ -4,36 +4,46 @@
 
 `forest.ops.simplex` passes packed matrices of one shape and float dtype. Few entries
 of a long row matter, so a vector scan lists those, and the rest is done on the list.
+Short rows are done a tile at a time, one in each lane.
 """
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
-from libc.float cimport DBL_EPSILON, FLT_EPSILON
+from libc.float cimport DBL_EPSILON, FLT_EPSILON, FLT_MIN
 from libc.math cimport INFINITY, NAN, exp, expm1, fabs, isfinite, log, log1p, pow, sqrt
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from forest.ops.dispatch cimport Real, avx2_void, portable_void, prefetch
+from forest.ops.dispatch cimport Real, avx2_void, portable_void
 
 
-cdef extern from "scan.h" nogil:
+cdef extern from "simplex.h" nogil:
+    enum: GROUP
     void prepare_scan()
     size_t scan_avx2(const void*, bint is_double, size_t, double cut, int32_t* found)
-
-include "thresholds.pxi"
+    void sum_gaps_avx2(
+        const double*, size_t, size_t, bint, const double*, double*, double*
+    )
 
 cdef enum:
     LANES = 32
+    MAX_TILE_WIDTH = 48
+
+include "thresholds.pxi"
 
 cdef struct Job:
-    const void* values  # the logits, or for a gradient the saved output
-    const void* grad  # NULL in the forward pass
+    # The forward pass has logits, the gradient an output and a grad, and the loss
+    # logits, an output and labels. The others are NULL.
+    const void* logits
+    const void* output
+    const void* grad
+    const void* labels
     void* out
     Py_ssize_t n_rows
     Py_ssize_t width
     bint is_double
     double alpha
-    # Scratch, each for a row
+    # Scratch, each for a row and GROUP more
     double* scores
     int32_t* found
 
@@ -41,41 +51,38 @@ cnp.import_array()
 prepare_scan()
 
 
-def transform(
-    cnp.ndarray values, cnp.ndarray grad, cnp.ndarray out, double alpha, bint avx2
-):
-    """Write entmax of the values or, given `grad`, the gradient at that output."""
+def forward(double alpha, bint avx2, logits, out):
+    launch(logits, None, None, None, out, alpha, avx2)
+
+
+def backward(double alpha, bint avx2, output, grad, out):
+    launch(None, output, grad, None, out, alpha, avx2)
+
+
+def loss(bint avx2, logits, output, labels, out):
+    launch(logits, output, None, labels, out, 2, avx2)
+
+
+cdef void* data_of(cnp.ndarray array) noexcept:
+    return NULL if array is None else cnp.PyArray_DATA(array)
+
+
+cdef launch(logits, output, grad, labels, out, double alpha, bint avx2):
     cdef Job job
-    job.values, job.out = cnp.PyArray_DATA(values), cnp.PyArray_DATA(out)
-    job.grad = NULL if grad is None else cnp.PyArray_DATA(grad)
-    job.n_rows, job.width = cnp.PyArray_DIM(out, 0), cnp.PyArray_DIM(out, 1)
-    job.is_double = cnp.PyArray_TYPE(out) == cnp.NPY_DOUBLE
-    job.alpha = alpha
-    job.scores = <double*>PyMem_RawMalloc(job.width * (8 + 4))
+    job.logits, job.output = data_of(logits), data_of(output)
+    job.grad, job.labels, job.out = data_of(grad), data_of(labels), data_of(out)
+    job.n_rows, job.width = (output if logits is None else logits).shape
+    job.is_double, job.alpha = cnp.PyArray_TYPE(out) == cnp.NPY_DOUBLE, alpha
+    job.scores = <double*>PyMem_RawMalloc((job.width + GROUP) * (8 + 4))
     if not job.scores:
         raise MemoryError()
-    job.found = <int32_t*>(job.scores + job.width)
+    job.found = <int32_t*>(job.scores + job.width + GROUP)
     with nogil:
         if avx2:
             run_avx2(&job)
         else:
             run_portable(&job)
         PyMem_RawFree(job.scores)
-
-
-def loss(cnp.ndarray logits, cnp.ndarray output, cnp.ndarray labels, cnp.ndarray out):
-    cdef:
-        void* z = cnp.PyArray_DATA(logits)
-        void* p = cnp.PyArray_DATA(output)
-        void* q = cnp.PyArray_DATA(labels)
-        void* losses = cnp.PyArray_DATA(out)
-        Py_ssize_t n_rows = cnp.PyArray_DIM(logits, 0)
-        Py_ssize_t width = cnp.PyArray_DIM(logits, 1)
-    with nogil:
-        if cnp.PyArray_TYPE(out) == cnp.NPY_DOUBLE:
-            loss_rows(<double*>z, <double*>p, <double*>q, <double*>losses, n_rows, width)
-        else:
-            loss_rows(<float*>z, <float*>p, <float*>q, <float*>losses, n_rows, width)
 
 
 cdef portable_void run_portable(const Job* job) noexcept nogil:
@@ -95,19 +102,22 @@ cdef inline void run(const Job* job, bint avx2) noexcept nogil:
 
 cdef inline void run_rows(const Job* job, Real* out, bint avx2) noexcept nogil:
     cdef:
-        const Real* values = <const Real*>job.values
-        const Real* grad = <const Real*>job.grad
-        Py_ssize_t row, at
-    for row in range(job.n_rows):
-        at = row * job.width
-        if grad:
-            backward_row(job, values + at, grad + at, out + at, avx2)
+        const Real* logits = <const Real*>job.logits
+        const Real* output = <const Real*>job.output
+        Py_ssize_t at, n_rows, row = 0
+        bint fits_tiles = job.alpha in (1.5, 2) and job.width <= MAX_TILE_WIDTH
+    while row < job.n_rows:
+        at, n_rows = row * job.width, 1
+        if job.labels:
+            out[row] = row_loss(job, logits + at, output + at, <Real*>job.labels + at)
+        elif job.grad:
+            backward_row(job, output + at, <Real*>job.grad + at, out + at, avx2)
+        elif fits_tiles:
+            n_rows = min(job.n_rows - row, <Py_ssize_t>LANES)
+            forward_tile(job, logits + at, n_rows, out + at, avx2)
         else:
-            forward_row(job, values + at, out + at, avx2)
-
-
-cdef inline Family family_of(double alpha) noexcept nogil:
-    return SPARSEMAX if alpha == 2 else ENTMAX15 if alpha == 1.5 else GENERAL
+            forward_row(job, logits + at, out + at, avx2)
+        row += n_rows
 
 
 cdef inline void fill_with_nan(Real* out, Py_ssize_t count) noexcept nogil:
@@ -158,7 +168,7 @@ cdef inline Real cut_below(Real top, double score, double alpha) noexcept nogil:
     """Return a logit that is below all with this score or more, however it rounds."""
     cdef double reach = -score / (alpha - 1)
     cdef double epsilon = DBL_EPSILON if Real is double else FLT_EPSILON
-    return <Real>(top - reach - 4 * epsilon * (fabs(top) + reach))
+    return <Real>(top - reach - 4 * epsilon * (fabs(top) + reach) - FLT_MIN)
 
 
 cdef inline void forward_row(
@@ -167,17 +177,17 @@ cdef inline void forward_row(
     cdef:
         Real peaks[LANES]
         Real top = find_peaks(logits, job.width, &peaks[0])
-        Family family = family_of(job.alpha)
         double* scores = job.scores
         double gap, scale = job.alpha - 1, threshold = -1
         Py_ssize_t i, count = scan(job, logits, cut_below(top, -1, job.alpha), avx2)
-        bint is_valid = isfinite(top)
+        bint is_valid = isfinite(top), squares = job.alpha == 1.5
+        bint is_polynomial = squares or job.alpha == 2
 
-    if is_valid and family != GENERAL and count > 2 * LANES:
+    if is_valid and is_polynomial and count > 8 * LANES:
         # The threshold of any few logits is a lower bound, and the peaks' a close one.
         for i in range(LANES):
             scores[i] = scale * (<double>peaks[i] - top)
-        threshold = polynomial_threshold(family, scores, LANES, threshold)
+        threshold = row_threshold(squares, scores, LANES, threshold, avx2)
         count = scan(job, logits, cut_below(top, threshold, job.alpha), avx2)
     for i in range(count):
         scores[i] = scale * (<double>logits[job.found[i]] - top)
@@ -187,13 +197,53 @@ cdef inline void forward_row(
         return
 
     memset(out, 0, job.width * sizeof(Real))
-    if family == GENERAL:
+    if not is_polynomial:
         share_generally(job, logits, top, count, out)
         return
-    threshold = polynomial_threshold(family, scores, count, threshold)
+    threshold = row_threshold(squares, scores, count, threshold, avx2)
+    # Two loops, because only a vectorised choice is free of branches.
     for i in range(count):
-        gap = positive_part(scale * (<double>logits[job.found[i]] - top) - threshold)
-        out[job.found[i]] = <Real>(gap if family == SPARSEMAX else gap * gap)
+        gap = positive_part(scores[i] - threshold)
+        scores[i] = gap * gap if squares else gap
+    for i in range(count):
+        out[job.found[i]] = <Real>scores[i]
+
+
+cdef inline void forward_tile(
+    const Job* job, const Real* logits, Py_ssize_t n_rows, Real* out, bint avx2
+) noexcept nogil:
+    """Do sparsemax or entmax15 on up to LANES short rows."""
+    cdef:
+        Real tile[MAX_TILE_WIDTH * LANES]  # transposed
+        Real tops[LANES]
+        double scores[MAX_TILE_WIDTH * LANES]
+        double thresholds[LANES]
+        double faults[LANES]  # NaN for a row that has no answer, else 0
+        double score, gap, scale = job.alpha - 1
+        Py_ssize_t i, lane, width = job.width
+        bint squares = job.alpha == 1.5
+    for lane in range(LANES):
+        tops[lane], faults[lane] = -INFINITY, 0
+    for lane in range(LANES):
+        for i in range(width):
+            tile[i * LANES + lane] = logits[min(lane, n_rows - 1) * width + i]
+    for i in range(width):
+        for lane in range(LANES):
+            tops[lane] = larger(tile[i * LANES + lane], tops[lane])
+    for i in range(width):
+        for lane in range(LANES):
+            score = scale * (<double>tile[i * LANES + lane] - tops[lane])
+            scores[i * LANES + lane] = score
+            faults[lane] += 0 if score == score else score
+    tile_thresholds(squares, scores, width, thresholds, avx2)
+    for i in range(width):
+        for lane in range(LANES):
+            gap = positive_part(scores[i * LANES + lane] - thresholds[lane])
+            gap += faults[lane]
+            tile[i * LANES + lane] = <Real>(gap * gap if squares else gap)
+    for lane in range(n_rows):
+        for i in range(width):
+            out[lane * width + i] = tile[i * LANES + lane]
 
 
 cdef inline void share_generally(
@@ -241,18 +291,20 @@ cdef inline void backward_row(
         out[job.found[i]] = <Real>(weights[i] * (grad[job.found[i]] - mean))
 
 
-cdef void loss_rows(
-    const Real* logits, const Real* output, const Real* labels, Real* out,
-    Py_ssize_t n_rows, Py_ssize_t width,
+cdef inline Real row_loss(
+    const Job* job, const Real* logits, const Real* output, const Real* labels
 ) noexcept nogil:
     cdef:
-        double p, q, total
-        Py_ssize_t row, i
-    for row in range(n_rows):
-        total = 0
-        for i in range(row * width, (row + 1) * width):
-            p, q = output[i], labels[i]
-            # Both sums in one, so that a large logit cancels before it is added.
-            if p != q:
-                total += (p - q) * (logits[i] - (p + q) / 2)
-        out[row] = <Real>total
+        double* terms = job.scores
+        double p, q, term, total = 0
+        Py_ssize_t i, width = job.width
+    for i in range(width):
+        p, q = output[i], labels[i]
+        # Both sums in one, so that a large logit cancels before it is added.
+        term = (p - q) * (logits[i] - (p + q) / 2)
+        terms[i] = term if p != q else 0
+    for i in range(width // GROUP):
+        total += group_sum(terms + i * GROUP)
+    for i in range(width - width % GROUP, width):
+        total += terms[i]
+    return <Real>total

@@ -6,6 +6,7 @@ def merge(
     operation: str,
     a: tuple[Array, Array, Array],
     b: tuple[Array, Array, Array],
+    shape: Array,
     thresh: Array,
     indices: Array,
     values: Array,

@@ -6,8 +6,8 @@ indices can change at any time, so each is checked as it is turned into an addre
 
 cimport numpy as cnp
 from libc.math cimport hypot, hypotf
-from libc.stdint cimport int32_t, int64_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
+from libc.string cimport memcpy, memmove
 
 from forest.ops.dispatch cimport avx2_void, portable_void, prefetch
 
@@ -39,18 +39,10 @@ def write_keys(cnp.ndarray indices, cnp.ndarray shape, cnp.ndarray keys):
 
     Return whether all the indices are in range, and whether the keys increase.
     """
-    cdef:
-        const uint64_t* index = <const uint64_t*>cnp.PyArray_DATA(indices)
-        const uint64_t* sizes = <const uint64_t*>cnp.PyArray_DATA(shape)
-        int64_t* out = <int64_t*>cnp.PyArray_DATA(keys)
-        Py_ssize_t count = len(keys), rank = len(shape)
-        Findings found
+    cdef KeyStream stream = stream_of(indices, shape)
     with nogil:
-        if rank == 2:  # which lets the compiler unroll the usual case
-            found = find_keys(index, sizes, 2, count, out)
-        else:
-            found = find_keys(index, sizes, rank, count, out)
-    return found.is_inside, found.is_increasing
+        read_keys(&stream, stream.count, <int64_t*>cnp.PyArray_DATA(keys))
+    return stream.is_inside, stream.is_increasing
 
 
 def locate(cnp.ndarray keys, cnp.ndarray among, cnp.ndarray places):
@@ -71,11 +63,11 @@ def locate(cnp.ndarray keys, cnp.ndarray among, cnp.ndarray places):
             out[i] = n_held
 
 
-def merge(str operation, tuple a, tuple b, cnp.ndarray thresh, indices, values):
-    """Write the union of two canonical tensors, and return its number of entries.
+def merge(str operation, tuple a, tuple b, shape, thresh, indices, values):
+    """Write the union of two tensors. Return its size, or -1 if one is not canonical.
 
-    Each is a tuple of its keys, indices and values. The keys end in an extra one
-    that is above all others.
+    Each is a tuple of indices that give its order within `shape`, whose size must fit
+    int64, then its own indices and its values.
     """
     cdef:
         Union job
@@ -83,7 +75,8 @@ def merge(str operation, tuple a, tuple b, cnp.ndarray thresh, indices, values):
         bint is_wide = cnp.PyArray_ITEMSIZE(values) == 8
         void* out = cnp.PyArray_DATA(values)
     job.operation = {"add": ADD, "maximum": MAXIMUM, "minimum": MINIMUM}[operation]
-    job.a, job.b = entries_of(a[0], a[1], a[2]), entries_of(b[0], b[1], b[2])
+    take_operand(&job.a, a, shape)
+    take_operand(&job.b, b, shape)
     job.thresh = cnp.PyArray_DATA(thresh)
     job.indices = <int64_t*>cnp.PyArray_DATA(indices)
     job.rank = cnp.PyArray_DIM(indices, 1)
@@ -128,30 +121,39 @@ def sample_product(indices, int axis, left, right, out, bint avx2):
     return run_product(indices, axis, out, left, right, True, avx2)
 
 
-cdef Entries entries_of(cnp.ndarray keys, cnp.ndarray indices, cnp.ndarray values):
-    return Entries(
-        <const int64_t*>cnp.PyArray_DATA(keys),
-        <const int64_t*>cnp.PyArray_DATA(indices),
-        cnp.PyArray_DATA(values),
-        cnp.PyArray_DIM(values, 0),
+cdef KeyStream stream_of(cnp.ndarray indices, cnp.ndarray shape) noexcept:
+    return KeyStream(
+        <const uint64_t*>cnp.PyArray_DATA(indices),
+        <const uint64_t*>cnp.PyArray_DATA(shape), cnp.PyArray_DIM(shape, 0),
+        cnp.PyArray_DIM(indices, 0), 0, -1, True, True,
     )
+
+
+cdef take_operand(Operand* operand, tuple parts, shape):
+    order, indices, values = parts
+    operand.stream, operand.first = stream_of(order, shape), 0
+    operand.indices = <const int64_t*>cnp.PyArray_DATA(indices)
+    operand.values = cnp.PyArray_DATA(values)
 
 
 cdef bint run_product(
     cnp.ndarray indices, int axis, cnp.ndarray values, cnp.ndarray left,
     cnp.ndarray right, bint samples, bint avx2,
 ) noexcept:
-    cdef Product job
-    job.rows = <const uint64_t*>cnp.PyArray_DATA(indices) + axis
-    job.columns = <const uint64_t*>cnp.PyArray_DATA(indices) + 1 - axis
-    job.values, job.count = cnp.PyArray_DATA(values), cnp.PyArray_DIM(values, 0)
-    job.left, job.n_rows = cnp.PyArray_DATA(left), cnp.PyArray_DIM(left, 0)
-    job.right, job.n_columns = cnp.PyArray_DATA(right), cnp.PyArray_DIM(right, 0)
-    job.width, job.kind = cnp.PyArray_DIM(right, 1), cnp.PyArray_TYPE(right)
-    job.samples = samples
+    cdef:
+        const uint64_t* index = <const uint64_t*>cnp.PyArray_DATA(indices)
+        Job job
+    job.product = Product(
+        index + axis, index + 1 - axis, cnp.PyArray_DATA(values),
+        cnp.PyArray_DIM(values, 0), cnp.PyArray_DATA(left), cnp.PyArray_DATA(right),
+        cnp.PyArray_DIM(left, 0), cnp.PyArray_DIM(right, 0), cnp.PyArray_DIM(right, 1),
+    )
+    job.kind, job.samples = cnp.PyArray_TYPE(right), samples
     with nogil:
-        if avx2:
+        if not avx2:
+            product_portable(&job)
+        elif samples or cnp.PyTypeNum_ISCOMPLEX(job.kind) or not job.product.width:
             product_avx2(&job)
         else:
-            product_portable(&job)
+            job.is_inside = add_strips(&job.product, job.kind == cnp.NPY_DOUBLE)
     return job.is_inside

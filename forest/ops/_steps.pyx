@@ -17,6 +17,7 @@ include "updates.pxi"
 cdef enum:
     MAX_ARRAYS = 3
     ROWS_AHEAD = 8
+    CACHE_LINE = 64
 
 cdef enum Rule:
     GRADIENT_DESCENT, PROXIMAL_GRADIENT_DESCENT, ADADELTA, ADAGRAD, PROXIMAL_ADAGRAD
@@ -44,7 +45,7 @@ cdef struct Job:
     const void* scalars
     const int64_t* rows  # NULL for a dense step, which is one row
     Py_ssize_t n_rows
-    Py_ssize_t start  # The span within a row
+    Py_ssize_t start  # of the span, in a dense step
     Py_ssize_t width
 
 cnp.import_array()
@@ -62,14 +63,30 @@ def step(
     for i in range(MAX_ARRAYS):
         job.state[i] = cnp.PyArray_DATA(state[i if i < len(state) else 0])
     job.grad, job.scalars = cnp.PyArray_DATA(grad), cnp.PyArray_DATA(scalars)
-    job.rows = NULL if rows is None else <const int64_t*>cnp.PyArray_DATA(rows)
+    job.rows = NULL if rows is None else <int64_t*>cnp.PyArray_DATA(rows)
     job.n_rows = 1 if rows is None else len(rows)
-    job.start, job.width = start, stop - start
+
+    # Large arrays tend to start equally far into a cache line. A dense step does that
+    # line first, so that no vector after it straddles two.
+    cdef Py_ssize_t item = 8 if job.is_double else 4, head = 0
+    if rows is None:
+        head = (-(<size_t>job.state[0] + start * item)) % CACHE_LINE // item
+        head = min(head, stop - start)
     with nogil:
-        if avx2:
-            run_avx2(&job)
-        else:
-            run_portable(&job)
+        run_span(&job, start, start + head, avx2)
+        run_span(&job, start + head, stop, avx2)
+
+
+cdef void run_span(
+    Job* job, Py_ssize_t start, Py_ssize_t stop, bint avx2
+) noexcept nogil:
+    job.start, job.width = start, stop - start
+    if not job.width:
+        return
+    if avx2:
+        run_avx2(job)
+    else:
+        run_portable(job)
 
 
 cdef portable_void run_portable(const Job* job) noexcept nogil:

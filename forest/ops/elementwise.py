@@ -20,7 +20,7 @@ from forest.ops._arguments import (
     packed,
     shared_dtype,
 )
-from forest.ops._keys import canonical_keys, offsets_of
+from forest.ops._keys import canonical_keys, offsets_of, with_small_shape
 from forest.ops.tensor import SparseTensor, as_sparse, assemble
 
 _REALS = (*FLOATS, *INTEGERS)
@@ -82,10 +82,10 @@ def sparse_add_grad(
 
     def grad_at(keys: Array) -> Array:
         places = np.empty_like(keys)
-        _native.sparse.locate(keys, sum_keys[:-1], places)
+        _native.sparse.locate(keys, sum_keys, places)
         return grad_or_zero[places]
 
-    return grad_at(a_keys[:-1]), grad_at(b_keys[:-1])
+    return grad_at(a_keys), grad_at(b_keys)
 
 
 def sparse_tensor_dense_add(a: SparseTensor, b: ArrayLike) -> Array:
@@ -117,21 +117,25 @@ def _merge(
     dtype = shared_dtype(allowed, a=a.values, b=b.values)
     check_same_shape(a=a.dense_shape, b=b.dense_shape)
     limit = as_scalar("thresh", thresh, a.values.real.dtype)
-    a_keys, b_keys = canonical_keys(a.dense_shape, a=a.indices, b=b.indices)
+    shape, (a_order, b_order) = with_small_shape(a.dense_shape, a.indices, b.indices)
 
     most, rank = len(a.values) + len(b.values), len(a.dense_shape)
     indices, values = np.empty((most, rank), np.int64), np.empty(most, dtype)
     count = _native.sparse.merge(
         operation,
-        (a_keys, a.indices, a.values),
-        (b_keys, b.indices, b.values),
+        (a_order, a.indices, a.values),
+        (b_order, b.indices, b.values),
+        np.array(shape, np.int64),
         np.array(max(limit.item(), 0), dtype),
         indices,
         values,
     )
-    # Nothing else refers to these, so they can give back their spare end in place.
-    indices.resize((count, rank), refcheck=False)
-    values.resize(count, refcheck=False)
+    if count < 0:
+        canonical_keys(a.dense_shape, a=a.indices, b=b.indices)  # names the fault
+        raise ValueError("The indices were altered during the call.")
+    indices, values = indices[:count], values[:count]
+    if 2 * count < most:  # Views would keep too much that is unused.
+        indices, values = indices.copy(), values.copy()
     return assemble(indices, values, a.dense_shape)
 
 

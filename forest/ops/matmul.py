@@ -15,12 +15,16 @@ from forest.ops._arguments import (
     as_data,
     check_rank,
     check_same_shape,
+    is_packed,
     packed,
     shared_dtype,
 )
 from forest.ops._keys import out_of_range
 from forest.ops._tasks import TASK_COST, run_in_spans
 from forest.ops.tensor import SparseTensor, as_sparse
+
+_CACHE_LINE = 64
+_READS_TO_REPAY_A_COPY = 24  # of each row
 
 
 def sparse_tensor_dense_matmul(
@@ -47,7 +51,7 @@ def sparse_tensor_dense_matmul_grad(
     row_axis = 1 if adjoint_a else 0
     check_same_shape(grad=grad.shape, product=(a.dense_shape[row_axis], b.shape[1]))
 
-    left, right = packed(grad), packed(b.conj())
+    left, right = (_for_reading(each, len(a.values)) for each in (grad, b.conj()))
     a_grad = np.empty_like(a.values)
     kernel, avx2 = _native.sparse.sample_product, has_avx2()
 
@@ -86,10 +90,24 @@ def _cost(a: SparseTensor, b: Array) -> int:
     return len(a.values) * (4 + b.shape[1] // 4)
 
 
+def _for_reading(matrix: Array, n_reads: int) -> Array:
+    """Pack a matrix whose rows are read at random, in as few cache lines as pay."""
+    fills_lines = matrix.shape[1] * matrix.itemsize % _CACHE_LINE == 0
+    if not fills_lines or n_reads <= _READS_TO_REPAY_A_COPY * len(matrix):
+        return packed(matrix)
+    if is_packed(matrix) and matrix.ctypes.data % _CACHE_LINE == 0:
+        return matrix
+    memory = np.empty(matrix.nbytes + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    copy = np.ndarray(matrix.shape, matrix.dtype, memory, start)
+    copy[...] = matrix
+    return copy
+
+
 def _multiply(a: SparseTensor, adjoint: bool, b: Array) -> Array:
     kernels, avx2 = _native.sparse, has_avx2()
     row_axis, count, cost = int(adjoint), len(a.values), _cost(a, b)
-    values, right = a.values.conj() if adjoint else a.values, packed(b)
+    values, right = a.values.conj() if adjoint else a.values, _for_reading(b, count)
     product = np.zeros((a.dense_shape[row_axis], b.shape[1]), b.dtype)
 
     def add_entries(start: int, stop: int) -> None:

@@ -1,114 +1,102 @@
 # The product of a sparse and a dense matrix, and a dense product read at few places.
-#
-# Each entry names a row of `left` and one of `right`. Those lie anywhere in memory,
-# so the rows of later entries are fetched ahead.
+
+cdef extern from "products.h" nogil:
+    enum: CACHE_LINE, ENTRIES_AHEAD, VECTOR_BYTES, STRIP_VECTORS
+
+    ctypedef struct Product:
+        const uint64_t* rows
+        const uint64_t* columns
+        void* values
+        Py_ssize_t count
+        void* left
+        const void* right
+        uint64_t n_rows
+        uint64_t n_columns
+        Py_ssize_t width
+
+    bint add_strip_avx2(const Product*, bint is_double, size_t first, size_t size)
 
 cdef enum:
-    CACHE_LINE = 64
-    ENTRIES_AHEAD = 12
     MAX_PREFETCH_BYTES = 512  # The processor follows a longer row by itself.
     DOT_LANES = 8
 
-cdef struct Product:
-    # Every second item is an entry's. Unsigned, so that a negative one is too large.
-    const uint64_t* rows
-    const uint64_t* columns
-    void* values
-    Py_ssize_t count
-    void* left  # [n_rows, width]
-    const void* right  # [n_columns, width]
-    uint64_t n_rows
-    uint64_t n_columns
-    Py_ssize_t width
+cdef struct Job:
+    Product product
     int kind
     bint samples  # Then `values` is written, else `left`.
     bint is_inside
 
 
-cdef portable_void product_portable(Product* job) noexcept nogil:
+cdef portable_void product_portable(Job* job) noexcept nogil:
     product(job)
 
 
-cdef avx2_void product_avx2(Product* job) noexcept nogil:
+cdef avx2_void product_avx2(Job* job) noexcept nogil:
     product(job)
 
 
-cdef inline void product(Product* job) noexcept nogil:
+cdef inline void product(Job* job) noexcept nogil:
     if job.kind == cnp.NPY_FLOAT:
-        typed_product(job, <float*>job.values)
+        typed_product(job, <float*>job.product.values)
     elif job.kind == cnp.NPY_DOUBLE:
-        typed_product(job, <double*>job.values)
+        typed_product(job, <double*>job.product.values)
     elif job.kind == cnp.NPY_CFLOAT:
-        typed_product(job, <complex64*>job.values)
+        typed_product(job, <complex64*>job.product.values)
     else:
-        typed_product(job, <complex128*>job.values)
+        typed_product(job, <complex128*>job.product.values)
 
 
-cdef inline void typed_product(Product* job, Inexact* values) noexcept nogil:
+cdef inline void typed_product(Job* job, Inexact* values) noexcept nogil:
     if job.samples:
-        job.is_inside = write_dots(job[0], values)
+        job.is_inside = write_dots(job.product, values)
     else:
-        job.is_inside = add_rows(job[0], values)
+        job.is_inside = add_rows(job.product, values)
 
 
-cdef inline void prefetch_row(
-    const void* matrix, uint64_t row, size_t row_bytes
+cdef bint add_strips(const Product* job, bint is_double) noexcept nogil:
+    """Do what `add_rows` does, to the bit, in strips of columns that fit registers."""
+    cdef:
+        Py_ssize_t most = STRIP_VECTORS * VECTOR_BYTES // (8 if is_double else 4)
+        Py_ssize_t size, first = 0
+    while first < job.width:
+        size = min(most, job.width - first)
+        if not add_strip_avx2(job, is_double, first, size):
+            return False
+        first += size
+    return True
+
+
+cdef inline void prefetch_rows(
+    const Product* job, Py_ssize_t entry, size_t row_bytes
 ) noexcept nogil:
-    # The row is not yet checked, but a prefetch cannot fault.
-    cdef size_t offset = 0, start = <size_t>matrix + row * row_bytes
+    if row_bytes < VECTOR_BYTES or entry >= job.count:
+        return
+    cdef:
+        size_t left = <size_t>job.left + job.rows[2 * entry] * row_bytes
+        size_t right = <size_t>job.right + job.columns[2 * entry] * row_bytes
+        size_t offset = 0
     while offset < min(row_bytes, <size_t>MAX_PREFETCH_BYTES):
-        prefetch(<const void*>(start + offset))
+        prefetch(<const void*>(left + offset))
+        prefetch(<const void*>(right + offset))
         offset += CACHE_LINE
 
 
 cdef inline bint add_rows(Product job, const Inexact* values) noexcept nogil:
     cdef:
-        const Inexact* right = <const Inexact*>job.right
-        const Inexact* sources[4]
+        const Inexact* source
         Inexact* out
-        Inexact v0, v1, v2, v3
+        Inexact value
         uint64_t row, column
-        Py_ssize_t j, k, entry = 0, width = job.width
-        size_t row_bytes = width * sizeof(Inexact)
-    while entry < job.count:
-        row = job.rows[2 * entry]
-        if row >= job.n_rows:
+        Py_ssize_t i, entry
+    for entry in range(job.count):
+        row, column = job.rows[2 * entry], job.columns[2 * entry]
+        if row >= job.n_rows or column >= job.n_columns:
             return False
-        out = <Inexact*>job.left + row * width
-
-        # Four entries of one row share its load and store. The sums keep their order.
-        while entry + 4 + ENTRIES_AHEAD <= job.count and (
-            (job.rows[2 * entry] == row) & (job.rows[2 * entry + 2] == row)
-            & (job.rows[2 * entry + 4] == row) & (job.rows[2 * entry + 6] == row)
-        ):
-            for k in range(4):
-                column = job.columns[2 * (entry + k)]
-                if column >= job.n_columns:
-                    return False
-                sources[k] = right + column * width
-                prefetch_row(
-                    right, job.columns[2 * (entry + k + ENTRIES_AHEAD)], row_bytes
-                )
-            v0, v1 = values[entry], values[entry + 1]
-            v2, v3 = values[entry + 2], values[entry + 3]
-            for j in range(width):
-                out[j] = (
-                    out[j] + v0 * sources[0][j] + v1 * sources[1][j]
-                    + v2 * sources[2][j] + v3 * sources[3][j]
-                )
-            entry += 4
-
-        while entry < job.count and job.rows[2 * entry] == row:
-            column = job.columns[2 * entry]
-            if column >= job.n_columns:
-                return False
-            if entry + ENTRIES_AHEAD < job.count:
-                prefetch_row(right, job.columns[2 * (entry + ENTRIES_AHEAD)], row_bytes)
-                prefetch_row(job.left, job.rows[2 * (entry + ENTRIES_AHEAD)], row_bytes)
-            v0, sources[0] = values[entry], right + column * width
-            for j in range(width):
-                out[j] = out[j] + v0 * sources[0][j]
-            entry += 1
+        prefetch_rows(&job, entry + ENTRIES_AHEAD, job.width * sizeof(Inexact))
+        out = <Inexact*>job.left + row * job.width
+        value, source = values[entry], <const Inexact*>job.right + column * job.width
+        for i in range(job.width):
+            out[i] = out[i] + value * source[i]
     return True
 
 
@@ -139,13 +127,10 @@ cdef inline bint write_dots(Product job, Inexact* values) noexcept nogil:
         const Inexact* right = <const Inexact*>job.right
         uint64_t row, column
         Py_ssize_t entry, width = job.width
-        size_t row_bytes = width * sizeof(Inexact)
     for entry in range(job.count):
         row, column = job.rows[2 * entry], job.columns[2 * entry]
         if row >= job.n_rows or column >= job.n_columns:
             return False
-        if entry + ENTRIES_AHEAD < job.count:
-            prefetch_row(left, job.rows[2 * (entry + ENTRIES_AHEAD)], row_bytes)
-            prefetch_row(right, job.columns[2 * (entry + ENTRIES_AHEAD)], row_bytes)
+        prefetch_rows(&job, entry + ENTRIES_AHEAD, width * sizeof(Inexact))
         values[entry] = dot(left + row * width, right + column * width, width)
     return True

@@ -5,6 +5,8 @@ Martins and Astudillo, "From Softmax to Sparsemax" (2016); Peters, Niculae and M
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,7 +51,7 @@ def entmax(logits: ArrayLike, alpha: float = 1.5, axis: int = -1) -> Array:
     alpha, axis = _as_alpha(alpha), as_axis(axis, logits.ndim)
     if alpha == 1:
         return _softmax(logits, axis)
-    return _transform(logits, None, alpha, axis)
+    return _along(axis, _native.simplex.forward, alpha, logits)
 
 
 def sparsemax_grad(output: ArrayLike, grad: ArrayLike, axis: int = -1) -> Array:
@@ -73,7 +75,8 @@ def entmax_grad(
     output, grad = as_data(output), as_data(grad)
     shared_dtype(FLOATS, output=output, grad=grad)
     check_same_shape(output=output.shape, grad=grad.shape)
-    return _transform(output, grad, _as_alpha(alpha), as_axis(axis, output.ndim))
+    alpha, axis = _as_alpha(alpha), as_axis(axis, output.ndim)
+    return _along(axis, _native.simplex.backward, alpha, output, grad)
 
 
 def sparsemax_loss(logits: ArrayLike, sparsemax: ArrayLike, labels: ArrayLike) -> Array:
@@ -83,12 +86,7 @@ def sparsemax_loss(logits: ArrayLike, sparsemax: ArrayLike, labels: ArrayLike) -
     """
     z, p, q = _matrices(logits=logits, sparsemax=sparsemax, labels=labels)
     losses = np.empty(len(z), z.dtype)
-    kernel = _native.simplex.loss
-
-    def fill(start: int, stop: int) -> None:
-        kernel(z[start:stop], p[start:stop], q[start:stop], losses[start:stop])
-
-    run_in_spans(fill, len(z), z.size)
+    _by_rows(partial(_native.simplex.loss, has_avx2()), [z, p, q, losses], z.size)
     return losses
 
 
@@ -130,27 +128,27 @@ def _softmax(logits: Array, axis: int) -> Array:
     return weights
 
 
-def _transform(values: Array, grad: Array | None, alpha: float, axis: int) -> Array:
-    width = values.shape[axis]
+def _along(
+    axis: int, kernel: Callable[..., None], alpha: float, *inputs: Array
+) -> Array:
+    """Run a kernel on the slices along an axis, as the rows of matrices."""
+    width = inputs[0].shape[axis]
     if width > MAX_SLICE_LENGTH:
         raise ValueError(
             f"A slice may have {MAX_SLICE_LENGTH:,} entries, got {width:,}."
         )
-    if not values.size:
-        return np.empty_like(values)
+    arrays = [packed(array.swapaxes(axis, -1)) for array in inputs]
+    out = np.empty(arrays[0].shape, arrays[0].dtype)
+    if out.size:
+        matrices = [array.reshape(-1, width) for array in (*arrays, out)]
+        # Other alphas call exp or pow for an entry, several times over.
+        cost = out.size * (1 if alpha in (1.5, 2) else 16)
+        _by_rows(partial(kernel, alpha, has_avx2()), matrices, cost)
+    return out.swapaxes(axis, -1)
 
-    def rows_of(array: Array) -> Array:
-        return packed(array.swapaxes(axis, -1)).reshape(-1, width)
 
-    rows = rows_of(values)
-    grad_rows = None if grad is None else rows_of(grad)
-    out = np.empty_like(rows)
-    kernel, avx2 = _native.simplex.transform, has_avx2()
-
+def _by_rows(kernel: Callable[..., None], arrays: list[Array], cost: int) -> None:
     def fill(start: int, stop: int) -> None:
-        grads = None if grad_rows is None else grad_rows[start:stop]
-        kernel(rows[start:stop], grads, out[start:stop], alpha, avx2)
+        kernel(*[array[start:stop] for array in arrays])
 
-    # Other alphas call exp or pow for an entry, several times over.
-    run_in_spans(fill, len(rows), rows.size * (1 if alpha in (1.5, 2) else 16))
-    return out.reshape(values.swapaxes(axis, -1).shape).swapaxes(axis, -1)
+    run_in_spans(fill, len(arrays[0]), cost)

@@ -119,7 +119,7 @@ def sparse_to_dense(a: SparseTensor, default_value: complex = 0) -> Array:
     default = as_scalar("default_value", default_value, a.values.dtype)
     (keys,) = canonical_keys(a.dense_shape, a=a.indices)
     dense = np.full(a.dense_shape, default)
-    dense.reshape(-1)[keys[:-1]] = a.values
+    dense.reshape(-1)[keys] = a.values
     return dense
 
 

@@ -4,52 +4,98 @@
 # threshold lies in [-1, 0), and a score's gap is its height above the threshold.
 #
 # Up to alpha = 2 the gaps' norm of order 1 / (alpha - 1) is convex in the threshold.
-# Newton's method on that norm never overshoots, so scores that it passes are dropped
-# for good. At alpha = 2 this is Michelot's projection onto the simplex.
-
-cdef enum Family:
-    SPARSEMAX, ENTMAX15, GENERAL
+# Newton's method on that norm climbs to the root and never overshoots. At alpha = 2
+# this is Michelot's projection onto the simplex.
 
 
 cdef inline double positive_part(double value) noexcept nogil:
     return value if value > 0 else 0
 
 
-cdef inline double newton_step(
-    Family family, double mass, double slope
+cdef inline void sum_gaps(
+    const double* scores, Py_ssize_t count, Py_ssize_t stride, bint squares,
+    const double* thresholds, double* masses, double* slopes, bint avx2,
 ) noexcept nogil:
-    """`mass` sums the probabilities; `slope` sums the gaps to one power less."""
-    return (mass - (1 if family == SPARSEMAX else sqrt(mass))) / slope
-
-
-cdef inline bint is_last_step(Family family, double mass) noexcept nogil:
-    # Beyond sparsemax the norm is smooth, so a step squares the error that is left.
-    return not mass > 1 + (2e-15 if family == SPARSEMAX else 1e-10)
-
-
-cdef inline double polynomial_threshold(
-    Family family, double* scores, Py_ssize_t count, double threshold
-) noexcept nogil:
-    """Raise a lower bound to the threshold of sparsemax or entmax15.
-
-    The scores are overwritten.
-    """
+    """See `sum_gaps_avx2`. `squares` means entmax15, else it is sparsemax."""
     cdef:
-        double score, gap, gaps, squares, mass, previous
-        Py_ssize_t i, kept
+        double gap
+        Py_ssize_t i, lane
+    if avx2:
+        sum_gaps_avx2(scores, count, stride, squares, thresholds, masses, slopes)
+        return
+    for lane in range(GROUP):
+        masses[lane] = slopes[lane] = 0
+    for i in range(count):
+        for lane in range(GROUP):
+            gap = positive_part(scores[i * stride + lane] - thresholds[lane])
+            masses[lane] += gap * gap if squares else gap
+            slopes[lane] += gap if squares else <double>(gap > 0)
+
+
+cdef inline double group_sum(const double* x) noexcept nogil:
+    return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]))
+
+
+cdef inline double newton_step(bint squares, double mass, double slope) noexcept nogil:
+    return (mass - (sqrt(mass) if squares else 1)) / slope
+
+
+cdef inline bint is_far(bint squares, double mass) noexcept nogil:
+    """Tell whether more is needed than the step from here."""
+    # A norm of squares is smooth, so that step squares the error that is left.
+    return mass > 1 + (1e-10 if squares else 2e-15)
+
+
+cdef inline double row_threshold(
+    bint squares, double* scores, Py_ssize_t count, double threshold, bint avx2
+) noexcept nogil:
+    """Raise a lower bound to the threshold. The scores are padded to whole groups."""
+    cdef:
+        double thresholds[GROUP]
+        double masses[GROUP]
+        double slopes[GROUP]
+        double mass
+        Py_ssize_t lane, n_groups = (count + GROUP - 1) // GROUP
+    for lane in range(GROUP):
+        scores[count + lane] = -1
     while True:
-        gaps = squares = kept = 0
-        for i in range(count):
-            scores[kept] = score = scores[i]
-            gap = positive_part(score - threshold)
-            kept += score > threshold
-            gaps += gap
-            squares += gap * gap
-        count, previous = kept, threshold
-        mass = gaps if family == SPARSEMAX else squares
-        threshold += newton_step(family, mass, count if family == SPARSEMAX else gaps)
-        if is_last_step(family, mass) or threshold == previous:
+        for lane in range(GROUP):
+            thresholds[lane] = threshold
+        sum_gaps(scores, n_groups, GROUP, squares, thresholds, masses, slopes, avx2)
+        mass = group_sum(masses)
+        threshold += newton_step(squares, mass, group_sum(slopes))
+        if not is_far(squares, mass) or threshold == thresholds[0]:
             return threshold
+
+
+cdef inline void tile_thresholds(
+    bint squares, const double* scores, Py_ssize_t width, double* thresholds, bint avx2
+) noexcept nogil:
+    """Find the threshold of each column of ``scores[width][LANES]``."""
+    cdef:
+        double masses[LANES]
+        double slopes[LANES]
+        # A lane that is done stands still, so that its neighbours cannot affect it.
+        int64_t is_moving[LANES]
+        int64_t any_moving = True
+        double before, after
+        Py_ssize_t lane, group
+    for lane in range(LANES):
+        thresholds[lane], is_moving[lane] = -1, True
+    while any_moving:
+        for group in range(LANES // GROUP):
+            lane = group * GROUP
+            sum_gaps(
+                scores + lane, width, LANES, squares, thresholds + lane,
+                &masses[lane], &slopes[lane], avx2,
+            )
+        any_moving = False
+        for lane in range(LANES):
+            before = thresholds[lane]
+            after = before + newton_step(squares, masses[lane], slopes[lane])
+            thresholds[lane] = after if is_moving[lane] else before
+            is_moving[lane] &= is_far(squares, masses[lane]) & (after != before)
+            any_moving |= is_moving[lane]
 
 
 cdef inline double soft_weight(double gap_less_one, double alpha) noexcept nogil:

@@ -1,11 +1,13 @@
-/* List the positions of the values that are above a cut or NaN. */
-#ifndef FOREST_OPS_SCAN_H
-#define FOREST_OPS_SCAN_H
+/* The vector inner loops of sparsemax. Each has a portable twin in Cython. */
+#ifndef FOREST_OPS_SIMPLEX_H
+#define FOREST_OPS_SIMPLEX_H
 
 #include <stddef.h>
 #include <stdint.h>
 
 #include "dispatch.h"
+
+enum { GROUP = 8 };
 
 #ifdef BUILDS_AVX2
 #include <immintrin.h>
@@ -31,7 +33,8 @@ static inline AVX2 unsigned doubles_above(const double *values, double cut) {
     return _mm256_movemask_pd(low) | _mm256_movemask_pd(high) << 4;
 }
 
-/* `count` is a multiple of eight, and `found` has room for as many. */
+/* List the positions of the values that are above the cut or NaN.
+ * `count` is a multiple of eight, and `found` has room for as many. */
 static inline AVX2 size_t scan_avx2(const void *values, int is_double, size_t count,
                                     double cut, int32_t *found) {
     size_t n_found = 0;
@@ -48,10 +51,32 @@ static inline AVX2 size_t scan_avx2(const void *values, int is_double, size_t co
     return n_found;
 }
 
+/* In each of GROUP lanes, sum the scores' positive gaps above the lane's threshold to
+ * the power 1 or 2 (the mass), and to one power less (the slope). */
+static inline AVX2 void sum_gaps_avx2(const double *scores, size_t count, size_t stride,
+                                      int squares, const double *thresholds,
+                                      double *masses, double *slopes) {
+    const __m256d zero = _mm256_setzero_pd(), one = _mm256_set1_pd(1);
+    __m256d mass[2] = {zero, zero}, slope[2] = {zero, zero};
+    for (size_t i = 0; i < count; i++, scores += stride)
+        for (int half = 0; half < 2; half++) {
+            __m256d gap = _mm256_max_pd(_mm256_loadu_pd(scores + 4 * half) -
+                                        _mm256_loadu_pd(thresholds + 4 * half), zero);
+            mass[half] += squares ? _mm256_mul_pd(gap, gap) : gap;
+            slope[half] +=
+                squares ? gap : _mm256_and_pd(_mm256_cmp_pd(gap, zero, _CMP_GT_OQ), one);
+        }
+    for (int half = 0; half < 2; half++) {
+        _mm256_storeu_pd(masses + 4 * half, mass[half]);
+        _mm256_storeu_pd(slopes + 4 * half, slope[half]);
+    }
+}
+
 #else
 /* has_avx2() is false wherever these stand in, so they are never called. */
 #define prepare_scan() ((void)0)
 #define scan_avx2(values, is_double, count, cut, found) (abort(), 0)
+#define sum_gaps_avx2(scores, count, stride, squares, thresholds, masses, slopes) abort()
 #endif
 
 #endif
