@@ -4,7 +4,7 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import prediction, serving, workloads
+from benchmarks import ops, prediction, serving, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
@@ -13,6 +13,7 @@ PARTS = {
     "scaling": prediction.scaling,
     "estimators": serving.estimators,
     "files": serving.files,
+    "ops": ops.against_peers,
 }
 
 

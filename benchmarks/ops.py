@@ -37,7 +37,8 @@ class Race(NamedTuple):
     copy: Call | None = None
 
 
-def against_peers() -> None:
+def against_peers(_workloads: object = None) -> None:
+    """Time each op on data of its own: no model is needed."""
     table = Table(
         "forest.ops against its peers, ms a call",
         *("op", "size", "dtype", "threads", "forest", "peer", "speed-up", "in copies"),
@@ -49,7 +50,9 @@ def against_peers() -> None:
                 for race in family(dtype):
                     figures = _run(race, race.target if is_main else None)
                     table.add(race.op, race.size, dtype, n_threads, *figures)
-    peers = ", ".join(f"{name} {version(name)}" for name in ("entmax", "torch", "scipy"))
+    peers = ", ".join(
+        f"{name} {version(name)}" for name in ("entmax", "torch", "scipy")
+    )
     scratch = at_most(_adam_scratch_megabytes(), 1, " MB")
     print_notes([f"Peers: {peers}.", f"An Adam step allocates {scratch}."])
 
@@ -163,7 +166,9 @@ def _sparse_races(dtype: str) -> Iterator[Race]:
     yield Race(op, size, product, "SciPy CSR", lambda: first @ dense, 2)
 
     with warnings.catch_warnings(action="ignore"):  # that its CSR tensors are in beta
-        csr = torch.sparse_csr_tensor(first.indptr, first.indices, first.data, first.shape)
+        csr = torch.sparse_csr_tensor(
+            first.indptr, first.indices, first.data, first.shape
+        )
     theirs = partial(torch.matmul, csr, torch.from_numpy(dense))
     yield Race(op, size, product, "PyTorch CSR", theirs, None)
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from forest import ops
     from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
     from forest.estimators import (
@@ -25,6 +26,7 @@ __all__ = [
     "UnsupportedModelError",
     "convert",
     "load",
+    "ops",
 ]
 
 _MODULE_OF = {
@@ -41,6 +43,8 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("forest.ops")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'forest' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(_MODULE_OF[name]), name)
