@@ -14,7 +14,7 @@ def distances(
     cnp.ndarray first, cnp.ndarray first_bounds, cnp.ndarray second,
     cnp.ndarray second_bounds, cnp.ndarray out,
 ):
-    """Write, as int64, the distance between each run of `first` and that of `second`."""
+    """Write the distance between each run of `first` and that of `second`."""
     cdef:
         const int64_t* a = <const int64_t*>cnp.PyArray_DATA(first)
         const int64_t* b = <const int64_t*>cnp.PyArray_DATA(second)

@@ -156,7 +156,7 @@ def _run_dense(step: Step) -> None:
         buffersize=BUFFER_SIZE,
     ) as spans:
         for *state, grad in spans:
-            _kernel(step, state, grad, None)(0, len(grad))
+            _kernel(step, state, packed(grad), None)(0, len(grad))
 
 
 def _run_sparse(step: Step, rows: Array) -> None:

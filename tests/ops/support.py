@@ -1,6 +1,7 @@
 """Builders that the tests of several op families share."""
 
 import numpy as np
+from numpy.testing import assert_array_equal
 
 from forest import ops
 
@@ -47,3 +48,8 @@ def dense_of(tensor):
     for index, value in zip(tensor.indices, tensor.values, strict=True):
         dense[tuple(index)] += value
     return dense
+
+
+def assert_identical(results):
+    for result in results[1:]:
+        assert_array_equal(result, results[0], strict=True)
