@@ -25,7 +25,7 @@ from forest.ops.rules import SIGNATURES, Role, Signature
 # Arrays that are not packed go through buffers of this many elements.
 BUFFER_SIZE = 1 << 13
 # Deciding whether two views overlap is NP-complete, but slices need little of this.
-_MAX_OVERLAP_WORK = 1 << 20
+_MAX_OVERLAP_WORK: Any = 1 << 20
 
 
 class Step(NamedTuple):
@@ -148,11 +148,12 @@ def _run_dense(step: Step) -> None:
         size = step.grad.size
         run_in_spans(_kernel(step, step.state, step.grad, None), size, 2 * size)
         return
-    access: list[Any] = ["readwrite"] * len(step.state) + ["readonly"]
+    modes = ["readwrite"] * len(step.state) + ["readonly"]
+    needs: Any = [[mode, "contig", "aligned"] for mode in modes]
     with np.nditer(
         arrays,
         ["external_loop", "buffered", "zerosize_ok"],
-        [[mode, "contig", "aligned"] for mode in access],
+        needs,
         buffersize=BUFFER_SIZE,
     ) as spans:
         for *state, grad in spans:

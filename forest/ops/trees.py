@@ -48,6 +48,7 @@ def tree_predictions(
     input_spec : F flags, optional
         0 for a numeric feature and 1 for a categorical one.
     """
+    rows: tuple[Array, Array | None, Array | None]
     if isinstance(input_data, SparseTensor):
         entries = as_sparse("input_data", input_data)
         shape = entries.dense_shape

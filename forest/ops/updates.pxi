@@ -111,17 +111,17 @@ cdef inline void adam(
     cdef:
         Real one = 1, beta1 = scalars[3], beta2 = scalars[4], epsilon = scalars[5]
         Real rate = scalars[2] * root(one - scalars[1]) / (one - scalars[0])
-        Real grad, mean, square
+        Real weight, grad, mean, square
         bint use_nesterov = scalars[6] != 0
         Py_ssize_t i
     for i in range(n):
-        grad = g[i]
+        weight, grad = var[i], g[i]
         mean = m[i] + (one - beta1) * (grad - m[i])
         square = v[i] + (one - beta2) * (grad * grad - v[i])
         m[i], v[i] = mean, square
         if use_nesterov:
             mean = beta1 * mean + (one - beta1) * grad
-        var[i] -= rate * mean / (root(square) + epsilon)
+        var[i] = weight - rate * mean / (root(square) + epsilon)
 
 
 cdef inline void rms_prop(
