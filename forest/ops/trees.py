@@ -48,19 +48,18 @@ def tree_predictions(
     input_spec : F flags, optional
         0 for a numeric feature and 1 for a categorical one.
     """
-    rows: tuple[Array, Array | None, Array | None]
+    features = bounds = None
     if isinstance(input_data, SparseTensor):
         entries = as_sparse("input_data", input_data)
         shape = entries.dense_shape
         check_rank("input_data", shape, 2)
         bounds = run_bounds("input_data", entries.indices, shape, shape[:1])
         values = _as_float32("input_data", entries.values)
-        rows = values, entries.indices[:, 1].copy(), bounds
+        features = entries.indices[:, 1].copy()
     else:
         values = _as_float32("input_data", input_data)
         shape = values.shape
         check_rank("input_data", shape, 2)
-        rows = values.reshape(-1), None, None
 
     # A copy, so that the links stay as the kernel checks them.
     nodes = as_indices("tree", tree).copy()
@@ -78,7 +77,8 @@ def tree_predictions(
     )
     out = np.empty((shape[0], weights.shape[1] - 1), np.float32)
     cost = _WALK_COST * len(out) + out.size
-    run_in_spans(partial(plain_tree.predict, *rows, out), len(out), cost)
+    fill = partial(plain_tree.predict, values.reshape(-1), features, bounds, out)
+    run_in_spans(fill, len(out), cost)
     return out
 
 
