@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from forest.batch.cluster import score_dask
     from forest.batch.files import score_file
+    from forest import ops
     from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
     from forest.estimators import (
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "score_dask",
     "score_file",
+    "ops",
 ]
 
 _MODULE_OF = {
@@ -47,6 +49,8 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("forest.ops")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'forest' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(_MODULE_OF[name]), name)
