@@ -4,7 +4,7 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import prediction, serving, tables, workloads
+from benchmarks import boosted, prediction, serving, tables, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
@@ -15,6 +15,7 @@ PARTS = {
     "files": serving.files,
     "pipelines": tables.pipelines,
     "frames": tables.numeric_frames,
+    "boosted": lambda _: boosted.run(),
 }
 
 

@@ -5,20 +5,25 @@ from typing import Any
 
 from forest._runtime.files import StrPath
 from forest._runtime.threads import check_n_jobs
+from forest.checking import check_answers
 from forest.engine.layout import lay_out
 from forest.importers import read_file, to_ensemble
 from forest.model import Forest
 from forest.storage import MAGIC, ModelFile
 
 
-def convert(fitted: Any, *, n_jobs: int | None = -1) -> Forest:
+def convert(fitted: Any, *, check: Any = None, n_jobs: int | None = -1) -> Forest:
     """Make a `Forest` that gives the same answers as a fitted model, faster.
 
     Parameters
     ----------
-    fitted : estimator
-        A fitted scikit-learn tree or tree ensemble. It is not changed, and later
-        changes to it do not reach the result.
+    fitted : model
+        A fitted tree model of scikit-learn, XGBoost, LightGBM, CatBoost, ONNX, Treelite
+        or YDF, or a Pipeline that ends in one. It is not changed, and later changes to
+        it do not reach the result.
+    check : rows, optional
+        Compare the answers with those of `fitted` on these rows, and on copies of them
+        that are moved to the thresholds of the splits that they pass through.
     n_jobs : int or None, default=-1
         The most threads that one call may use. -1 means every usable core, -2 all but
         one, and None one. It never changes an answer.
@@ -26,12 +31,17 @@ def convert(fitted: Any, *, n_jobs: int | None = -1) -> Forest:
     Raises
     ------
     UnsupportedModelError
-        If some part of the model cannot be reproduced exactly.
+        If some part of the model cannot be reproduced exactly, or if `check` finds a
+        difference. The message then names the first row that differs.
     ValueError
         If the model is not fitted.
     """
     check_n_jobs(n_jobs)
-    return Forest._of(lay_out(to_ensemble(fitted)), n_jobs)
+    ensemble = to_ensemble(fitted)
+    model = Forest._of(lay_out(ensemble), n_jobs)
+    if check is not None:
+        check_answers(model, ensemble, fitted, check)
+    return model
 
 
 def load(path: StrPath, *, n_jobs: int | None = -1) -> Forest:

@@ -1,13 +1,14 @@
 """One module for each source library. Only these know a library's quirks."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from forest.ensemble import Ensemble
 from forest.errors import UnsupportedModelError
 from forest.importers.files import read_file
 
-__all__ = ["read_file", "to_ensemble"]
+__all__ = ["read_file", "source_answers", "to_ensemble"]
 
 # By the package that a model's class, or one of its bases, comes from
 _IMPORTERS = {
@@ -19,15 +20,32 @@ _IMPORTERS = {
     "xgboost": "forest.importers.xgboost",
     "ydf": "forest.importers.ydf",
 }
+_METHODS = ("predict", "predict_proba", "decision_function", "score_samples", "apply")
 
 
 def to_ensemble(model: Any) -> Ensemble:
     """Import a fitted model of any supported library."""
+    ensemble: Ensemble = _importer_of(model).to_ensemble(model)
+    return ensemble
+
+
+def source_answers(model: Any, X: Any) -> dict[str, Any]:
+    """Return the answers of a model's own library, by the name of our method.
+
+    The name "response" stands for a classifier's probabilities and any other model's
+    predictions. An answer that the library computes in float32 has that dtype.
+    """
+    importer = _importer_of(model)
+    if hasattr(importer, "source_answers"):
+        return dict(importer.source_answers(model, X))
+    return {name: getattr(model, name)(X) for name in _METHODS if hasattr(model, name)}
+
+
+def _importer_of(model: Any) -> ModuleType:
     for cls in type(model).__mro__:
         importer = _IMPORTERS.get(cls.__module__.partition(".")[0])
         if importer is not None:
-            ensemble: Ensemble = import_module(importer).to_ensemble(model)
-            return ensemble
+            return import_module(importer)
     got = (
         f"the class {model.__name__} itself"
         if isinstance(model, type)

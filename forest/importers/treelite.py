@@ -87,6 +87,7 @@ def to_ensemble(model: Any) -> Ensemble:
     task = _task(fields)
     values, first_margin, n_trees = _leaves(fields, np.flatnonzero(kind == _LEAF))
     is_averaged = fields.header("average_tree_output")[0]
+    require(not is_averaged or n_trees.all(), "an output is the average of no trees")
     n_classes = fields.header("num_class")
     base_scores = fields.header("base_scores").reshape(len(n_classes), n_classes.max())
     return Ensemble(
@@ -100,7 +101,7 @@ def to_ensemble(model: Any) -> Ensemble:
         **_splits(fields, kind),
         values=values,
         first_margin=first_margin,
-        divisor=np.maximum(n_trees, 1) if is_averaged else 1.0,
+        divisor=n_trees if is_averaged else 1.0,
         offset=base_scores[_is_output(n_classes)],
         cover=fields.cover(),
     )
@@ -117,11 +118,12 @@ def from_file(path: Path) -> Ensemble:
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
     """Return Treelite's own answers, in the terms of `forest.checking`."""
     X = X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
-    is_output = _is_output(model.get_header_accessor().get_field("num_class"))
-    return {
-        "apply": treelite.gtil.predict_leaf(model, X),
-        "response": treelite.gtil.predict(model, X)[:, is_output],
-    }
+    header = model.get_header_accessor().get_field
+    is_output = _is_output(header("num_class"))
+    response = treelite.gtil.predict(model, X)[:, is_output]
+    if header("postprocessor") == "softmax":
+        response = response.astype(np.float32)
+    return {"apply": treelite.gtil.predict_leaf(model, X), "response": response}
 
 
 def _is_output(n_classes: Array) -> Array:

@@ -165,7 +165,7 @@ def _ensemble_of(
     weight = np.repeat(np.array(weights[: len(trees)], np.float32), sizes)
     has_cover = all("sum_hessian" in tree for tree in trees)
     return Ensemble(
-        schema=_schema(learner, model, missing),
+        schema=_schema(document, model, missing),
         task=task,
         source="XGBoost " + ".".join(map(str, document["version"])),
         tree_bounds=bounds,
@@ -254,12 +254,13 @@ def _start(base_score: str, task: Task) -> Floats:
     return np.broadcast_to(score, task.n_margins).astype(np.float64)
 
 
-def _schema(learner: Document, model: Document, missing: float) -> Schema:
+def _schema(document: Document, model: Document, missing: float) -> Schema:
+    learner = document["learner"]
     schema = Schema(
         int(learner["learner_model_param"]["num_feature"]),
         tuple(map(str, learner.get("feature_names", ()))) or None,
         absent_entry="missing",
-        categories=_categories(learner, model),
+        categories=_categories(document, model),
     )
     if np.isnan(missing):
         return schema
@@ -268,12 +269,14 @@ def _schema(learner: Document, model: Document, missing: float) -> Schema:
     return replace(schema, missing_ranges=ranges)
 
 
-def _categories(learner: Document, model: Document) -> dict[int, Categories]:
+def _categories(document: Document, model: Document) -> dict[int, Categories]:
+    # Up to 3.2, XGBoost counts pandas' names in characters, and keeps that many bytes.
+    is_whole = document["version"][:2] > [3, 2]
     stored = dict(enumerate(model.get("cats", {}).get("enc", ())))
     categories = {}
-    for feature, kind in enumerate(learner.get("feature_types", ())):
+    for feature, kind in enumerate(document["learner"].get("feature_types", ())):
         if kind == "c":
-            names, is_partial = _category_names(stored.get(feature))
+            names, is_partial = _category_names(stored.get(feature), is_whole=is_whole)
             categories[feature] = Categories(
                 as_names(names),
                 np.arange(float(len(names))),
@@ -284,7 +287,9 @@ def _categories(learner: Document, model: Document) -> dict[int, Categories]:
     return categories
 
 
-def _category_names(stored: Document | None) -> tuple[list[Any], bool]:
+def _category_names(
+    stored: Document | None, *, is_whole: bool
+) -> tuple[list[Any], bool]:
     """Return the names of a feature's categories, and whether later ones are lost."""
     if stored is None or not len(stored["values"]):
         return [], True
@@ -292,9 +297,7 @@ def _category_names(stored: Document | None) -> tuple[list[Any], bool]:
         return list(stored["values"]), False
     content = bytes(byte & 0xFF for byte in stored["values"])
     spans = list(pairwise(stored["offsets"]))
-    try:
+    if content.isascii() or is_whole:
         return [content[start:stop].decode() for start, stop in spans], False
-    except UnicodeDecodeError:
-        # XGBoost 3.2 counts pandas' names in characters, and keeps that many bytes.
-        text = content.decode(errors="ignore")
-        return [text[start:stop] for start, stop in spans if stop <= len(text)], True
+    text = content.decode(errors="ignore")
+    return [text[start:stop] for start, stop in spans if stop <= len(text)], True

@@ -240,7 +240,10 @@ def test_export_of_a_pipeline():
         (xgboost.XGBRegressor(objective="count:poisson", **SMALL), "positive"),
         *[(lightgbm.LGBMClassifier(**LIGHT), k) for k in ("binary", "classes")],
         (lightgbm.LGBMRegressor(objective="poisson", **LIGHT), "positive"),
-        (lightgbm.LGBMRegressor(boosting_type="rf", colsample_bytree=0.5, **LIGHT), "real"),
+        (
+            lightgbm.LGBMRegressor(boosting_type="rf", colsample_bytree=0.5, **LIGHT),
+            "real",
+        ),
     ],
 )
 def test_exports_of_boosters(estimator, kind):

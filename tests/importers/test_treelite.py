@@ -93,6 +93,7 @@ def test_built_models(seed, dtype, postprocessor, n_classes, serves_all, average
     if max(n_classes) > 1 and postprocessor not in ("softmax", "multiclass_ova"):
         postprocessor = "identity_multiclass"
     full = len(n_classes), max(n_classes)
+    averages &= serves_all[1] or len(set(n_classes)) == 1
     shape = tuple(
         n if is_all else 1 for n, is_all in zip(full, serves_all, strict=True)
     )

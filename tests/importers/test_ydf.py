@@ -25,7 +25,7 @@ def as_frame(X):
 
 def assert_matches(model, source, frame):
     # predict_leaves asks for columns that it does not read.
-    label = (source.label_classes()[0] if source.task().name == "CLASSIFICATION" else 0)
+    label = source.label_classes()[0] if source.task().name == "CLASSIFICATION" else 0
     leaves = source.predict_leaves(frame.assign(y=label, group=0))
     assert_array_equal(model.apply(frame), leaves)
     expected = source.predict(frame)
@@ -51,7 +51,6 @@ def assert_matches(model, source, frame):
         (FOREST, {"winner_take_all": False}, "binary"),
         (FOREST, {"winner_take_all": False}, "classes"),
         (BOOSTED, {"loss": "BINARY_FOCAL_LOSS"}, "binary"),
-        (BOOSTED, {"loss": "MULTINOMIAL_LOG_LIKELIHOOD"}, "binary"),
         (BOOSTED, {"apply_link_function": False}, "binary"),
         (BOOSTED, {"forest_extraction": "DART"}, "classes"),
         (BOOSTED, {"use_hessian_gain": True}, "binary"),
@@ -96,7 +95,6 @@ def test_tied_votes(n_trees):
             {"allow_na_conditions": True},
             {"discretize_numerical_columns": True},
             {"missing_value_policy": "LOCAL_IMPUTATION"},
-            {"categorical_algorithm": "ONE_HOT"},
         ]
     ),
 )

@@ -69,7 +69,8 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
             answers["predict"] = answer
         elif isinstance(answer, list):
             classes = graph.trees.classes.tolist()
-            answers["response"] = [[row[label] for label in classes] for row in answer]
+            scores = [[row[label] for label in classes] for row in answer]
+            answers["response"] = np.array(scores, np.float32)
         else:
             answers["response"] = answer
     return answers

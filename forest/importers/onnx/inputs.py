@@ -31,10 +31,12 @@ def input_schema(graph: Graph, last_feature: int) -> Schema:
         raise UnsupportedModelError(
             f"Expected an ONNX input of rows and columns, got {len(sizes)} dimensions."
         )
-    is_double = graph.input_dtype == np.float64
+    is_float = np.dtype(graph.input_dtype).kind == "f"
     return Schema(
         (sizes[1] if sizes else 0) or last_feature + 1,
-        precision="float64" if is_double else "float32",
+        precision="float32" if graph.input_dtype == np.float32 else "float64",
+        allows_nan=is_float,
+        allows_infinity=is_float,
         absent_entry="refused",
     )
 
@@ -42,7 +44,10 @@ def input_schema(graph: Graph, last_feature: int) -> Schema:
 def fold_inputs(graph: Graph, ensemble: Ensemble) -> Ensemble:
     """Return an ensemble that takes the graph's input in place of the trees'."""
     is_float = np.dtype(graph.input_dtype).kind == "f"
-    steps = []
+    # Numbers reach an input of integers without their fractions.
+    steps: list[Step] = (
+        [] if is_float else [lambda x, _: np.trunc(x).astype(np.float32)]
+    )
     for node in graph.before:
         if node.op == "Identity":
             continue
