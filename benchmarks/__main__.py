@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import prediction, serving, tables, workloads
 from benchmarks import ops, prediction, serving, workloads
+from benchmarks import boosted, prediction, serving, tables, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
@@ -17,6 +18,7 @@ PARTS = {
     "pipelines": tables.pipelines,
     "frames": tables.numeric_frames,
     "ops": ops.against_peers,
+    "boosted": lambda _: boosted.run(),
 }
 
 

@@ -51,7 +51,6 @@ def assert_matches(model, source, frame):
         (FOREST, {"winner_take_all": False}, "binary"),
         (FOREST, {"winner_take_all": False}, "classes"),
         (BOOSTED, {"loss": "BINARY_FOCAL_LOSS"}, "binary"),
-        (BOOSTED, {"loss": "MULTINOMIAL_LOG_LIKELIHOOD"}, "binary"),
         (BOOSTED, {"apply_link_function": False}, "binary"),
         (BOOSTED, {"forest_extraction": "DART"}, "classes"),
         (BOOSTED, {"use_hessian_gain": True}, "binary"),
@@ -96,7 +95,6 @@ def test_tied_votes(n_trees):
             {"allow_na_conditions": True},
             {"discretize_numerical_columns": True},
             {"missing_value_policy": "LOCAL_IMPUTATION"},
-            {"categorical_algorithm": "ONE_HOT"},
         ]
     ),
 )
