@@ -4,11 +4,12 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import prediction, workloads
+from benchmarks import batch, prediction, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
 PARTS = {"peers": prediction.against_peers, "scaling": prediction.scaling}
+PARTS |= {"files": batch.scoring_files, "file-memory": batch.memory_and_start}
 
 
 def main() -> None:

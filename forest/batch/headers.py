@@ -21,10 +21,10 @@ class Candidate(NamedTuple):
 
 
 class Header(NamedTuple):
-    """A file's first row, which names the columns unless it `is_data`."""
+    """The row that shows a file's columns, and the place at which its data begins."""
 
     row: Candidate
-    is_data: bool
+    first_place: int
     positions: Positions
     loose_matches: Counter[str]
 
@@ -39,16 +39,17 @@ def find_header(
     """
     by_name = needs.by_name and stated is not False
     perfect = (len(needs.wanted), True)
-    best, best_fit = None, (-1, False)
+    best, best_fit = None, (-1, False, 0)
     for row in candidates:
         spare = len(row.cells) - needs.n_columns
         fit = (
             len(needs.find(row.cells, lenient=True)),
             by_name or (0 <= spare <= len(needs.keep) and not _is_title(row.cells)),
+            len(row.cells),
         )
         if fit > best_fit:
             best, best_fit = row, fit
-        if fit == perfect:
+        if fit[:2] == perfect:
             break
     if best is None:
         raise InputError(f"{prefix.rpartition(',')[0]}: there is no header and no row")
@@ -63,14 +64,15 @@ def find_header(
                 f"got {len(best.cells):,}"
             )
         positions = Positions([column.position for column in needs.columns], [])
-        return Header(best, True, positions, Counter())
+        # Without a header, nothing shows that an earlier row is only a title.
+        return Header(best, 1, positions, Counter())
     if by_name and needs.columns and best_fit[0] == 0:
         raise InputError(
             f"{where}: no header here or below names the model's columns, such as "
             f"{needs.names[0]!r}; see --separator, --encoding and --no-header"
         )
     positions = needs.locate(best.cells, where, lenient=True)
-    return Header(best, False, positions, needs.loose_matches(best.cells))
+    return Header(best, best.place + 1, positions, needs.loose_matches(best.cells))
 
 
 def _is_title(cells: list[str]) -> bool:

@@ -58,6 +58,8 @@ def conform(
 
 
 def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
+    if pa.json_() in kinds:
+        return pa.string()
     schemas = [pa.schema({"": _decoded(kind)}) for kind in kinds]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]

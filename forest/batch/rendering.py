@@ -99,7 +99,7 @@ def _defuse(cells: pa.Array) -> pa.Array:
     )
     cells = pc.if_else(is_formula, _join("'", cells), cells)
     # Where the semicolon separates cells, a spreadsheet begins a new one after it.
-    return pc.replace_substring_regex(cells, r'([;\t][\s"]*)([=+@]|-\D)', r"\1'\2")
+    return pc.replace_substring_regex(cells, r'(;[\s"]*)([=+@]|-\D)', r"\1'\2")
 
 
 def _rewrite(cells: pa.Array, where: pa.Array, how: Callable[[str], str]) -> pa.Array:

@@ -52,10 +52,9 @@ def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Piece
     candidates = _candidates(head, is_whole, options.separator or _SEPARATORS)
     header = find_header(candidates, needs, options.header, f"{source.name}, line")
     parser = _Parser(source.name, header, needs)
-    first_line = header.row.place + (not header.is_data)
     mark, counts = options.decimal, Summary(matched_headers=header.loose_matches)
     for text, rows in _cut(chain([head], texts), header.row.separator, source.name):
-        block = _Block(text, rows[rows[:, _LINE] >= first_line])
+        block = _Block(text, rows[rows[:, _LINE] >= header.first_place])
         mark = mark or parser.find_decimal_mark(block)
         # Between semicolons, 1.234 is as likely to be thousands.
         usual = None if header.row.separator == ";" else "."
@@ -192,7 +191,7 @@ class _Parser:
                 block_size=len(text) + 1,
                 column_names=list(map(str, range(self._width))),
             ),
-            pyarrow.csv.ParseOptions(self._separator, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types={str(place): kind for place, kind in types.items()},

@@ -39,8 +39,7 @@ def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Piece
     with warnings.catch_warnings(action="ignore"):  # about styles and the like
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     sheet, header = _choose_sheet(book, source.name, needs, options)
-    first_row = header.row.place + (not header.is_data)
-    rows = (row for row in _rows_of(sheet) if row[0] >= first_row)
+    rows = (row for row in _rows_of(sheet) if row[0] >= header.first_place)
     notation = Notation(options.decimal or ".", options.decimal is not None)
     parse = partial(_parse, source.name, header, needs, CellReader(needs), notation)
     counts = Summary(matched_headers=header.loose_matches)

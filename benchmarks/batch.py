@@ -1,0 +1,202 @@
+"""Time `forest predict` beside the usual nightly script, as whole processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
+
+import forest
+from benchmarks.report import Table, at_least, at_most, print_notes
+from benchmarks.workloads import CACHE, ROOT, Workload
+from forest._runtime.files import replacing
+
+N_ROWS = 3_000_000
+MODELS = ("forest", "lightgbm")
+FORMATS = ("csv", "parquet")
+CATEGORIES = ["carrier", "origin", "dest"]
+SPEED_TARGET = 5
+MEGABYTES_TARGET = 500
+
+# At its best: it uses every core, and goes through the trees only once.
+USUAL_SCRIPT = f"""
+import sys
+import joblib
+import pandas as pd
+
+model, source, output = joblib.load(sys.argv[1]), sys.argv[2], sys.argv[3]
+is_csv = source.endswith(".csv")
+frame = pd.read_csv(source, dtype={{"id": str}}) if is_csv else pd.read_parquet(source)
+X = frame.drop(columns="id")
+if hasattr(model, "booster_"):
+    X = X.astype(dict.fromkeys({CATEGORIES}, "category"))
+probabilities = model.predict_proba(X)
+result = frame[["id"]].assign(prediction=model.classes_[probabilities.argmax(axis=1)])
+result[[f"probability_{{label}}" for label in model.classes_]] = probabilities
+result.to_csv(output, index=False) if is_csv else result.to_parquet(output)
+"""
+
+# A child inherits its parent's peak memory, so a small process starts each one.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(time.perf_counter() - start, peak / 2 ** (20 if sys.platform == "darwin" else 10))
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def scoring_files(_: Sequence[Workload] = (), models: Sequence[str] = MODELS) -> None:
+    table = Table(
+        f"Scoring {N_ROWS:,} flights from file to file: every core, whole process",
+        *("model", "format", "usual script, s", "forest, s", "speed-up"),
+        *("usual script, MB", "forest, beyond the model"),
+    )
+    with TemporaryDirectory() as scratch:
+        for name in models:
+            pickled = _pickled_model(name)
+            saved = Path(scratch, f"{name}.forest")
+            forest.convert(joblib.load(pickled)).save(saved)
+            for kind in FORMATS:
+                source = _flights(kind, copies=1)
+                theirs, ours = (Path(scratch, f"{who}.{kind}") for who in "ab")
+                usual = _measure("-c", USUAL_SCRIPT, pickled, source, theirs)
+                cost = min(_predict(saved, source, ours) for _ in range(3))
+                _check_same(ours, theirs)
+                table.add(
+                    *(name, kind, usual.seconds, cost.seconds),
+                    at_least(usual.seconds / cost.seconds, SPEED_TARGET),
+                    usual.megabytes,
+                    at_most(cost.megabytes, MEGABYTES_TARGET, " MB"),
+                )
+
+
+def memory_and_start(_: Sequence[Workload] = ()) -> None:
+    table = Table(
+        "Peak memory of forest predict beyond the model (LightGBM)",
+        *("format", f"{N_ROWS:,} rows", f"{10 * N_ROWS:,} rows in one file"),
+    )
+    with TemporaryDirectory() as scratch:
+        saved = Path(scratch, "model.forest")
+        forest.convert(joblib.load(_pickled_model("lightgbm"))).save(saved)
+        for kind in FORMATS:
+            output = Path(scratch, f"out.{kind}")
+            costs = [_predict(saved, _flights(kind, n), output) for n in (1, 10)]
+            peaks = (at_most(cost.megabytes, MEGABYTES_TARGET, " MB") for cost in costs)
+            table.add(kind, *peaks)
+    ours, numpy = (
+        min(_measure(*arguments).seconds for _ in range(7))
+        for arguments in (("-m", "forest", "--help"), ("-c", "import numpy"))
+    )
+    ratio = at_most(ours / numpy, 2, "x")
+    print_notes(
+        [f"`forest --help` takes {ours:.3f} s, {ratio} that of importing NumPy."]
+    )
+
+
+def _predict(model: Path, source: Path, output: Path) -> Cost:
+    cost = _measure("-m", "forest", "predict", model, source, "-o", output, "--keep=id")
+    return cost._replace(megabytes=cost.megabytes - model.stat().st_size / 2**20)
+
+
+def _measure(*arguments: object) -> Cost:
+    command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, arguments)]
+    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd=ROOT, env=environment, check=False
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return Cost(*map(float, done.stdout.split()))
+
+
+def _check_same(ours: Path, theirs: Path) -> None:
+    first, second = (
+        pd.read_csv(path, dtype={"id": str})
+        if path.suffix == ".csv"
+        else pd.read_parquet(path)
+        for path in (ours, theirs)
+    )
+    assert list(first) == list(second)
+    assert first.pop("id").equals(second.pop("id"))
+    np.testing.assert_allclose(first, second, rtol=1e-9, atol=1e-12)
+
+
+def _shuffled_flights() -> Any:
+    return pd.read_parquet(ROOT / "data" / "flights.parquet").sample(
+        frac=1, random_state=0
+    )
+
+
+def _pickled_model(name: str) -> Path:
+    """Train a model with its library's default settings on 100,000 rows."""
+    path = CACHE / f"batch-{name}.joblib"
+    if not path.exists():
+        X = _shuffled_flights()[:100_000]
+        y = X.pop("target")
+        if name == "forest":
+            encoder = OrdinalEncoder(
+                handle_unknown="use_encoded_value", unknown_value=-1
+            )
+            columns = make_column_transformer(
+                (encoder, CATEGORIES), remainder="passthrough"
+            )
+            model = make_pipeline(
+                columns, RandomForestClassifier(random_state=0, n_jobs=-1)
+            )
+        else:
+            from lightgbm import LGBMClassifier
+
+            model = LGBMClassifier(random_state=0, n_jobs=-1, verbose=-1)
+            X = X.astype(dict.fromkeys(CATEGORIES, "category"))
+        model.fit(X, y)
+        with replacing(_made(path)) as file:
+            joblib.dump(model, file)
+    return path
+
+
+def _flights(kind: str, copies: int) -> Path:
+    """Draw rows that the models were not trained on, and save them as pandas does."""
+    path = CACHE.parent / f"batch-flights-x{copies}.{kind}"
+    if path.exists():
+        return path
+    with replacing(_made(path)) as file:
+        if copies == 1:
+            rest = _shuffled_flights()[100_000:].drop(columns="target")
+            frame = rest.sample(N_ROWS, replace=True, random_state=0)
+            frame.insert(0, "id", [f"{number:08}" for number in range(N_ROWS)])
+            getattr(frame, f"to_{kind}")(file, index=False)
+        elif kind == "csv":
+            for copy in range(copies):
+                with _flights(kind, 1).open("rb") as once:
+                    header = once.readline()
+                    file.write(b"" if copy else header)
+                    shutil.copyfileobj(once, file)
+        else:
+            table = pq.read_table(_flights(kind, 1))
+            with pq.ParquetWriter(file, table.schema) as writer:
+                for _ in range(copies):
+                    writer.write_table(table)
+    return path
+
+
+def _made(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
