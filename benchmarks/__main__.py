@@ -4,12 +4,18 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import batch, prediction, workloads
+from benchmarks import batch, prediction, serving, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
-PARTS = {"peers": prediction.against_peers, "scaling": prediction.scaling}
-PARTS |= {"files": batch.scoring_files, "file-memory": batch.memory_and_start}
+PARTS = {
+    "peers": prediction.against_peers,
+    "scaling": prediction.scaling,
+    "estimators": serving.estimators,
+    "files": serving.files,
+    "batch": batch.scoring_files,
+    "batch-memory": batch.memory_and_start,
+}
 
 
 def main() -> None:
