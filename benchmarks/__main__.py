@@ -4,7 +4,7 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import batch, prediction, serving, workloads
+from benchmarks import batch, prediction, serving, tables, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
@@ -15,6 +15,8 @@ PARTS = {
     "files": serving.files,
     "batch": batch.scoring_files,
     "batch-memory": batch.memory_and_start,
+    "pipelines": tables.pipelines,
+    "frames": tables.numeric_frames,
 }
 
 
