@@ -13,7 +13,7 @@ from forest.batch.needs import Needs
 from forest.batch.pieces import Piece, show
 from forest.batch.results import Results
 from forest.columns import InputColumn
-from forest.errors import BadValueError
+from forest.errors import BadValueError, UnsupportedModelError
 from forest.model import Forest
 
 _MISSING = "the value is missing, and the model takes no missing values"
@@ -30,7 +30,14 @@ class PieceScorer:
     """
 
     def __init__(self, model: Forest, keep: tuple[str, ...]) -> None:
-        self.needs = Needs.of(model._outline.schema, keep)
+        schema = model._outline.schema
+        if len(schema.categories) < len(schema.category_lists):
+            raise UnsupportedModelError(
+                "The model does not record which columns its categories belong to, "
+                "and a file cannot tell. Score a pandas or Dask frame with the "
+                "category columns that it was trained on."
+            )
+        self.needs = Needs.of(schema, keep)
         self._results = Results(model)
         self.names = self._results.names_after(keep)
         self.bad_names = list(keep)

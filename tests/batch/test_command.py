@@ -169,7 +169,7 @@ def test_help_and_version_import_nothing_heavy():
 @pytest.fixture(scope="module")
 def many_rows(people):
     header, rows = people.to_csv(index=False).encode().split(b"\n", 1)
-    return header + b"\n" + rows * 1500
+    return header + b"\n" + rows * 2000
 
 
 @pytest.mark.parametrize(
@@ -187,8 +187,9 @@ def test_an_earlier_output_survives_a_signal(model_file, many_rows, number, code
     with process:
         process.stdin.write(many_rows)
         process.stdin.flush()
+        deadline = time.monotonic() + 60
         while not any(part.stat().st_size for part in Path().glob(".forest-*")):
-            assert process.poll() is None
+            assert time.monotonic() < deadline
             time.sleep(0.01)
         process.send_signal(number)
         assert process.wait(60) == code
