@@ -4,7 +4,7 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import batch, prediction, serving, tables, workloads
+from benchmarks import batch, boosted, prediction, serving, tables, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
@@ -17,6 +17,7 @@ PARTS = {
     "batch-memory": batch.memory_and_start,
     "pipelines": tables.pipelines,
     "frames": tables.numeric_frames,
+    "boosted": lambda _: boosted.run(),
 }
 
 
