@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
@@ -81,13 +81,13 @@ def refuse_overwriting(outputs: Iterable[str], sources: Iterable[str]) -> None:
 
 def read_text(file: BinaryIO, source: Input, encoding: str) -> Iterator[bytes]:
     """Yield a file's text as blocks of UTF-8, none of them empty."""
-    stream = file
+    stream: Any = file
     if source.format.compression == "xz":
-        stream = lzma.open(file)  # type: ignore[assignment]  # noqa: SIM115
+        stream = lzma.open(file)  # noqa: SIM115
     elif source.format.compression:
         stream = pa.CompressedInputStream(file, source.format.compression)
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
-    blocks = iter(lambda: stream.read(PIECE_BYTES), b"")
+    blocks = iter(lambda: _read_block(stream), b"")
     try:
         for text in codecs.iterdecode(blocks, "utf-8-sig" if is_utf8 else encoding):
             yield text.encode()
@@ -99,6 +99,15 @@ def read_text(file: BinaryIO, source: Input, encoding: str) -> Iterator[bytes]:
             f"{source.name}: the text is not {encoding}{near}; name its encoding, "
             "as in --encoding cp1252 or --encoding utf-16"
         ) from None
+
+
+def _read_block(stream: Any) -> bytes:
+    # On a slow pipe, `read` would sit on a Ctrl-C until it had the whole block.
+    parts, wanted = [], PIECE_BYTES
+    while wanted and (part := stream.read1(wanted)):
+        parts.append(part)
+        wanted -= len(part)
+    return b"".join(parts)
 
 
 def _expand(name: str, *, any_ending: bool) -> list[str]:

@@ -41,7 +41,7 @@ def read(path):
     if kind == "jsonl":
         return pd.DataFrame(map(json.loads, Path(path).read_bytes().splitlines()))
     return pyarrow.csv.read_csv(
-        lzma.open(path) if Path(path).suffix == ".xz" else path,  # noqa: SIM115
+        lzma.open(path) if Path(path).suffix == ".xz" else path,
         parse_options=pyarrow.csv.ParseOptions(
             delimiter="," if kind == "csv" else "\t", newlines_in_values=True
         ),

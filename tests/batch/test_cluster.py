@@ -2,8 +2,6 @@
 
 import os
 import signal
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -123,7 +121,8 @@ def assert_complete(expected):
 @pytest.mark.usefixtures("watched")
 def test_score_dask_gives_the_columns_of_score_file(client, model, people, expected):
     frame = dd.from_pandas(people.set_axis(people.index // 2), npartitions=12)
-    scores = forest.score_dask(model, frame[frame.index >= 20], keep=["id"])
+    frame = frame.map_partitions(lambda part: part[part.index >= 20])  # Some are empty.
+    scores = forest.score_dask(model, frame, keep=["id"])
     computed = client.compute(scores).result()
     assert scores.dtypes.to_dict() == computed.dtypes.to_dict()
     assert_frame_equal(

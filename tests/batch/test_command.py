@@ -68,7 +68,7 @@ def test_predict_in_a_pipe(model_file, people, expected, kind):
         ("predict M bad.csv --bad-rows bad.csv", 2, "bad.csv is also an input."),
         ("predict M bad.csv -o o.csv --bad-rows o.csv", 2, "o.csv is also the output."),
         ("predict M bad.csv -o M --output-format csv", 2, "M is also an input."),
-        ("predict bad.csv bad.csv", 4, "bad.csv"),
+        ("predict bad.csv bad.csv", 4, "Expected a model file"),
         ("inspect absent.forest", 5, "absent.forest: No such file or directory"),
         ("convert M -o M", 2, "M is also an input."),
         ("convert M -o o.forest --check bad.csv", 2, "--check asks the original"),

@@ -39,7 +39,7 @@ def read_pieces(
                     done = position
         except reader.DAMAGE_ERRORS as error:
             if isinstance(error, InputError | MemoryError) or getattr(
-                error, "errno", 0
+                error, "errno", None
             ):
                 raise
             kind = " in ".join(filter(None, source.format))

@@ -191,7 +191,9 @@ class _Parser:
                 block_size=len(text) + 1,
                 column_names=list(map(str, range(self._width))),
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator, newlines_in_values=True
+            ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types={str(place): kind for place, kind in types.items()},
@@ -213,7 +215,7 @@ def _join_rows(block: _Block) -> bytes | memoryview:
     gaps = np.flatnonzero(starts[1:] != stops[:-1])
     runs = zip([starts[0], *starts[gaps + 1]], [*stops[gaps], stops[-1]], strict=True)
     parts = [memoryview(block.text)[start:stop] for start, stop in runs]
-    if parts[0][:3] == codecs.BOM_UTF8:
+    if block.text.startswith(codecs.BOM_UTF8, starts[0]):
         # Arrow would drop the mark, but here it is part of a cell.
         parts.insert(0, memoryview(b"\n"))
     return parts[0] if len(parts) == 1 else b"".join(parts)
