@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import prediction, serving, tables, workloads
 from benchmarks import ops, prediction, serving, workloads
 from benchmarks import boosted, prediction, serving, tables, workloads
+from benchmarks import batch, boosted, prediction, serving, tables, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
@@ -15,6 +16,8 @@ PARTS = {
     "scaling": prediction.scaling,
     "estimators": serving.estimators,
     "files": serving.files,
+    "batch": batch.scoring_files,
+    "batch-memory": batch.memory_and_start,
     "pipelines": tables.pipelines,
     "frames": tables.numeric_frames,
     "ops": ops.against_peers,
