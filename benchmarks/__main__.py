@@ -1,28 +1,41 @@
 """Train the workloads, check forest's answers, and time it beside each peer."""
 
 import argparse
+from collections.abc import Callable
+from functools import cache, partial
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import prediction, serving, tables, workloads
-from benchmarks import ops, prediction, serving, workloads
-from benchmarks import boosted, prediction, serving, tables, workloads
-from benchmarks import batch, boosted, prediction, serving, tables, workloads
+from benchmarks import (
+    batch,
+    boosted,
+    explanations,
+    ops,
+    prediction,
+    serving,
+    tables,
+    workloads,
+)
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
-PARTS = {
+# The parts that time the scikit-learn models which --workloads names
+ON_WORKLOADS = {
     "peers": prediction.against_peers,
     "scaling": prediction.scaling,
     "estimators": serving.estimators,
     "files": serving.files,
+    "frames": tables.numeric_frames,
+    "shap": explanations.against_peers,
+}
+ON_THEIR_OWN: dict[str, Callable[[], None]] = {
+    "boosted": boosted.run,
+    "pipelines": tables.pipelines,
     "batch": batch.scoring_files,
     "batch-memory": batch.memory_and_start,
-    "pipelines": tables.pipelines,
-    "frames": tables.numeric_frames,
     "ops": ops.against_peers,
-    "boosted": lambda _: boosted.run(),
 }
+PARTS = [*ON_WORKLOADS, *ON_THEIR_OWN]
 
 
 def main() -> None:
@@ -32,10 +45,13 @@ def main() -> None:
     chosen = parser.parse_args()
 
     print(f"{describe_machine()}.\nPeers: {installed_versions()}.")
-    loaded = [workloads.load(name) for name in chosen.workloads or workloads.NAMES]
-    with threadpool_limits(1):
-        for part in chosen.parts or PARTS:
-            PARTS[part](loaded)
+    load = cache(workloads.load)
+    for part in chosen.parts or PARTS:
+        run = ON_THEIR_OWN.get(part) or partial(
+            ON_WORKLOADS[part], list(map(load, chosen.workloads or workloads.NAMES))
+        )
+        with threadpool_limits(1):
+            run()
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from sklearn.preprocessing import OrdinalEncoder
 
 import forest
 from benchmarks.report import Table, at_least, at_most, print_notes
-from benchmarks.workloads import CACHE, ROOT, Workload
+from benchmarks.workloads import CACHE, ROOT
 from forest._runtime.files import replacing
 
 N_ROWS = 3_000_000
@@ -63,7 +63,7 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def scoring_files(_: Sequence[Workload] = (), models: Sequence[str] = MODELS) -> None:
+def scoring_files(models: Sequence[str] = MODELS) -> None:
     table = Table(
         f"Scoring {N_ROWS:,} flights from file to file: every core, whole process",
         *("model", "format", "usual script, s", "forest, s", "speed-up"),
@@ -88,7 +88,7 @@ def scoring_files(_: Sequence[Workload] = (), models: Sequence[str] = MODELS) ->
                 )
 
 
-def memory_and_start(_: Sequence[Workload] = ()) -> None:
+def memory_and_start() -> None:
     table = Table(
         "Peak memory of forest predict beyond the model (LightGBM)",
         *("format", f"{N_ROWS:,} rows", f"{10 * N_ROWS:,} rows in one file"),

@@ -37,7 +37,7 @@ class Race(NamedTuple):
     copy: Call | None = None
 
 
-def against_peers(_workloads: object = None) -> None:
+def against_peers() -> None:
     """Time each op on data of its own: no model is needed."""
     table = Table(
         "forest.ops against its peers, ms a call",

@@ -1,12 +1,13 @@
 """Fast, exact inference for random forests and other tree ensembles."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from forest._runtime.loading import import_late
+
 if TYPE_CHECKING:
+    from forest import ops
     from forest.batch.cluster import score_dask
     from forest.batch.files import score_file
-    from forest import ops
     from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
     from forest.estimators import (
@@ -28,9 +29,9 @@ __all__ = [
     "UnsupportedModelError",
     "convert",
     "load",
+    "ops",
     "score_dask",
     "score_file",
-    "ops",
 ]
 
 _MODULE_OF = {
@@ -50,10 +51,10 @@ _MODULE_OF = {
 
 def __getattr__(name: str) -> Any:
     if name == "ops":
-        return import_module("forest.ops")
+        return import_late("forest.ops")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'forest' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(_MODULE_OF[name]), name)
+    value = globals()[name] = getattr(import_late(_MODULE_OF[name]), name)
     return value
 
 

@@ -5,10 +5,10 @@ classifier's `predict` are scikit-learn's own, and call those.
 """
 
 import sys
+import weakref
 from functools import partial
 from operator import is_
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -32,9 +32,9 @@ class _Conversion(NamedTuple):
     forest: Lazy[Forest]
 
 
-# Kept outside the estimators, so that their pickles, copies and `vars` are exactly
-# those of their namesakes.
-_conversions: "WeakKeyDictionary[Any, _Conversion]" = WeakKeyDictionary()
+# By each estimator's id. They are kept outside it, so that its pickles, copies and
+# `vars` are exactly those of its namesake.
+_conversions: dict[int, _Conversion] = {}
 
 
 class _EngineMixin:
@@ -59,14 +59,16 @@ class _EngineMixin:
             check_is_fitted(self, "estimators_")
         trees = [getattr(member, "tree_", None) for member in self.estimators_]
         attributes = list(map(state.get, _FITTED_ATTRIBUTES))
-        made = _conversions.get(self)
+        made = _conversions.get(id(self))
+        if made is None:
+            weakref.finalize(self, _conversions.pop, id(self), None)
         if (
             made is None
             or made.trees != trees
             or not all(map(is_, made.attributes, attributes))
         ):
             forest = Lazy(partial(convert, _as_namesake(self)))
-            made = _conversions[self] = _Conversion(trees, attributes, forest)
+            made = _conversions[id(self)] = _Conversion(trees, attributes, forest)
         return made.forest.get()
 
     def _answer(self: Any, method: str, X: Any) -> Any:

@@ -214,6 +214,8 @@ def test_a_users_subclass_may_override_predict(rows):
         def predict(self, X):
             return 2 * super().predict(X)
 
+        __hash__ = None
+
     ours = Doubled(5, random_state=0).fit(rows, rows[:, 0] > 0)
     assert_array_equal(
         ours.predict(rows), 2 * fitted_pair(NAMES[1], rows)[1].predict(rows)

@@ -10,23 +10,28 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _extensions: dict[str, ModuleType] = {}
-_extension_lock = threading.RLock()
+_import_lock = threading.RLock()
 _fork_count = 0
+
+
+def import_late(name: str) -> ModuleType:
+    """Import a module from within a call, where another thread may be forking."""
+    with _import_lock:
+        return import_module(name)
 
 
 def load_extension(name: str) -> ModuleType:
     """Import a compiled module, or say how to build it."""
     if name not in _extensions:
-        with _extension_lock:
-            try:
-                _extensions[name] = import_module(name)
-            except ImportError as error:
-                raise ImportError(
-                    f"The compiled module {name} could not be loaded ({error}). Build "
-                    "it by running `python -m pip install -e .` in the source folder, "
-                    "which needs a C compiler, or reinstall forest-inference.",
-                    name=name,
-                ) from error
+        try:
+            _extensions[name] = import_late(name)
+        except ImportError as error:
+            raise ImportError(
+                f"The compiled module {name} could not be loaded ({error}). Build it "
+                "by running `python -m pip install -e .` in the source folder, which "
+                "needs a C compiler, or reinstall forest-inference.",
+                name=name,
+            ) from error
     return _extensions[name]
 
 
@@ -56,13 +61,13 @@ class Lazy(Generic[T]):
 def _resume_in_child() -> None:
     global _fork_count
     _fork_count += 1
-    _extension_lock.release()
+    _import_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
     # A fork waits for an import in progress, which the child could never finish.
     os.register_at_fork(
-        before=_extension_lock.acquire,
-        after_in_parent=_extension_lock.release,
+        before=_import_lock.acquire,
+        after_in_parent=_import_lock.release,
         after_in_child=_resume_in_child,
     )

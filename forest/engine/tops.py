@@ -51,7 +51,7 @@ class Tops:
     def n_row_sets(self) -> int:
         """The most that a tile can need: see `build_ladder` and `find_exits`."""
         n_held = np.minimum(np.diff(self.cut_bounds) + 2, TILE_ROWS + 1)
-        return int((2 * n_held + 1).sum()) + MAX_TOP_SPLITS
+        return int((2 * (n_held + 1)).sum()) + MAX_TOP_SPLITS
 
 
 def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:

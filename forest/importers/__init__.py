@@ -1,9 +1,9 @@
 """One module for each source library. Only these know a library's quirks."""
 
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from forest._runtime.loading import import_late
 from forest.ensemble import Ensemble
 from forest.errors import UnsupportedModelError
 from forest.importers.files import read_file
@@ -45,7 +45,7 @@ def _importer_of(model: Any) -> ModuleType:
     for cls in type(model).__mro__:
         importer = _IMPORTERS.get(cls.__module__.partition(".")[0])
         if importer is not None:
-            return import_module(importer)
+            return import_late(importer)
     got = (
         f"the class {model.__name__} itself"
         if isinstance(model, type)

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Callable
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
 
+from forest._runtime.loading import import_late
 from forest.ensemble import Ensemble
 from forest.errors import ModelFileError, UnsupportedModelError
 
@@ -60,7 +60,7 @@ def _recognise(path: Path) -> tuple[str, Callable[[Path], Ensemble]]:
 
 
 def _importer(library: str) -> ModuleType:
-    return import_module(f"forest.importers.{library}")
+    return import_late(f"forest.importers.{library}")
 
 
 def _read_lightgbm(path: Path) -> Ensemble:
@@ -84,7 +84,7 @@ def _through(package: str) -> Callable[[Path], Ensemble]:
 
     def read(path: Path) -> Ensemble:
         try:
-            import_module(package)
+            import_late(package)
         except ImportError as error:
             raise ImportError(
                 f"Reading {path} needs the package {package}. Install it with "

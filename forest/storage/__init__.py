@@ -109,6 +109,8 @@ class _Header(NamedTuple):
         if zlib.crc32(header) != preamble.header_checksum:
             raise ModelFileError("is damaged: its header fails its checksum")
         description = json.loads(str(header[: preamble.json_bytes], "utf-8"))
+        if description.keys() != {"outline", "tables"}:
+            raise ValueError("its header must hold an outline and tables")
         decoder = Decoder(header[preamble.json_bytes :])
         outline = decoder.decode_fields(description["outline"], Outline)
         return cls(preamble, outline, description["tables"])

@@ -4,38 +4,62 @@ A field's annotation decides what a file may hold there, so no file can make the
 build anything but the package's own records.
 """
 
-import datetime
 import math
 import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from datetime import date, datetime
 from decimal import Decimal
 from enum import IntEnum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from forest._arrays import Array, read_only
+from forest._runtime.loading import import_late
 from forest.errors import UnsupportedModelError
 
 ALIGNMENT = 64
 
 _RAW_DTYPE = re.compile(r"\|([biu]1|S\d+)|<([iuf][248]|U\d+|[mM]8\[\w+\])")
-# The scalars that JSON lacks: for each tag, the type, and the ways to text and back.
-# A datetime is also a date, so it comes first.
-_TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
-    "float": (float, str, float),
-    "bytes": (bytes, bytes.hex, bytes.fromhex),
-    "decimal": (Decimal, str, Decimal),
-    "datetime": (
-        datetime.datetime,
-        datetime.datetime.isoformat,
-        datetime.datetime.fromisoformat,
+
+
+class _Spelling(NamedTuple):
+    """How a scalar that JSON lacks becomes text, and comes back."""
+
+    module: str
+    type_name: str
+    to_text: Callable[[Any], str]
+    from_text: Callable[[str], Any]
+
+    def fits(self, value: Any) -> bool:
+        return isinstance(
+            value, getattr(sys.modules.get(self.module), self.type_name, ())
+        )
+
+
+_TAGGED = {
+    "float": _Spelling("builtins", "float", str, float),
+    "bytes": _Spelling("builtins", "bytes", bytes.hex, bytes.fromhex),
+    "decimal": _Spelling("decimal", "Decimal", str, Decimal),
+    # A datetime is also a date, so it comes first.
+    "datetime": _Spelling(
+        "datetime", "datetime", datetime.isoformat, datetime.fromisoformat
     ),
-    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "date": _Spelling("datetime", "date", date.isoformat, date.fromisoformat),
+    # The bins of pandas.cut. Only a model that takes them needs pandas to load.
+    "interval": _Spelling(
+        "pandas",
+        "Interval",
+        lambda bin: f"{float(bin.left)} {float(bin.right)} {bin.closed}",
+        lambda text: import_late("pandas").Interval(
+            *map(float, text.split()[:2]), text.split()[2]
+        ),
+    ),
 }
 
 
@@ -182,11 +206,12 @@ def _encode_scalar(value: Any) -> Any:
     is_finite = isinstance(value, float) and math.isfinite(value)
     if value is None or is_finite or isinstance(value, int | str):
         return value
-    for tag, (kind, to_text, from_text) in _TAGGED.items():
-        if isinstance(value, kind):
-            text = to_text(value)
-            if kind is float or from_text(text) == value:
-                return {tag: text}
+    for tag, spelling in _TAGGED.items():
+        with suppress(TypeError):  # such as for an interval of dates
+            if spelling.fits(value):
+                text = spelling.to_text(value)
+                if tag == "float" or spelling.from_text(text) == value:
+                    return {tag: text}
     raise UnsupportedModelError(
         f"The label or category {value!r:.80}, a {type(value).__name__}, cannot be "
         "stored. Use text, numbers or dates."
@@ -199,5 +224,7 @@ def _decode_scalar(value: Any) -> Any:
     if isinstance(value, dict) and len(value) == 1 and value.keys() <= _TAGGED.keys():
         ((tag, text),) = value.items()
         if isinstance(text, str):
-            return _TAGGED[tag][2](text)
+            scalar = _TAGGED[tag].from_text(text)
+            hash(scalar)  # Names are looked up, which a signalling NaN cannot be.
+            return scalar
     raise ValueError(f"expected a single value, got {value!r:.60}")

@@ -11,7 +11,7 @@ from forest.ensemble import LEAF
 from forest.importers import to_ensemble
 from forest.schema import Schema
 from tests.engine.random_models import grow, models_and_rows
-from tests.support import assert_kernels_match_reference, stump
+from tests.support import assert_kernels_match_reference, run_python, stump
 
 
 @settings(max_examples=6 * settings().max_examples)
@@ -102,3 +102,31 @@ def test_batches_get_the_bit_kernel_and_few_rows_the_walk(fitted):
     engine = Engine(lay_out(to_ensemble(fitted)))
     assert engine.route(1, sparse=False).plan.tops is None
     assert engine.route(5000, sparse=False).plan.tops is not None
+
+
+def test_a_tile_has_room_for_many_full_ladders_with_missing_values(monkeypatch):
+    monkeypatch.setenv(
+        "PYTHONMALLOC", "debug"
+    )  # It aborts on a write past the scratch.
+    code = """
+        import numpy as np
+        from forest.engine.layout import lay_out
+        from forest.schema import Schema
+        from forest.scoring import Scorer
+        from tests.support import stump
+
+        n_features, n_trees = 1003, 5000
+        scorer = Scorer(lay_out(stump(
+            schema=Schema(n_features),
+            tree_bounds=3 * np.arange(n_trees + 1),
+            left=[1, -1, -1] * n_trees,
+            right=[2, -1, -1] * n_trees,
+            feature=np.repeat(np.arange(n_trees) % n_features, 3),
+            values=[[0.0], [1.0]] * n_trees,
+        )))
+        X = np.random.default_rng(0).choice([0, 1, np.nan], (1024, n_features))
+        expected = (X != 0)[:, np.arange(n_trees) % n_features].sum(axis=1)
+        print(scorer.engine.route(len(X), sparse=False).plan.tops is not None)
+        print((scorer.score(X, "predict", 1) == expected).all())
+    """
+    assert run_python(code).split() == ["True", "True"]

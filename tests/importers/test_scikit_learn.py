@@ -58,7 +58,9 @@ class Case:
             y = self.random.gamma(2, size=shape)
         model.set_params(random_state=self.seed)
         weights = self.pick(None, self.random.uniform(0.5, 3, len(y)))
-        self.fitted = model.fit(self.X, y[:, 0] if n_outputs == 1 else y, weights)
+        self.fitted = model.fit(
+            self.X, y[:, 0] if n_outputs == 1 else y, sample_weight=weights
+        )
 
     def check(self):
         imported = to_ensemble(self.fitted)

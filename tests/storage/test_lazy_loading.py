@@ -119,3 +119,25 @@ def test_serving_needs_numpy_alone(path):
         print({"sklearn", "scipy", "pandas", "pyarrow", "joblib"} & set(sys.modules))
     """
     assert run_python(code, path).split() == ["False", "set()"]
+
+
+def test_a_fork_while_another_thread_imports_load(path):
+    code = """
+        import os, signal, sys, threading, time
+        import forest
+
+        def answer():
+            return forest.load(sys.argv[1]).predict([[0.0] * 5])
+
+        threading.Thread(target=answer).start()
+        while "numpy" not in sys.modules:
+            time.sleep(0.001)
+        child = os.fork()
+        signal.alarm(60)
+        os.write(1, f"{answer()} ".encode())
+        if child:
+            sys.exit(os.wait()[1])
+        os._exit(0)
+    """
+    first, second = run_python(code, path).split()
+    assert first == second

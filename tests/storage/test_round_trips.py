@@ -2,6 +2,7 @@ import copy
 import datetime
 import pickle
 from decimal import Decimal
+from fractions import Fraction
 
 import joblib
 import numpy as np
@@ -61,6 +62,7 @@ def test_names_categories_and_the_source_are_kept(tmp_path):
         np.array([b"a", b"\xff"]),
         np.array(["2020-01-01", "2021-01-01"], "datetime64[ns]"),
         np.array(["a", None], object),
+        np.array([pd.Interval(-np.inf, 0.1), pd.Interval(1, 2, "left")]),
         np.array([2**70, -np.inf], object),
         np.array([b"\x00", Decimal("1.10")], object),
         np.array([datetime.date(2020, 1, 2), pd.Timestamp("2020-01-02 03:04")], object),
@@ -74,9 +76,9 @@ def test_labels_of_any_type_are_kept(classes):
 
 
 def test_a_label_that_needs_code_is_refused_and_no_file_appears(tmp_path):
-    model = labelled(np.array([pd.Interval(0, 1), pd.Interval(1, 2)]))
+    model = labelled(np.array([Fraction(1, 3), Fraction(2, 3)]))
     with pytest.raises(
-        forest.UnsupportedModelError, match="Interval, cannot be stored"
+        forest.UnsupportedModelError, match="Fraction, cannot be stored"
     ):
         model.save(tmp_path / "model.forest")
     assert not list(tmp_path.iterdir())
