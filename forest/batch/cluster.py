@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import warnings
 from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
@@ -49,8 +50,8 @@ def score_dask(
     if not isinstance(frame, _import("dask.dataframe").DataFrame):
         raise ValueError(f"Expected a Dask DataFrame, got {type(frame).__name__}.")
     model, kept = as_forest(model), names_to_keep(keep)
-    Results(model).names_after(kept)
-    needs = Needs.of(model._outline.schema, kept)
+    names = Results(model).names_after(kept)
+    needs = Needs.of(model._outline.schema, kept, len(names) - len(kept))
     positions = needs.locate(list(map(str, frame.columns)), "The frame", lenient=False)
     # Chosen here, so that Dask reads no other columns from the frame's source.
     frame = frame[[frame.columns[place] for place in positions.all]]
@@ -114,7 +115,9 @@ def score_parts(
                 )
             folders.begin()
             # Unlike scattered data, a task's output is made again if its workers die.
-            shipped = client.submit(pickle.loads, pickled, key=f"forest-model-{digest}")
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                shipped = client.submit(pickle.loads, pickled, key=f"forest-{digest}")
             sizes = {
                 client.submit(
                     score_part, shipped, digest, job, kept_types, pure=False

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from forest.batch.errors import InputError
-from forest.batch.pieces import show
+from forest.batch.pieces import PIECE_ANSWERS, PIECE_ROWS, show
 from forest.columns import InputColumn, describe_columns
 from forest.schema import Schema
 
@@ -37,6 +37,8 @@ class Needs:
         The number that the model was trained on.
     by_name : bool
     spaces_as_underscores : bool
+    piece_rows : int
+        The most rows in a piece.
     """
 
     columns: tuple[InputColumn, ...]
@@ -44,15 +46,22 @@ class Needs:
     n_columns: int
     by_name: bool
     spaces_as_underscores: bool
+    piece_rows: int
 
     @classmethod
-    def of(cls, schema: Schema, keep: tuple[str, ...]) -> "Needs":
+    def of(cls, schema: Schema, keep: tuple[str, ...], n_answers: int) -> "Needs":
+        piece_rows = min(max(PIECE_ANSWERS // n_answers, 1), PIECE_ROWS)
         by_name = schema.column_names is not None
         columns = tuple(
             each for each in describe_columns(schema) if each.is_needed or not by_name
         )
         return cls(
-            columns, keep, schema.n_columns, by_name, schema.spaces_as_underscores
+            columns,
+            keep,
+            schema.n_columns,
+            by_name,
+            schema.spaces_as_underscores,
+            piece_rows,
         )
 
     @property

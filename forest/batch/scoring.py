@@ -37,8 +37,8 @@ class PieceScorer:
                 "and a file cannot tell. Score a pandas or Dask frame with the "
                 "category columns that it was trained on."
             )
-        self.needs = Needs.of(schema, keep)
         self._results = Results(model)
+        self.needs = Needs.of(schema, keep, len(self._results.names))
         self.names = self._results.names_after(keep)
         self.bad_names = list(keep)
         for name in ("file", "line", "column", "reason", "row"):

@@ -4,8 +4,8 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import forest
-from forest.batch import inputs
-from forest.batch.readers import columnar, delimited, json_lines, sheets
+from forest.batch import inputs, needs
+from forest.batch.readers import delimited
 
 
 @pytest.fixture(scope="session")
@@ -71,6 +71,5 @@ def small_pieces(monkeypatch):
     """Make a few hundred rows span many pieces, cut in the middle of anything."""
     for module in (inputs, delimited):
         monkeypatch.setattr(module, "PIECE_BYTES", 1013)
-    for module in (columnar, delimited, json_lines, sheets):
-        monkeypatch.setattr(module, "PIECE_ROWS", 41)
+    monkeypatch.setattr(needs, "PIECE_ROWS", 41)
     monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 500)

@@ -24,7 +24,7 @@ def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Piece
     open_batches = _open_parquet if source.format.kind == "parquet" else _open_arrow
     schema, positions, batches = open_batches(file, needs, source.name)
     first_row = 1
-    for table in _even_out(batches, schema):
+    for table in _even_out(batches, schema, needs.piece_rows):
         yield partial(piece_of, table, positions, source.name, first_row)
         first_row += table.num_rows
 
@@ -99,7 +99,7 @@ def _open_parquet(
                 max(group.column(leaf).total_uncompressed_size, 8 * group.num_rows)
                 for leaf in leaves
             )
-            n_rows = _rows_in_piece(group.num_rows, n_bytes)
+            n_rows = _rows_in_piece(group.num_rows, n_bytes, PIECE_ROWS)
             for batch in parquet.iter_batches(
                 n_rows, [index], names, use_threads=False
             ):
@@ -133,22 +133,22 @@ def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _even_out(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, max_rows: int
 ) -> Iterator[pa.Table]:
     """Cut large batches and gather small ones."""
     waiting: list[pa.RecordBatch] = []
     n_rows = n_bytes = 0
     for batch in batches:
-        step = _rows_in_piece(batch.num_rows, batch.nbytes // 2)
+        step = _rows_in_piece(batch.num_rows, batch.nbytes // 2, max_rows)
         for start in range(0, batch.num_rows, step):
             waiting.append(batch.slice(start, step))
             n_rows += waiting[-1].num_rows
             n_bytes += waiting[-1].nbytes
-            if 4 * n_rows >= PIECE_ROWS or n_bytes >= PIECE_BYTES or len(waiting) > 500:
+            if 4 * n_rows >= max_rows or n_bytes >= PIECE_BYTES or len(waiting) > 500:
                 yield pa.Table.from_batches(waiting, schema)
                 waiting, n_rows, n_bytes = [], 0, 0
     yield pa.Table.from_batches(waiting, schema)
 
 
-def _rows_in_piece(n_rows: int, n_bytes: int) -> int:
-    return min(max(n_rows * _BATCH_BYTES // max(n_bytes, 1), 1), PIECE_ROWS)
+def _rows_in_piece(n_rows: int, n_bytes: int, most: int) -> int:
+    return min(max(n_rows * _BATCH_BYTES // max(n_bytes, 1), 1), most)

@@ -23,7 +23,6 @@ from forest.batch.options import Options
 from forest.batch.pieces import (
     MAX_ROW_BYTES,
     PIECE_BYTES,
-    PIECE_ROWS,
     Piece,
     Pieces,
     row_too_long,
@@ -53,7 +52,8 @@ def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Piece
     header = find_header(candidates, needs, options.header, f"{source.name}, line")
     parser = _Parser(source.name, header, needs)
     mark, counts = options.decimal, Summary(matched_headers=header.loose_matches)
-    for text, rows in _cut(chain([head], texts), header.row.separator, source.name):
+    texts = chain([head], texts)
+    for text, rows in _cut(texts, header.row.separator, needs.piece_rows, source.name):
         block = _Block(text, rows[rows[:, _LINE] >= header.first_place])
         mark = mark or parser.find_decimal_mark(block)
         # Between semicolons, 1.234 is as likely to be thousands.
@@ -97,14 +97,16 @@ def _candidates(head: bytes, is_whole: bool, separators: str) -> Iterator[Candid
                 yield Candidate(line + 1, cells, separator)
 
 
-def _cut(texts: Iterator[bytes], separator: str, file: str) -> Iterator[_Block]:
+def _cut(
+    texts: Iterator[bytes], separator: str, max_rows: int, file: str
+) -> Iterator[_Block]:
     """Cut text into blocks of whole rows, whose lines are counted from 1."""
     text, line, is_final, wanted_bytes = b"", 1, False, PIECE_BYTES
     while True:
         while len(text) < wanted_bytes and not is_final:
             more = next(texts, b"")
             text, is_final = text + more, not more
-        rows, n_bytes, n_lines = _find_rows(text, separator, PIECE_ROWS, is_final)
+        rows, n_bytes, n_lines = _find_rows(text, separator, max_rows, is_final)
         rows[:, _LINE] += line
         too_long = np.flatnonzero(rows[:, _STOP] - rows[:, _START] > MAX_ROW_BYTES)
         if len(too_long):

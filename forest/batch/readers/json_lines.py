@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,7 +19,6 @@ from forest.batch.needs import Needs, describe_absent
 from forest.batch.options import Options
 from forest.batch.pieces import (
     MAX_ROW_BYTES,
-    PIECE_ROWS,
     Piece,
     Pieces,
     row_too_long,
@@ -40,13 +40,14 @@ class _Block(NamedTuple):
 
 def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
     keys = _Keys(needs, source.name)
-    for block in _cut(read_text(file, source, options.encoding), source.name):
+    texts = read_text(file, source, options.encoding)
+    for block in _cut(texts, needs.piece_rows, source.name):
         keys.look_in(block)
-        yield partial(_parse, block, needs, keys.features(), source.name)
+        yield partial(_parse, block, keys.spelled(), keys.features(), source.name)
     keys.check()
 
 
-def _cut(texts: Iterator[bytes], file: str) -> Iterator[_Block]:
+def _cut(texts: Iterator[bytes], max_rows: int, file: str) -> Iterator[_Block]:
     rest, first, is_final = b"", 1, False
     while not is_final:
         text = next(texts, b"")
@@ -56,8 +57,8 @@ def _cut(texts: Iterator[bytes], file: str) -> Iterator[_Block]:
             if len(line) > MAX_ROW_BYTES:
                 raise row_too_long(file, number)
         rest = b"" if is_final else lines.pop()
-        for start in range(0, len(lines), PIECE_ROWS):
-            stripped = [line.strip() for line in lines[start : start + PIECE_ROWS]]
+        for start in range(0, len(lines), max_rows):
+            stripped = [line.strip() for line in lines[start : start + max_rows]]
             numbers = [at for at, line in enumerate(stripped, first + start) if line]
             yield _Block(list(filter(None, stripped)), numbers)
         first += len(lines)
@@ -96,6 +97,11 @@ class _Keys:
             for name, places in needs.find(keys, lenient=False).items():
                 self._key_of.setdefault(name, keys[places[0]])
                 self._absent.discard(name)
+
+    def spelled(self) -> Needs:
+        """Return the needs with the file's own keys for the kept columns."""
+        keep = tuple(self._key_of.get(name, name) for name in self._needs.keep)
+        return replace(self._needs, keep=keep)
 
     def features(self) -> list[str]:
         names = self._needs.names

@@ -19,7 +19,7 @@ from forest.batch.headers import MAX_TITLE_ROWS, Candidate, Header, find_header
 from forest.batch.inputs import Input
 from forest.batch.needs import Needs
 from forest.batch.options import Options
-from forest.batch.pieces import PIECE_ROWS, Piece, Pieces
+from forest.batch.pieces import Piece, Pieces
 from forest.batch.rendering import to_json
 from forest.batch.summary import Summary
 
@@ -43,7 +43,7 @@ def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Piece
     notation = Notation(options.decimal or ".", options.decimal is not None)
     parse = partial(_parse, source.name, header, needs, CellReader(needs), notation)
     counts = Summary(matched_headers=header.loose_matches)
-    n_rows = min(_PIECE_CELLS // len(header.row.cells), PIECE_ROWS)
+    n_rows = min(_PIECE_CELLS // len(header.row.cells), needs.piece_rows)
     while True:
         block = list(islice(rows, n_rows))
         yield partial(parse, block, counts)
