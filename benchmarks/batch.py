@@ -78,7 +78,7 @@ def scoring_files(_: Sequence[Workload] = (), models: Sequence[str] = MODELS) ->
                 source = _flights(kind, copies=1)
                 theirs, ours = (Path(scratch, f"{who}.{kind}") for who in "ab")
                 usual = _measure("-c", USUAL_SCRIPT, pickled, source, theirs)
-                cost = min(_predict(saved, source, ours) for _ in range(3))
+                cost = min(_predict(saved, source, ours) for _ in range(2))
                 _check_same(ours, theirs)
                 table.add(
                     *(name, kind, usual.seconds, cost.seconds),

@@ -13,6 +13,10 @@ from forest.columns import InputColumn, describe_columns
 from forest.schema import Schema
 
 
+# Byte-order marks and full-width ASCII. NFKC would go further, and make 102 of 10².
+_PLAIN = {0xFEFF: None} | {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+
+
 class Positions(NamedTuple):
     """The places among a file's columns of `Needs.columns` and of `Needs.keep`."""
 
@@ -146,7 +150,7 @@ class Needs:
 
 def fold(text: str) -> str:
     """Drop the differences that people do not see, or do not mean."""
-    text = unicodedata.normalize("NFC", text).replace("\ufeff", "").strip()
+    text = unicodedata.normalize("NFC", text).translate(_PLAIN).strip()
     # Quotes after a space are left in the cell.
     return " ".join(text.strip('"').split()).casefold()
 

@@ -36,6 +36,7 @@ SAVED = {
     "empty columns": lambda f: to_csv(f).replace("\n", ",,\n"),
     "upper case": lambda f: to_csv(f).upper(),
     "decomposed accents": lambda f: to_csv(f).replace("é", "e\u0301"),
+    "full width": lambda f: to_csv(f).replace("EU", "\uff25\uff35"),
     "notes over lines": lambda f: to_csv(f.assign(note='a\n"b",\r\n\nc')),
     "inch marks": lambda f: to_csv(f.assign(note="5in")).replace("5in", '5"'),
     **{
@@ -126,7 +127,10 @@ def test_notations_of_numbers(identity, cells, separator, decimal, numbers):
         (["1.5", "1,234"], ",", "'1,234' could be"),
         (["1,5", "1.234"], ";", "'1.234' could be"),
         (["1,5", "0,5", "1.5"], ";", "'1.5' is not a number with the decimal mark ','"),
-        *(([cell], ",", "is not a number") for cell in ("1_000", "0x7", "7%", "1,2,3")),
+        *(
+            ([cell], ",", "is not a number")
+            for cell in ("1_000", "0x7", "7%", "10²", "1,2,3")
+        ),
     ],
 )
 def test_doubtful_numbers_are_not_guessed(identity, cells, separator, message):
