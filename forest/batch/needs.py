@@ -8,9 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from forest.batch.errors import InputError
-from forest.batch.pieces import show
+from forest.batch.pieces import PIECE_ANSWERS, PIECE_ROWS, show
 from forest.columns import InputColumn, describe_columns
 from forest.schema import Schema
+
+
+# Byte-order marks and full-width ASCII. NFKC would go further, and make 102 of 10².
+_PLAIN = {0xFEFF: None} | {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 
 
 class Positions(NamedTuple):
@@ -37,6 +41,8 @@ class Needs:
         The number that the model was trained on.
     by_name : bool
     spaces_as_underscores : bool
+    piece_rows : int
+        The most rows in a piece.
     """
 
     columns: tuple[InputColumn, ...]
@@ -44,15 +50,22 @@ class Needs:
     n_columns: int
     by_name: bool
     spaces_as_underscores: bool
+    piece_rows: int
 
     @classmethod
-    def of(cls, schema: Schema, keep: tuple[str, ...]) -> "Needs":
+    def of(cls, schema: Schema, keep: tuple[str, ...], n_answers: int) -> "Needs":
+        piece_rows = min(max(PIECE_ANSWERS // n_answers, 1), PIECE_ROWS)
         by_name = schema.column_names is not None
         columns = tuple(
             each for each in describe_columns(schema) if each.is_needed or not by_name
         )
         return cls(
-            columns, keep, schema.n_columns, by_name, schema.spaces_as_underscores
+            columns,
+            keep,
+            schema.n_columns,
+            by_name,
+            schema.spaces_as_underscores,
+            piece_rows,
         )
 
     @property
@@ -137,7 +150,7 @@ class Needs:
 
 def fold(text: str) -> str:
     """Drop the differences that people do not see, or do not mean."""
-    text = unicodedata.normalize("NFC", text).replace("\ufeff", "").strip()
+    text = unicodedata.normalize("NFC", text).translate(_PLAIN).strip()
     # Quotes after a space are left in the cell.
     return " ".join(text.strip('"').split()).casefold()
 
