@@ -193,6 +193,13 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
     help="Pass this column through untouched. Repeat it for more.",
 )
 @click.option(
+    "--reasons",
+    type=int,
+    default=0,
+    metavar="N",
+    help="Add each row's N strongest reasons: column, value and SHAP contribution.",
+)
+@click.option(
     "--bad-rows",
     metavar="FILE",
     help="Set bad rows aside here, with the reason, and score the rest.",

@@ -93,7 +93,7 @@ def score_parts(
     """Score each input to a part of its own, on the cluster at `address`."""
     distributed = _import("distributed")
     whole = folders.whole
-    needs = PieceScorer(model, whole.options.keep).needs
+    needs = PieceScorer(model, whole.options.keep, whole.options.reasons).needs
     pickled = _pickled(model)
     digest = hashlib.sha256(pickled).hexdigest()
     try:

@@ -24,6 +24,7 @@ def score_file(
     output: StrPath,
     *,
     keep: str | Iterable[str] | None = None,
+    reasons: int = 0,
     bad_rows: StrPath | None = None,
     input_format: str | None = None,
     output_format: str | None = None,
@@ -51,6 +52,8 @@ def score_file(
         Its ending chooses the format. ``"-"`` is standard output.
     keep : str or iterable of str, optional
         The columns to pass through untouched.
+    reasons : int, default=0
+        Add this many of each row's strongest reasons, as `Forest.explain` gives them.
     bad_rows : path, optional
         Set bad rows aside in this file, with the reason, and score the rest.
     input_format, output_format : str, optional
@@ -82,6 +85,7 @@ def score_file(
     """
     options = Options(
         keep=names_to_keep(keep),
+        reasons=reasons,
         input_format=input_format,
         output_format=output_format,
         encoding=encoding,
@@ -149,7 +153,7 @@ def check_writable(form: Format, excel: bool) -> Format:
 def run_job(
     model: Forest, job: Job, advance: Callable[[int], None] | None = None
 ) -> Summary:
-    scorer = PieceScorer(model, job.options.keep)
+    scorer = PieceScorer(model, job.options.keep, job.options.reasons)
     model._scorer.get()  # A damaged model is reported before any input is read.
     kept_types = None
     if job.needs_kept_types:

@@ -3,9 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 
 from forest.batch.errors import OptionError
 from forest.batch.formats import parse_format
+
+# Each adds three columns to every piece in memory.
+MAX_REASONS = 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +17,7 @@ class Options:
     """See `score_file`."""
 
     keep: tuple[str, ...] = ()
+    reasons: int = 0
     input_format: str | None = None
     output_format: str | None = None
     encoding: str = "utf-8"
@@ -31,6 +36,13 @@ class Options:
             raise OptionError(f"There is no encoding {self.encoding!r}.") from None
         except ValueError as error:
             raise OptionError(str(error)) from None
+        if (
+            not isinstance(self.reasons, Integral)
+            or not 0 <= self.reasons <= MAX_REASONS
+        ):
+            raise OptionError(
+                f"Expected from 0 to {MAX_REASONS} reasons, got {self.reasons!r}."
+            )
         if self.decimal not in (None, ".", ","):
             raise OptionError(
                 f"Expected '.' or ',' as the decimal mark, got {self.decimal!r}."

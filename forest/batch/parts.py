@@ -132,7 +132,8 @@ def score_part(
             return replace(Summary(**counts), skipped_files=1)
 
     # Dask runs a task on each of a worker's threads.
-    summary = job.run(PieceScorer(model, job.options.keep), kept_types, n_threads=1)
+    scorer = PieceScorer(model, job.options.keep, job.options.reasons)
+    summary = job.run(scorer, kept_types, n_threads=1)
     if _version(source.path) != before:
         raise InputError(f"{source.path}: the file changed while it was being scored")
     receipt = {"recipe": recipe, "parts": _digests(job), "summary": vars(summary)}

@@ -60,7 +60,8 @@ class Job:
         n_threads: int,
         advance: Callable[[int], None] | None = None,
     ) -> Summary:
-        n_workers = min(n_threads, _MAX_PIECES_AT_ONCE)
+        # Reasons outweigh reading so far that all threads had better share one piece.
+        n_workers = 1 if self.options.reasons else min(n_threads, _MAX_PIECES_AT_ONCE)
         total = Summary(files=len(self.inputs))
 
         def score(load: Callable[[], Piece]) -> tuple[list[Any], Summary]:
@@ -91,7 +92,7 @@ class Job:
                 for output, names in zip(self.outputs, headers, strict=False)
             ]
             with closing(self._pieces(scorer, advance)) as pieces:
-                _in_order(pieces, score, write, n_workers)
+                _in_order(pieces, score, write, scorer.abandon, n_workers)
             for writer in writers:
                 writer.finish()
         return total
@@ -117,6 +118,7 @@ def _in_order(
     items: Iterator[T],
     work: Callable[[T], U],
     deliver: Callable[[U], None],
+    abandon: Callable[[], None],
     n_workers: int,
 ) -> None:
     """Read items on this thread, work on others, and deliver in order on one more.
@@ -147,5 +149,6 @@ def _in_order(
         if last is not None:
             last.result()
     finally:
+        abandon()
         workers.shutdown(cancel_futures=True)
         courier.shutdown(cancel_futures=True)

@@ -35,9 +35,9 @@ class Results:
         else:
             self.names = _numbered("prediction", task.n_margins)
 
-    def names_after(self, keep: tuple[str, ...]) -> list[str]:
+    def names_after(self, keep: tuple[str, ...], *last: str) -> list[str]:
         """Name all the columns of the output."""
-        names = [*keep, *self.names]
+        names = [*keep, *self.names, *last]
         for name, count in Counter(names).items():
             if count > 1:
                 raise OptionError(f"The output would have two columns named {name!r}.")

@@ -11,6 +11,7 @@ from forest._arrays import Array, Floats
 from forest.batch.arrays import from_numpy, from_texts, to_numpy
 from forest.batch.needs import Needs
 from forest.batch.pieces import Piece, show
+from forest.batch.reasons import ReasonColumns
 from forest.batch.results import Results
 from forest.columns import InputColumn
 from forest.errors import BadValueError, UnsupportedModelError
@@ -29,7 +30,7 @@ class PieceScorer:
         The columns of the output, and of the bad rows.
     """
 
-    def __init__(self, model: Forest, keep: tuple[str, ...]) -> None:
+    def __init__(self, model: Forest, keep: tuple[str, ...], reasons: int = 0) -> None:
         schema = model._outline.schema
         if len(schema.categories) < len(schema.category_lists):
             raise UnsupportedModelError(
@@ -39,7 +40,9 @@ class PieceScorer:
             )
         self._results = Results(model)
         self.needs = Needs.of(schema, keep, len(self._results.names))
-        self.names = self._results.names_after(keep)
+        self._reasons = ReasonColumns(model, reasons) if reasons else None
+        last = self._reasons.names if self._reasons else []
+        self.names = self._results.names_after(keep, *last)
         self.bad_names = list(keep)
         for name in ("file", "line", "column", "reason", "row"):
             while name in keep:
@@ -84,7 +87,15 @@ class PieceScorer:
         for name, rows in unseen.items():
             counts.unseen[name] += len(_good_among(rows, piece))
         columns = _take(piece.kept, good) + self._results.columns(margins)
+        if self._reasons:
+            table = pa.Table.from_arrays(_take(piece.features, good), self.needs.names)
+            columns += self._reasons.columns(table, n_threads)
         return pa.RecordBatch.from_arrays(columns, self.names)
+
+    def abandon(self) -> None:
+        """Cut short any slow work, whose results are no longer wanted."""
+        if self._reasons:
+            self._reasons.abandoned.set()
 
     def bad_rows(self, piece: Piece) -> pa.RecordBatch:
         """Describe the bad rows of a piece that has been scored."""

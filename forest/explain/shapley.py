@@ -1,5 +1,6 @@
 """SHAP values for any number of rows, by the user's own columns."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,8 @@ class Explainer:
         The margin that each output explains.
     columns : int array
         The user's columns that reach the trees. Any other has no effect.
+    block_rows : int
+        The most that one thread takes at a time.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -74,6 +77,10 @@ class Explainer:
         lane_bytes += 8 * len(self.margins) * len(self._targets) + 8 * len(targets)
         most = min(_TILE_BYTES / lane_bytes, _MAX_BLOCK_COST / self._row_cost)
         self._tile_rows = min(_round_up(int(most) or 1, _LANES), _MAX_TILE_ROWS)
+        # Keys, and the values with the copies that rank them
+        row_bytes = 4 * len(targets) + 32 * math.prod(self.shape(1))
+        most = min(_BLOCK_BYTES / row_bytes, _MAX_BLOCK_COST / self._row_cost / 8)
+        self.block_rows = max(int(most) // self._tile_rows, 1) * self._tile_rows
 
     def shape(self, n_rows: int) -> tuple[int, int, int]:
         """Return that of the values: rows, outputs, and columns with the bias."""
@@ -88,13 +95,10 @@ class Explainer:
         self, rows: Rows, n_jobs: int | None, work: Callable[[slice, Block], None]
     ) -> None:
         """Share the rows among threads, in blocks of bounded size and time."""
-        n_rows, layout = rows.n_rows, self.engine.layout
+        n_rows = rows.n_rows
         worthwhile = int(n_rows * self._row_cost / _MIN_THREAD_COST)
         n_threads = min(count_threads(n_jobs), worthwhile) if worthwhile > 1 else 1
-        row_bytes = rows.row_bytes + 4 * len(layout.features)
-        row_bytes += 32 * int(np.prod(self.shape(1)))  # for ranking the values
-        most = min(_BLOCK_BYTES / row_bytes, _MAX_BLOCK_COST / self._row_cost / 8)
-        size = max(int(most) // self._tile_rows, 1) * self._tile_rows
+        size = min(self.block_rows, _BLOCK_BYTES // (rows.row_bytes + 1) + 1)
         size = min(size, _round_up(-(-n_rows // n_threads) or 1, _LANES))
         bounds = rows.refine([*range(0, n_rows, size), n_rows])
 
