@@ -203,6 +203,14 @@ def test_parts_of_another_program_are_left_alone(client, model_file):
 
 
 @pytest.mark.usefixtures("days")
+def test_an_address_that_dask_cannot_use(model_file):
+    arguments = ["predict", str(model_file), "days", "-o", "out", "--scheduler=no://"]
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert (result.exit_code, os.listdir()) == (6, ["days"])
+    assert result.stderr.startswith("No Dask scheduler answers at no://")
+
+
+@pytest.mark.usefixtures("days")
 def test_a_worker_dies_while_it_writes(client, model_file, expected, tmp_path):
     client.register_plugin(DieOnce(tmp_path / "died"), "die")
     result = predict(client, model_file)
