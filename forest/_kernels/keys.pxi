@@ -5,6 +5,7 @@
 
 cdef enum:
     SEARCH_LANES = 8
+    COLUMN_ROWS = 32
 
 ctypedef fused Real:
     float
@@ -222,6 +223,23 @@ cdef inline void read_float32_row(
             keys[column] = float32_key(<float>(<const Real*>cell)[0])
 
 
+cdef inline void read_float32_columns(
+    const Reader* reader, const Real* first, Py_ssize_t stride, int32_t* keys
+) noexcept nogil:
+    """Write the keys of COLUMN_ROWS rows that lie column by column, as tables do."""
+    cdef:
+        int32_t found[COLUMN_ROWS]
+        const Real* cells
+        Py_ssize_t row, column, offset, n_columns = reader.n_columns
+    for column in range(1, n_columns):
+        offset = reader.feature_of_column[column] * stride
+        cells = <const Real*>(<const char*>first + offset)
+        for row in range(COLUMN_ROWS):
+            found[row] = float32_key(<float>cells[row])
+        for row in range(COLUMN_ROWS):
+            keys[row * n_columns + column] = found[row]
+
+
 cdef inline void read_ranked_rows(
     const Reader* reader, const Block* block, Py_ssize_t start, int32_t* keys
 ) noexcept nogil:
@@ -252,12 +270,23 @@ cdef void read_dense(
         Py_ssize_t row, column, offset, n_columns = reader.n_columns
         Py_ssize_t stride = block.feature_stride
         const char* values
+        bint is_by_column = block.row_stride == (8 if block.is_double else 4) and not (
+            reader.cut_bounds or reader.missing_ranges
+        )
     for row in range(stop - start):
         keys[row * n_columns] = KEY_LOWEST
     while reader.cut_bounds and stop - start >= SEARCH_LANES:
         read_ranked_rows(reader, block, start, keys)
         start += SEARCH_LANES
         keys += SEARCH_LANES * n_columns
+    while is_by_column and stop - start >= COLUMN_ROWS:
+        values = block.data + start * block.row_stride
+        if block.is_double:
+            read_float32_columns(reader, <const double*>values, stride, keys)
+        else:
+            read_float32_columns(reader, <const float*>values, stride, keys)
+        start += COLUMN_ROWS
+        keys += COLUMN_ROWS * n_columns
     for row in range(start, stop):
         values = block.data + row * block.row_stride
         if reader.cut_bounds or reader.missing_ranges:

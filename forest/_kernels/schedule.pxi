@@ -213,6 +213,20 @@ cdef inline void prefetch_tree(
             line += CACHE_LINE
 
 
+cdef inline void prefetch_keys(
+    const Job* job, Py_ssize_t row, Py_ssize_t n_rows, Py_ssize_t span_rows
+) noexcept nogil:
+    """Stream a group's keys in, if they are too wide for the processor to foresee."""
+    cdef:
+        Py_ssize_t row_bytes = 4 * job.reader.n_columns
+        const char* line = <const char*>job.keys + row * row_bytes
+        const char* end = line + n_rows * row_bytes
+    if row_bytes > 3 * CACHE_LINE and span_rows * row_bytes > MAX_PREFETCH_BYTES:
+        while line < end:
+            prefetch(line)
+            line += CACHE_LINE
+
+
 cdef void run_span(
     Job* job, Py_ssize_t start, Py_ssize_t n_rows, const uint8_t* exits
 ) noexcept nogil:
@@ -227,6 +241,7 @@ cdef void run_span(
             prefetch_tree(job.trees, tree, n_rows)
         row = 0
         while row < n_rows:
+            prefetch_keys(job, row, min(group_rows, n_rows - row), n_rows)
             run_group(
                 job, tree, n_trees, start + row, min(group_rows, n_rows - row),
                 job.keys + row * job.reader.n_columns, exits + row if exits else NULL,
