@@ -32,7 +32,7 @@ _LAST_STEPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def pipelines(_: Sequence[Workload] = ()) -> None:
+def pipelines(workloads: Sequence[Workload]) -> None:
     """Impute, scale and one-hot encode ahead of a default forest or LightGBM."""
     table = Table(
         "Pipelines: one thread, µs a row",

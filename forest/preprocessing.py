@@ -64,7 +64,7 @@ class Join(Step):
 class Select(Step):
     """Keep the inputs at these places."""
 
-    kept: Ints
+    kept: Array
     needs_finite: bool
 
     def _check(self, n_inputs: int) -> None:
@@ -84,9 +84,9 @@ class Impute(Step):
     marker: int | float | str = 0
     # A Python number takes the dtype of the array that it meets; a float64 does not.
     marker_is_float64: bool = False
-    kept: Ints
+    kept: Array
     fills: Array
-    flagged: Ints
+    flagged: Array
 
     def _check(self, n_inputs: int) -> None:
         _require(
@@ -225,7 +225,7 @@ class Preprocessing:
     n_columns: int
     column_names: tuple[str, ...] | None = None
     steps: tuple[Step, ...]
-    outputs: Ints
+    outputs: Array
     absent_entry: AbsentEntry = "zero"
     stored_nan: StoredNan = "missing"
 

@@ -13,6 +13,7 @@ from forest.columns.tables import Cells, Table
 class ArrowTable(Table):
     def __init__(self, table: Any) -> None:
         self._table = pa.table(table) if isinstance(table, pa.RecordBatch) else table
+        self._views: dict[int, Array] = {}
         self.n_rows = table.num_rows
 
     def dtype(self, place: int) -> str:
@@ -28,7 +29,13 @@ class ArrowTable(Table):
         return "O"
 
     def reals(self, place: int, rows: slice) -> Array | None:
-        return reals_of(self._table.column(place)[rows])
+        if place in self._views:
+            return self._views[place][rows]
+        column = self._table.column(place)
+        if _is_real(column.type) and column.num_chunks == 1 and not column.null_count:
+            self._views[place] = _numbers(column.chunk(0), None)
+            return self._views[place][rows]
+        return reals_of(column[rows])
 
     def cells(self, place: int, rows: slice) -> Cells:
         return cells_of(self._table.column(place)[rows])
@@ -42,7 +49,7 @@ def reals_of(column: Any) -> Array | None:
         column = column.cast(pa.string()).cast(pa.float64())
     elif pa.types.is_boolean(kind):
         column = column.cast(pa.int8())
-    elif not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
+    elif not _is_real(kind):
         return None
     parts = [_numbers(chunk, np.float64(np.nan)) for chunk in column.chunks]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -79,6 +86,10 @@ def _numbers(array: Any, null: Any) -> Array:
     bits = np.frombuffer(validity, np.uint8)[start // 8 : (stop + 7) // 8]
     is_valid = np.unpackbits(bits, bitorder="little")[start % 8 :][: len(array)]
     return np.where(is_valid.view(bool), numbers, null)
+
+
+def _is_real(kind: Any) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind)
 
 
 def _dtype_of(kind: Any) -> np.dtype[Any]:

@@ -55,7 +55,9 @@ class Vocabulary:
 
 def as_number(cell: Any) -> float | None:
     """Return a real number as a float, pandas' NA as NaN, and None for the rest."""
-    if isinstance(cell, Real | Decimal | np.bool_) and type(cell) is not np.timedelta64:
+    if isinstance(cell, np.timedelta64):  # which calls itself an integer
+        return None
+    if isinstance(cell, Real | Decimal | np.bool_):
         try:
             return float(cell)
         except (OverflowError, ValueError):

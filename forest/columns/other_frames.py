@@ -1,5 +1,6 @@
 """Polars frames, and any other eager frame that narwhals knows."""
 
+from contextlib import suppress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -35,18 +36,22 @@ class NarwhalsTable(Table):
                 "Expected a table in memory, such as one of pandas, Polars or Arrow, "
                 f"got a {type(native).__module__}.{type(native).__name__}.{hint}"
             )
-        self._columns = list(frame.iter_columns())
+        self._frame = frame
+        self._is_polars = frame.implementation.is_polars()
+        self._views: dict[int, Array] = {}
         self.names = frame.columns
         self.n_rows = len(frame)
 
     def dtype(self, place: int) -> str:
-        column = self._columns[place]
+        column = self._column(place)
         dtype = _DTYPES.get(type(column.dtype), "O")
         if dtype not in "fO" and column.null_count():
             return "O" if dtype == "?" else "f" if dtype in "bBhH" else "d"
         return dtype
 
     def reals(self, place: int, rows: slice) -> Array | None:
+        if place in self._views:
+            return self._views[place][rows]
         part = self._part(place, rows)
         dtype = part.dtype
         if dtype == nw.Decimal:
@@ -56,20 +61,31 @@ class NarwhalsTable(Table):
             return None
         elif dtype == nw.Boolean or type(dtype) not in _DTYPES:
             part = part.cast(nw.Float64)
+        elif self._is_polars:
+            with suppress(RuntimeError):  # It has nulls, or several chunks.
+                self._views[place] = (
+                    self._column(place).to_native().to_numpy(allow_copy=False)
+                )
         return part.to_numpy()
 
     def cells(self, place: int, rows: slice) -> Cells:
         part = self._part(place, rows)
-        dtype = part.dtype
-        if not (dtype.is_numeric() or dtype in (nw.String, nw.Categorical, nw.Enum)):
+        is_text = part.dtype in (nw.String, nw.Categorical, nw.Enum)
+        if not (is_text or part.dtype.is_numeric()):
             return Cells([np.nan if cell is None else cell for cell in part.to_list()])
-        distinct = part.unique().drop_nulls()
-        values = distinct.to_list()
-        positions = part.replace_strict(
-            values, range(len(values)), default=-1, return_dtype=nw.Int32
-        )
+        values = part.unique().drop_nulls().to_list()
+        if is_text and self._is_polars:  # twice as quick as replacing
+            codes = part.cast(nw.String).cast(nw.Enum(values)).to_native().to_physical()
+            positions = codes.cast(int).fill_null(-1)
+        else:
+            positions = part.replace_strict(
+                values, range(len(values)), default=-1, return_dtype=nw.Int32
+            )
         return Cells([*values, np.nan], positions.to_numpy())
 
+    def _column(self, place: int) -> Any:
+        return self._frame.get_column(self.names[place])
+
     def _part(self, place: int, rows: slice) -> Any:
-        column = self._columns[place]
+        column = self._column(place)
         return column if rows.stop - rows.start == self.n_rows else column[rows]

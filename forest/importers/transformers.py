@@ -159,7 +159,7 @@ def _discretizer(step: Any, inputs: Array, slots: Slots) -> Array:
         container=container_of(step),
         edges=np.concatenate(edges, dtype=np.float64),
         bounds=np.cumsum([0, *map(len, edges)]),
-        dtype=None if step.dtype is None else np.dtype(step.dtype).name,  # type: ignore[arg-type]
+        dtype=None if step.dtype is None else np.dtype(step.dtype).name,
     )
     bins = slots.add(binning)
     if step.encode == "ordinal":

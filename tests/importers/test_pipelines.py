@@ -221,9 +221,7 @@ def test_searches_and_frozen_estimators_are_unwrapped():
     for fitted in (inside, around.fit(TRAINING, TARGET), FrozenEstimator(around)):
         assert_array_equal(forest.convert(fitted).predict(FRESH), fitted.predict(FRESH))
     with pytest.raises(forest.UnsupportedModelError, match="refit=False"):
-        forest.convert(
-            around.set_params(refit=False).__sklearn_clone__().fit(TRAINING, TARGET)
-        )
+        forest.convert(clone(around).set_params(refit=False).fit(TRAINING, TARGET))
 
 
 def test_later_changes_to_the_pipeline_do_not_reach_the_model():

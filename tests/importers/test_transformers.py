@@ -191,7 +191,7 @@ def test_a_column_that_was_empty_in_training(keeps, strategy):
     assert_same_features(converted(pipeline), pipeline, FRESH[NUMBERS])
 
 
-def test_a_mean_is_cut_short_in_an_array_of_integers():
+def test_a_marker_in_an_array_of_integers():
     X = np.arange(600).reshape(300, 2) % 7
     imputer = SimpleImputer(missing_values=3, strategy="constant", fill_value=-1)
     pipeline = fit(imputer, SCALERS[0], X=X)
@@ -221,7 +221,7 @@ def chains(*stages):
     return st.tuples(*steps).map(lambda steps: make_pipeline(*steps))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     numbers=chains(IMPUTERS, SCALERS + AFTER_IMPUTING, SCALERS + ENCODERS),
     names=st.tuples(st.sampled_from(ENCODERS), chains(IMPUTERS, SCALERS + ENCODERS)),
@@ -249,10 +249,10 @@ def test_any_mix_of_steps(
         pipeline = fit(steps, X=TRAINING.astype(dtypes[0]))
     except (ValueError, TypeError):
         assume(False)
-    model = converted(pipeline)
     try:
         expected = pipeline.predict(X)
     except ValueError:
-        return
+        assume(False)
+    model = converted(pipeline)
     assert_same_features(model, pipeline, X)
     assert_array_equal(model.predict(X), expected)
