@@ -19,3 +19,11 @@ def test_server():
         '["setosa"] ["versicolor"] ["virginica"]',
         "Loaded after it: True",
     ]
+
+
+def test_pipeline():
+    assert run_example("pipeline").splitlines() == [
+        "The answers are the Pipeline's on all 344 rows.",
+        "Gentoo",
+        "Expected a known category, got the text 'Bisco' in row 0, column 'island'.",
+    ]
