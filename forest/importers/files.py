@@ -46,12 +46,12 @@ def _recognise(path: Path) -> tuple[str, Callable[[Path], Ensemble]]:
         return "a YDF model", _through("ydf")
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
-    for pattern, name, read in _FORMATS:
-        if re.match(pattern, head):
-            return name, read
     for pattern, name, advice in _REFUSED:
         if re.match(pattern, head):
             raise ModelFileError(f"{path} is {name}, which is not read. {advice}")
+    for pattern, name, read in _FORMATS:
+        if re.match(pattern, head):
+            return name, read
     raise ModelFileError(
         "Expected a model file of forest, XGBoost (JSON or UBJSON), LightGBM (text), "
         f"CatBoost, ONNX, Treelite or YDF, got {path}, which "
@@ -101,7 +101,7 @@ _FORMATS: list[tuple[bytes, str, Callable[[Path], Ensemble]]] = [
     (rb"\s*\{", "an XGBoost or CatBoost model", _read_json),
     (rb"CBM1", "a CatBoost model", _through("catboost")),
     # Three small version numbers
-    (rb"(?s)[\x03-\x09]\0\0\0(.\0\0\0){2}", "a Treelite model", _through("treelite")),
+    (rb"(?s)[\x04-\x09]\0\0\0(.\0\0\0){2}", "a Treelite model", _through("treelite")),
     # The field ir_version, and the tag of a later one
     (rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", _through("onnx")),
 ]
@@ -117,8 +117,8 @@ _REFUSED = [
         "Load it with XGBoost and save it as .json or .ubj.",
     ),
     (
-        rb"booster\[0\]|0:\[|\[\s*\"?\s*\{",
-        "a dump of XGBoost's trees",
-        "It lacks the objective and the base score: use save_model, not dump_model.",
+        rb'booster\[0\]|\[\s*\{\s*"nodeid"|\{\s*"name":\s*"tree"',
+        "a dump of trees",
+        "A dump leaves out parts of the model: use save_model, not dump_model.",
     ),
 ]

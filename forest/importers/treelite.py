@@ -109,8 +109,15 @@ def to_ensemble(model: Any) -> Ensemble:
 
 def from_file(path: Path) -> Ensemble:
     """Import a checkpoint."""
+    # Treelite trusts the count of trees, and reads past the end of a file in silence.
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        n_trees = int.from_bytes(file.read(22)[14:], "little")
+    require(size > 22 and n_trees < size, "it lacks some of its trees")
     try:
-        return to_ensemble(treelite.Model.deserialize(path))
+        model = treelite.Model.deserialize(path)
+        require(len(model.serialize_bytes()) <= size, "it is cut off")
+        return to_ensemble(model)
     except treelite.TreeliteError as error:
         raise ValueError(error) from error
 

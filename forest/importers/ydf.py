@@ -67,7 +67,12 @@ def to_ensemble(model: Any) -> Ensemble:
 
 def from_file(path: Path) -> Ensemble:
     """Import the folder that `save` wrote."""
-    return to_ensemble(ydf.load_model(str(path)))
+    # YDF would announce it on standard output.
+    level = ydf.verbose(0)
+    try:
+        return to_ensemble(ydf.load_model(str(path)))
+    finally:
+        ydf.verbose(level)
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -78,9 +83,12 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
         for group in model.data_spec().unstackeds:
             columns = model.data_spec().columns[group.begin_column_idx :][: group.size]
             X[group.original_name] = np.column_stack([X.pop(c.name) for c in columns])
-    answers = {"response": model.predict(X)}
+    engine = {"use_slow_engine": not model.list_compatible_engines()}
+    answers = {"response": model.predict(X, **engine)}
     return (
-        answers | {"predict": model.predict_class(X)} if _classifies(model) else answers
+        answers | {"predict": model.predict_class(X, **engine)}
+        if _classifies(model)
+        else answers
     )
 
 

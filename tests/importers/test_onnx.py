@@ -88,7 +88,7 @@ def random_trees(random, n_scores, *, given="X", gives=("Y",), weights=None, **m
 
 
 def random_rows(random):
-    return random.choice([*VALUES, np.nan, -np.inf, -0.0, 0.5, 2.5], (300, 3))
+    return random.choice([*VALUES, np.nan, -np.inf, -0.0, 0.5, 7.5], (300, 3))
 
 
 @settings(max_examples=60)
@@ -113,12 +113,12 @@ def test_every_mode_of_the_regressor(seed, output, aggregate, dtype):
 @settings(max_examples=60)
 @given(
     SEEDS,
-    st.sampled_from([(1, 0), (2, 0), (2, 1), (3, 2)]),
+    st.sampled_from([(1, "Identity"), (1, "Sigmoid"), (2, "Identity"), (3, "Softmax")]),
     st.sampled_from([0, 1]),
     st.sampled_from([np.float32, np.float64]),
 )
 def test_every_mode_of_the_newer_operator(seed, output, aggregate, dtype):
-    random, (n_targets, transform) = np.random.default_rng(seed), output
+    random, (n_targets, link) = np.random.default_rng(seed), output
     modes = random.integers(7, size=6).astype(np.uint8)
     members = [[*random.choice(VALUES[:5], 3), np.nan] for _ in modes[modes == 6]]
     tensors = {
@@ -127,11 +127,10 @@ def test_every_mode_of_the_newer_operator(seed, output, aggregate, dtype):
         **({"membership_values": np.ravel(members)} if members else {}),
     }
     node = helper.make_node(
-        *("TreeEnsemble", ["X"], ["Y"]),
+        *("TreeEnsemble", "X", "a"),
         domain="ai.onnx.ml",
         n_targets=n_targets,
         aggregate_function=aggregate,
-        post_transform=transform,
         tree_roots=[0, 3],
         nodes_modes=numpy_helper.from_array(modes),
         nodes_featureids=random.integers(3, size=6).tolist(),
@@ -143,7 +142,11 @@ def test_every_mode_of_the_newer_operator(seed, output, aggregate, dtype):
         leaf_targetids=random.integers(n_targets, size=8).tolist(),
         **{k: numpy_helper.from_array(v.astype(dtype)) for k, v in tensors.items()},
     )
-    assert_matches(graph_of([node], dtype=dtype, version=5), random_rows(random))
+    nodes = [node, helper.make_node(link, "a", "Y")]
+    assert_matches(graph_of(nodes, dtype=dtype, version=5), random_rows(random))
+    node.attribute.append(helper.make_attribute("post_transform", 1))
+    with pytest.raises(forest.UnsupportedModelError, match="SOFTMAX"):
+        forest.convert(graph_of(nodes, dtype=dtype, version=5))
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,9 @@ def assert_matches(model, source, frame):
     label = source.label_classes()[0] if source.task().name == "CLASSIFICATION" else 0
     leaves = source.predict_leaves(frame.assign(y=label, group=0))
     assert_array_equal(model.apply(frame), leaves)
-    expected = source.predict(frame)
+    expected = source.predict(
+        frame, use_slow_engine=not source.list_compatible_engines()
+    )
     if not hasattr(model, "classes_"):
         assert_close(model.predict(frame), expected, 1e-5)
         return

@@ -28,7 +28,8 @@ def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
     transform = _choice(node, "post_transform", _TRANSFORMS, "NONE")
     if aggregate not in ("SUM", "AVERAGE"):
         node.refuse(f"with the aggregate_function {aggregate}")
-    if transform not in _LINKS:
+    # ONNX Runtime swaps the numbers that TreeEnsemble gives to SOFTMAX and LOGISTIC.
+    if transform not in _LINKS or (node.op == "TreeEnsemble" and transform != "NONE"):
         node.refuse(f"with the post_transform {transform}")
     base, link = node.array("base_values", np.float64), _LINKS[transform]
     if node.op == "TreeEnsembleClassifier":
@@ -59,6 +60,10 @@ def _changes_nothing(node: Node, width: int) -> bool:
     return node.op == "Identity" or (node.op == "Cast" and node.get("to") in _FLOATS)
 
 
+def _is_softmax_of_rows(node: Node) -> bool:
+    return node.op == "Softmax" and node.get("axis", -1) in (-1, 1)
+
+
 def _regressor(
     chain: list[Node], link: Link, divisor: Floats, offset: Floats
 ) -> dict[str, Any]:
@@ -68,6 +73,8 @@ def _regressor(
             continue
         if link == Link.IDENTITY and node.op in _LINKING_NODES:
             link = _LINKING_NODES[node.op]
+        elif link == Link.IDENTITY and _is_softmax_of_rows(node):
+            link = Link.SOFTMAX
         elif link == Link.IDENTITY and node.op in ("Add", "Sub"):
             offset = offset + node.operand(width) * (1 if node.op == "Add" else -1)
         elif node.op in ("Mul", "Div") and link in (Link.IDENTITY, Link.EXP):
