@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import ydf
+from yggdrasil_decision_forests.model.gradient_boosted_trees import (
+    gradient_boosted_trees_pb2,
+)
 
 from forest._arrays import Array, Floats
 from forest.ensemble import LEAF, Ensemble
@@ -30,6 +34,7 @@ _LINKS = {
     3: Link.SOFTMAX,
     7: Link.EXP,
 }
+_MAX_EXPONENT = 19
 _MAX_INTEGERIZED = 1 << 24
 
 
@@ -97,9 +102,17 @@ def _classifies(model: Any) -> bool:
 
 
 def _skips_link(model: Any) -> bool:
-    is_boosted = isinstance(model, ydf.GradientBoostedTreesModel)
-    is_classifier = model.task() == ydf.Task.CLASSIFICATION
-    return is_boosted and is_classifier and bool(model.output_logits())
+    if not isinstance(model, ydf.GradientBoostedTreesModel):
+        return False
+    if model.task() == ydf.Task.CLASSIFICATION:
+        return bool(model.output_logits())
+    if _LINKS.get(model._model.loss()) == Link.IDENTITY:
+        return False
+    # For a regressor, only the saved header tells.
+    with TemporaryDirectory() as folder:
+        model.save(folder)
+        header = Path(folder, "gradient_boosted_trees_header.pb").read_bytes()
+    return bool(gradient_boosted_trees_pb2.Header.FromString(header).output_logits)
 
 
 def _schema(model: Any) -> Schema:
@@ -212,6 +225,10 @@ def _boosted_sums(model: Any, leaves: Sequence[Any]) -> dict[str, Any]:
         "link": Link.IDENTITY if _skips_link(model) else _LINKS[loss],
         "shows_margin": True,
     }
+    if common["link"] == Link.EXP and start.max() > _MAX_EXPONENT:
+        raise UnsupportedModelError(
+            f"YDF caps a Poisson margin at {_MAX_EXPONENT}, and this one starts above."
+        )
     task: Task = Regression(**common)
     if _classifies(model):
         # The second class wins from one half up, to which float32 rounds this close.

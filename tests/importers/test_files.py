@@ -181,7 +181,7 @@ def test_changed_bytes_give_a_model_or_one_of_our_errors(saved, name, tmp_path):
 )
 def test_an_unknown_objective_is_refused_by_name(saved, name, old, new, tmp_path):
     (tmp_path / name).write_text((saved[0] / name).read_text().replace(old, new))
-    with pytest.raises(forest.UnsupportedModelError, match="objective.*novel"):
+    with pytest.raises(forest.UnsupportedModelError, match=r"objective.*novel"):
         forest.load(tmp_path / name)
 
 

@@ -214,7 +214,7 @@ def test_categories_are_matched_by_name():
     assert_matches(model, booster, rows)
     as_text = rows.astype({"city": object, "shop": int})
     assert_array_equal(model.predict(as_text), model.predict(rows))
-    with pytest.raises(ValueError, match="known category.*'unseen'"):
+    with pytest.raises(ValueError, match=r"known category.*'unseen'"):
         model.predict(as_text.assign(city="unseen"))
 
 

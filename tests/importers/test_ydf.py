@@ -149,6 +149,7 @@ def test_refusals():
         ),
         (train(FOREST, data.assign(t=X[:, 0] > 0), **uplift), "CATEGORICAL_UPLIFT"),
         (ydf.IsolationForestLearner(num_trees=1).train(as_frame(X)), "IsolationForest"),
+        (train(BOOSTED, data.assign(y=1e9), loss="POISSON", **REGRESSION), "caps"),
         (BOOSTED(label="y"), "got GradientBoostedTreesLearner"),
     ]:
         with pytest.raises(forest.UnsupportedModelError, match=message):
