@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import ydf
+from yggdrasil_decision_forests.model.gradient_boosted_trees import (
+    gradient_boosted_trees_pb2,
+)
 
 from forest._arrays import Array, Floats
 from forest.ensemble import LEAF, Ensemble
@@ -30,6 +34,7 @@ _LINKS = {
     3: Link.SOFTMAX,
     7: Link.EXP,
 }
+_MAX_EXPONENT = 19
 _MAX_INTEGERIZED = 1 << 24
 
 
@@ -67,7 +72,12 @@ def to_ensemble(model: Any) -> Ensemble:
 
 def from_file(path: Path) -> Ensemble:
     """Import the folder that `save` wrote."""
-    return to_ensemble(ydf.load_model(str(path)))
+    # YDF would announce it on standard output.
+    level = ydf.verbose(0)
+    try:
+        return to_ensemble(ydf.load_model(str(path)))
+    finally:
+        ydf.verbose(level)
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -78,9 +88,12 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
         for group in model.data_spec().unstackeds:
             columns = model.data_spec().columns[group.begin_column_idx :][: group.size]
             X[group.original_name] = np.column_stack([X.pop(c.name) for c in columns])
-    answers = {"response": model.predict(X)}
+    engine = {"use_slow_engine": not model.list_compatible_engines()}
+    answers = {"response": model.predict(X, **engine)}
     return (
-        answers | {"predict": model.predict_class(X)} if _classifies(model) else answers
+        answers | {"predict": model.predict_class(X, **engine)}
+        if _classifies(model)
+        else answers
     )
 
 
@@ -89,9 +102,17 @@ def _classifies(model: Any) -> bool:
 
 
 def _skips_link(model: Any) -> bool:
-    is_boosted = isinstance(model, ydf.GradientBoostedTreesModel)
-    is_classifier = model.task() == ydf.Task.CLASSIFICATION
-    return is_boosted and is_classifier and bool(model.output_logits())
+    if not isinstance(model, ydf.GradientBoostedTreesModel):
+        return False
+    if model.task() == ydf.Task.CLASSIFICATION:
+        return bool(model.output_logits())
+    if _LINKS.get(model._model.loss()) == Link.IDENTITY:
+        return False
+    # For a regressor, only the saved header tells.
+    with TemporaryDirectory() as folder:
+        model.save(folder)
+        header = Path(folder, "gradient_boosted_trees_header.pb").read_bytes()
+    return bool(gradient_boosted_trees_pb2.Header.FromString(header).output_logits)
 
 
 def _schema(model: Any) -> Schema:
@@ -204,6 +225,10 @@ def _boosted_sums(model: Any, leaves: Sequence[Any]) -> dict[str, Any]:
         "link": Link.IDENTITY if _skips_link(model) else _LINKS[loss],
         "shows_margin": True,
     }
+    if common["link"] == Link.EXP and start.max() > _MAX_EXPONENT:
+        raise UnsupportedModelError(
+            f"YDF caps a Poisson margin at {_MAX_EXPONENT}, and this one starts above."
+        )
     task: Task = Regression(**common)
     if _classifies(model):
         # The second class wins from one half up, to which float32 rounds this close.
