@@ -1,6 +1,7 @@
 """Train the workloads, check forest's answers, and time it beside each peer."""
 
 import argparse
+from collections.abc import Callable
 
 from threadpoolctl import threadpool_limits
 
@@ -8,7 +9,7 @@ from benchmarks import boosted, prediction, serving, tables, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
-PARTS = {
+PARTS: dict[str, Callable[..., None]] = {
     "peers": prediction.against_peers,
     "scaling": prediction.scaling,
     "estimators": serving.estimators,

@@ -58,7 +58,7 @@ def load(name: str) -> Boosted:
         getattr(model, "booster_", model).save_model(file)
         joblib.dump(model, pickled.with_suffix(".part"))
         pickled.with_suffix(".part").replace(pickled)
-    if has_categories:
+    if frame is not None:
         is_category = (frame.dtypes == "category").to_numpy()
         rows[(rows < 0) & is_category] = np.nan
     return Boosted(name, joblib.load(pickled), rows, file, frame)

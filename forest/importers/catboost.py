@@ -209,7 +209,7 @@ def _ensemble_of(document: Document, link: Link | None, source: str) -> Ensemble
         left=nodes.left,
         right=nodes.right,
         feature=feature[nodes.split],
-        threshold=border[nodes.split],
+        threshold=border.astype(np.float64)[nodes.split],
         missing_left=nan_is_low[feature][nodes.split],
         values=values,
         offset=offset,

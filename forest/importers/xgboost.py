@@ -112,6 +112,7 @@ def _task(document: Document, *, is_classifier: bool | None = None) -> Task:
     name, link, n_margins = _objective(document)
     if is_classifier is None:
         is_classifier = name.startswith(("binary:", "multi:"))
+    classes: list[Array] | None
     if not is_classifier:
         classes = None
     elif link == Link.SOFTMAX:

@@ -170,7 +170,8 @@ def _unfold(table: _Table) -> tuple[Array, Array, Array, Array]:
     Return each node's place in the table, the bounds of the trees, and the children.
     """
     level, tree = table.roots, np.arange(len(table.roots))
-    levels, count = [], 0
+    levels: list[tuple[Array, Array]] = []
+    count = 0
     while len(level):
         require(0 <= level.min() <= level.max() < len(table.mode), "a node is lacking")
         require(len(levels) < len(table.mode), "a branch leads back to itself")
