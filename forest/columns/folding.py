@@ -226,7 +226,9 @@ def _weigh(step: Weigh, slots: list[Slot]) -> list[Slot]:
     outputs = []
     for formula, dtype, form in slots:
         stays_whole = isinstance(step.weight, int) and dtype in "bBhHiIlLqQ"
-        if step.weight_is_float64 or not (stays_whole or dtype in "efO"):
+        # Data frames take any float as they would a Python one.
+        widens = step.weight_is_float64 and form in ("array", "sparse")
+        if widens or not (stays_whole or dtype in "efO"):
             dtype = "O" if dtype == "O" else "d"
         size = _float_size(dtype)
         kind = Kind.MULTIPLY_STORED if form == "sparse" else Kind.MULTIPLY

@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn import feature_selection as selection
 from sklearn import preprocessing as pre
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
@@ -177,7 +177,7 @@ def test_one_imputer_for_text_and_numbers():
         (ENCODERS[0], [1, 3]), remainder=SCALERS[0], sparse_threshold=0
     )
     imputer = SimpleImputer(strategy="most_frequent", add_indicator=True)
-    pipeline = fit(imputer, columns)
+    pipeline = fit(imputer, columns, X=TRAINING.astype(object))
     assert_same_features(converted(pipeline), pipeline, X)
 
 
@@ -214,6 +214,17 @@ def test_sparse_input(dtype):
             assert_same_features(model, pipeline, form)
     with pytest.raises(ValueError, match=r"has a scaler that takes none.* toarray"):
         converted(fit(SCALERS[0], X=X.toarray())).predict(X)
+
+
+@pytest.mark.parametrize("weight", [3, 0.3, np.float64(0.3)], ids=repr)
+@pytest.mark.parametrize("step", ["passthrough", SCALERS[0]], ids=repr)
+def test_weights(weight, step):
+    columns = ColumnTransformer(
+        [("a", step, NUMBERS)], transformer_weights={"a": weight}
+    )
+    pipeline = fit(columns)
+    for dtypes in DTYPES[:4]:
+        assert_same_features(converted(pipeline), pipeline, FRESH.astype(dtypes))
 
 
 def chains(*stages):
