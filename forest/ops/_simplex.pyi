@@ -1,0 +1,9 @@
+from forest._arrays import Array
+
+def forward(alpha: float, avx2: bool, logits: Array, out: Array) -> None: ...
+def backward(
+    alpha: float, avx2: bool, output: Array, grad: Array, out: Array
+) -> None: ...
+def loss(
+    avx2: bool, logits: Array, output: Array, labels: Array, out: Array
+) -> None: ...
