@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from forest import ops
+    from forest.compression import compress
     from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
     from forest.estimators import (
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
         RandomForestRegressor,
     )
     from forest.model import Forest
+    from forest.sparsemax_classifier import SparsemaxClassifier
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,7 +25,9 @@ __all__ = [
     "ModelFileError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "SparsemaxClassifier",
     "UnsupportedModelError",
+    "compress",
     "convert",
     "load",
     "ops",
@@ -36,7 +40,9 @@ _MODULE_OF = {
     "ModelFileError": "forest.errors",
     "RandomForestClassifier": "forest.estimators",
     "RandomForestRegressor": "forest.estimators",
+    "SparsemaxClassifier": "forest.sparsemax_classifier",
     "UnsupportedModelError": "forest.errors",
+    "compress": "forest.compression",
     "convert": "forest.conversion",
     "load": "forest.conversion",
 }

@@ -13,6 +13,7 @@ from forest._runtime.loading import Lazy
 from forest.answers import optional_methods
 from forest.columns import describe_columns
 from forest.engine.layout import Layout, Outline
+from forest.reports import CompressionReport
 from forest.scoring import Scorer
 from forest.tasks import Classification, OutlierDetection
 
@@ -92,6 +93,13 @@ class Forest:
             raise AttributeError(f"{self!r} has no classes_.")
         classes = self._outline.task.classes
         return classes[0] if len(classes) == 1 else list(classes)
+
+    @property
+    def compression_report_(self) -> CompressionReport:
+        """Size and quality before and after, if `forest.compress` made the model."""
+        if self._outline.compression is None:
+            raise AttributeError(f"{self!r} has not been compressed.")
+        return self._outline.compression
 
     @property
     def feature_names_in_(self) -> Array:

@@ -19,3 +19,10 @@ def test_server():
         '["setosa"] ["versicolor"] ["virginica"]',
         "Loaded after it: True",
     ]
+
+
+def test_short_lists():
+    found = re.findall(r"([\d.]+) candidates .* ([\d.]+)%", run_example("short_lists"))
+    (many, _), (few, held) = (map(float, line) for line in found)
+    assert few < many / 2
+    assert held > 97

@@ -10,6 +10,7 @@ from forest.engine import native
 from forest.engine.checks import MAX_COLUMNS, check_tables, mark_set_starts
 from forest.ensemble import MAX_NODES, NO_SET, Ensemble, LinearLeaves
 from forest.errors import UnsupportedModelError
+from forest.reports import CompressionReport
 from forest.schema import Schema
 from forest.tasks import Task
 
@@ -37,6 +38,7 @@ class Outline:
     source: str
     n_trees: int
     n_nodes: int
+    compression: CompressionReport | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_trees <= self.n_nodes <= MAX_NODES:
@@ -70,6 +72,8 @@ class Layout:
         Each in the smallest type that loses nothing. `cover` may be None.
     linear : LinearLeaves or None
         One for each row of `values`.
+    compression : CompressionReport or None
+        Present if `forest.compress` made the model.
     """
 
     schema: Schema
@@ -90,6 +94,7 @@ class Layout:
     leaf_id: Array
     cover: Array | None
     linear: LinearLeaves | None = None
+    compression: CompressionReport | None = None
     survey: Survey = field(init=False)
 
     def __post_init__(self) -> None:
@@ -118,6 +123,7 @@ class Layout:
             source=self.source,
             n_trees=self.n_trees,
             n_nodes=self.n_nodes,
+            compression=self.compression,
         )
 
     @property

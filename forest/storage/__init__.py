@@ -22,7 +22,7 @@ MAX_HEADER_BYTES = 1 << 30
 
 _PREAMBLE = struct.Struct("<12sIQQQII12x")
 _PREAMBLE_BYTES = _PREAMBLE.size + 4  # with its own checksum
-_IN_OUTLINE = ("schema", "task", "source", "n_nodes")
+_IN_OUTLINE = ("schema", "task", "source", "n_nodes", "compression")
 
 
 class _Preamble(NamedTuple):
@@ -61,6 +61,11 @@ def encode(layout: Layout) -> list[Any]:
     )
     own_checksum = zlib.crc32(preamble).to_bytes(4, "little")
     return [preamble, own_checksum, *header, *tables.chunks]
+
+
+def count_bytes(layout: Layout) -> int:
+    """Return the length of a model's file."""
+    return sum(memoryview(chunk).nbytes for chunk in encode(layout))
 
 
 def decode(contents: bytes, name: str) -> Layout:

@@ -1,0 +1,122 @@
+"""Check the user's targets, and measure a model against them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from forest import storage
+from forest._arrays import Array, Floats
+from forest.columns import read_rows
+from forest.engine.layout import Layout
+from forest.model import Forest
+from forest.reports import CompressionReport, Figures
+from forest.tasks import Classification, Link
+
+
+class Examples:
+    """Rows with their targets, which have been checked against a model."""
+
+    def __init__(self, layout: Layout, X: Any, y: Any, name: str) -> None:
+        self.X = X
+        self.rows = read_rows(X, layout.schema)
+        task, n_rows = layout.task, self.rows.n_rows
+        targets = np.asarray(y)
+        if targets.ndim not in (1, 2):
+            raise ValueError(
+                f"Expected {name} with 1 or 2 dimensions, got shape {targets.shape}."
+            )
+        if len(targets) != n_rows:
+            raise ValueError(
+                f"The lengths differ: {name} has {len(targets):,} rows, "
+                f"and its X has {n_rows:,}."
+            )
+        if not n_rows:
+            raise ValueError(f"Expected at least one row, but {name} is empty.")
+
+        targets = targets.reshape(n_rows, -1)
+        n_outputs = 1 if task.link == Link.MEAN_AND_VARIANCE else task.n_margins
+        if isinstance(task, Classification):
+            n_outputs = len(task.classes)
+        if targets.shape[1] != n_outputs:
+            raise ValueError(
+                f"Expected {name} with a column for each of the model's outputs, "
+                f"{n_outputs}, got {targets.shape[1]}."
+            )
+        if isinstance(task, Classification):
+            pairs = zip(targets.T, task.classes, strict=True)
+            self.targets = np.column_stack([_encode(*pair, name) for pair in pairs])
+        else:
+            self.targets = _as_numbers(targets, name)
+
+    def measure(self, model: Forest) -> Figures:
+        """Return a model's size, and its quality on these rows."""
+        task = model._outline.task
+        size = Figures(
+            trees=model.n_trees,
+            nodes=model.n_nodes,
+            bytes=storage.count_bytes(model._layout),
+        )
+        predicted = model.predict(self.X).reshape(len(self.targets), -1)
+        if not isinstance(task, Classification):
+            errors = predicted[:, : self.targets.shape[1]] - self.targets
+            return replace(size, rmse=float(np.sqrt(np.mean(np.square(errors)))))
+
+        if task.as_indicators:
+            predicted = task.classes[0][predicted.argmax(axis=1, keepdims=True)]
+        hits, areas, squares = [], [], []
+        for target, chances in enumerate(_probabilities(model, task, self.X)):
+            classes, codes = task.classes[target], self.targets[:, target]
+            truth = codes[:, None] == np.arange(len(classes))
+            hits.append(np.mean(predicted[:, target] == classes[codes]))
+            squares.append(np.square(chances - truth).sum(axis=1).mean())
+            if len(found := np.unique(codes)) > 1:
+                areas.append(roc_auc_score(truth[:, found], chances[:, found]))
+        return replace(
+            size,
+            accuracy=float(np.mean(hits)),
+            auc=float(np.mean(areas)) if areas else None,
+            brier=float(np.mean(squares)),
+        )
+
+
+def with_report(layout: Layout, report: CompressionReport) -> Layout:
+    """Attach a report, whose count of bytes then includes the report itself."""
+    while True:
+        layout = replace(layout, compression=report)
+        n_bytes = storage.count_bytes(layout)
+        if n_bytes == report.after.bytes:
+            return layout
+        report = replace(report, after=replace(report.after, bytes=n_bytes))
+
+
+def _probabilities(model: Forest, task: Classification, X: Any) -> list[Floats]:
+    """Return for each target an array with a column for each class."""
+    chances = model.predict_proba(X)
+    if isinstance(chances, list):
+        return chances
+    if len(task.classes) == 1:
+        return [chances]
+    return [np.column_stack([1 - column, column]) for column in chances.T]
+
+
+def _encode(labels: Array, classes: Array, name: str) -> Array:
+    code_of = {label: code for code, label in enumerate(classes.tolist())}
+    try:
+        return np.array([code_of[label] for label in labels.tolist()])
+    except KeyError as error:
+        raise ValueError(
+            f"{name} holds the label {error}, which the model does not know. "
+            f"Its classes are {np.array2string(classes, threshold=30)}."
+        ) from None
+
+
+def _as_numbers(targets: Array, name: str) -> Floats:
+    try:
+        numbers = targets.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Expected numbers in {name}: {error}") from None
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{name} holds a value that is missing or infinite.")
+    return numbers

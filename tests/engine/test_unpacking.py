@@ -1,0 +1,33 @@
+from dataclasses import replace
+
+import numpy as np
+from hypothesis import given
+from numpy.testing import assert_array_equal
+
+from forest import reference
+from forest.engine import layout as layouts
+from forest.engine.layout import lay_out
+from forest.engine.unpacking import unpack
+from tests.engine.random_models import models_and_rows
+
+
+@given(models_and_rows())
+def test_unpacked_models_answer_the_same(case):
+    ensemble, X = case
+    ensemble = replace(ensemble, linear=None)
+    unpacked = unpack(lay_out(ensemble))
+    assert_array_equal(reference.leaf_ids(unpacked, X), reference.leaf_ids(ensemble, X))
+    assert_array_equal(reference.margins(unpacked, X), reference.margins(ensemble, X))
+
+
+def test_relays_are_left_out(fitted, rows, monkeypatch):
+    from forest.importers import to_ensemble
+
+    monkeypatch.setattr(layouts, "_jump_shift", lambda n_columns: 28)
+    ensemble = to_ensemble(fitted)
+    layout = lay_out(ensemble)
+    assert len(layout.nodes) > ensemble.n_nodes
+    unpacked = unpack(layout)
+    assert_array_equal(unpacked.tree_bounds, ensemble.tree_bounds)
+    assert_array_equal(reference.leaf_ids(unpacked, rows), fitted.apply(rows))
+    assert_array_equal(np.sort(unpacked.cover), np.sort(ensemble.cover))
