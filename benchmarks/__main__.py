@@ -4,7 +4,7 @@ import argparse
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import ops, prediction, serving, tables, workloads
+from benchmarks import compression, ops, prediction, serving, tables, workloads
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
 
@@ -16,6 +16,8 @@ PARTS = {
     "pipelines": tables.pipelines,
     "frames": tables.numeric_frames,
     "ops": ops.against_peers,
+    "compression": compression.quality,
+    "compression-speed": compression.speed,
 }
 
 

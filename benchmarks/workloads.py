@@ -36,15 +36,20 @@ class Workload:
         return forest.convert(self.model).n_nodes
 
 
-def real_data(name: str) -> tuple[Any, Any, Any]:
-    """Train on 70%, at most 100,000 rows, and draw the timed rows from the rest."""
+def real_table(name: str) -> tuple[Any, Any, int]:
+    """Return X, y and the number of rows to train on: 70%, and at most 100,000."""
     frame = pd.read_parquet(ROOT / "data" / f"{name}.parquet")
     frame = frame.sample(frac=1, random_state=0)
     y = frame.pop("target").to_numpy()
     for column in frame.select_dtypes(exclude="number"):
         frame[column] = pd.Categorical(frame[column]).codes
     X = np.ascontiguousarray(frame.to_numpy(np.float32, na_value=np.nan))
-    n_train = min(100_000, int(0.7 * len(X)))
+    return X, y, min(100_000, int(0.7 * len(X)))
+
+
+def real_data(name: str) -> tuple[Any, Any, Any]:
+    """Return the training rows and targets, and timed rows drawn from the rest."""
+    X, y, n_train = real_table(name)
     drawn = np.random.default_rng(0).integers(n_train, len(X), TIMED_ROWS)
     return X[:n_train], y[:n_train], X[drawn]
 
