@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import (
     batch,
     boosted,
+    compression,
     explanations,
     ops,
     prediction,
@@ -27,6 +28,8 @@ ON_WORKLOADS = {
     "files": serving.files,
     "frames": tables.numeric_frames,
     "shap": explanations.against_peers,
+    "compression": compression.quality,
+    "compression-speed": compression.speed,
 }
 ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "boosted": boosted.run,

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from forest import ops
     from forest.batch.cluster import score_dask
     from forest.batch.files import score_file
+    from forest.compression import compress
     from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
     from forest.estimators import (
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         RandomForestRegressor,
     )
     from forest.model import Forest
+    from forest.sparsemax_classifier import SparsemaxClassifier
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,7 +28,9 @@ __all__ = [
     "ModelFileError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "SparsemaxClassifier",
     "UnsupportedModelError",
+    "compress",
     "convert",
     "load",
     "ops",
@@ -41,7 +45,9 @@ _MODULE_OF = {
     "ModelFileError": "forest.errors",
     "RandomForestClassifier": "forest.estimators",
     "RandomForestRegressor": "forest.estimators",
+    "SparsemaxClassifier": "forest.sparsemax_classifier",
     "UnsupportedModelError": "forest.errors",
+    "compress": "forest.compression",
     "convert": "forest.conversion",
     "load": "forest.conversion",
     "score_dask": "forest.batch.cluster",

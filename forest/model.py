@@ -15,6 +15,7 @@ from forest.columns import describe_columns, read_rows
 from forest.engine.layout import Layout, Outline
 from forest.explain.handover import to_shap_explanation
 from forest.explain.reasons import Reasons, find_reasons
+from forest.reports import CompressionReport
 from forest.scoring import Scorer
 from forest.tasks import Classification, OutlierDetection
 
@@ -94,6 +95,13 @@ class Forest:
             raise AttributeError(f"{self!r} has no classes_.")
         classes = self._outline.task.classes
         return classes[0] if len(classes) == 1 else list(classes)
+
+    @property
+    def compression_report_(self) -> CompressionReport:
+        """Size and quality before and after, if `forest.compress` made the model."""
+        if self._outline.compression is None:
+            raise AttributeError(f"{self!r} has not been compressed.")
+        return self._outline.compression
 
     @property
     def feature_names_in_(self) -> Array:

@@ -27,3 +27,10 @@ def test_pipeline():
         "Gentoo",
         "Expected a known category, got the text 'Bisco' in row 0, column 'island'.",
     ]
+
+
+def test_short_lists():
+    found = re.findall(r"([\d.]+) candidates .* ([\d.]+)%", run_example("short_lists"))
+    (many, _), (few, held) = (map(float, line) for line in found)
+    assert few < many / 2
+    assert held > 97
