@@ -42,7 +42,9 @@ class Case:
     def shrink(self, method: str, ratio: int) -> forest.Forest:
         fitted = self.workload.model
         if method == "compress":
-            return forest.compress(self.full, self.X, self.y, ratio=ratio, random_state=0)
+            return forest.compress(
+                self.full, self.X, self.y, ratio=ratio, random_state=0
+            )
         max_nodes = self.full.n_nodes // ratio
         if method == "fewer trees":
             sizes = np.cumsum([tree.tree_.node_count for tree in fitted.estimators_])
@@ -61,7 +63,17 @@ def quality(chosen: Sequence[Workload], ratios: Sequence[int] = (RATIO,)) -> Any
     """Print the figures at `RATIO`. Return each method's at all the ratios."""
     table = Table(
         f"Forests with 1/{RATIO} of the nodes, on unseen rows",
-        *("data", "model", "trees", "nodes", "file", "accuracy", "AUC", "Brier", "RMSE"),
+        *(
+            "data",
+            "model",
+            "trees",
+            "nodes",
+            "file",
+            "accuracy",
+            "AUC",
+            "Brier",
+            "RMSE",
+        ),
     )
     curves = {}
     for case in (Case(each) for each in chosen if each.name in NAMES):

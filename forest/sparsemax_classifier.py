@@ -85,7 +85,10 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
         "optimizer": [str, type],
         "learning_rate": [Interval(Real, 0, None, closed="neither"), None],
         "optimizer_params": [Mapping, None],
-        "batch_size": [Interval(Integral, 1, None, closed="left"), StrOptions({"auto"})],
+        "batch_size": [
+            Interval(Integral, 1, None, closed="left"),
+            StrOptions({"auto"}),
+        ],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left"), None],
         "fit_intercept": ["boolean"],
@@ -154,7 +157,9 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"Expected the classes {self.classes_}, got {classes}.")
         X, y, row_weights = self._read(X, y, sample_weight, reset=is_first)
         if unknown := set(y.tolist()) - set(classes.tolist()):
-            raise ValueError(f"y holds the label {min(unknown)!r}, not one of {classes}.")
+            raise ValueError(
+                f"y holds the label {min(unknown)!r}, not one of {classes}."
+            )
         state = self._start(classes, X.shape[1]) if is_first else deepcopy(self._state)
         loss = self._run_pass(state, X, np.searchsorted(classes, y), row_weights)
         self._adopt(state, classes, loss, 1)
@@ -197,7 +202,9 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
             sample_weight, X, dtype=np.float64, ensure_non_negative=True
         )
         if not weights.any():
-            raise ValueError("Sample weights must contain at least one non-zero number.")
+            raise ValueError(
+                "Sample weights must contain at least one non-zero number."
+            )
         return X, y, weights
 
     def _start(self, classes: Array, n_features: int) -> "_State":
@@ -208,7 +215,9 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
             kind = _OPTIMIZERS.get(kind.lower().replace("_", ""))
         if kind is None or Optimizer not in kind.__mro__[1:]:
             names = ", ".join(each.__name__ for each in _OPTIMIZERS.values())
-            raise ValueError(f"Expected an optimizer of {names}; got {self.optimizer!r}.")
+            raise ValueError(
+                f"Expected an optimizer of {names}; got {self.optimizer!r}."
+            )
         settings = dict(self.optimizer_params or {})
         if settings.keys() & {"lr", "l1", "l2"}:
             raise ValueError("Pass learning_rate, l1 and l2 outside optimizer_params.")
@@ -239,7 +248,9 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
                 scores = rows @ coef + intercept
                 chances = ops.sparsemax(scores)
                 loss += shares[batch] @ ops.sparsemax_loss(scores, chances, truth)
-                grad = ops.sparsemax_loss_grad(chances, truth, n_batches * shares[batch])
+                grad = ops.sparsemax_loss_grad(
+                    chances, truth, n_batches * shares[batch]
+                )
                 _step_with_penalties(state.coef, rows.T @ grad, self.l1, self.l2)
                 if self.fit_intercept:
                     state.intercept.step(grad.sum(axis=0))
@@ -254,7 +265,9 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
         entries = max(X.nnz, 1) if sparse.issparse(X) else math.inf
         return max(_BATCH_ROWS, int(X.shape[0] * X.shape[1] / entries))
 
-    def _adopt(self, state: "_State", classes: Array, loss: float, n_passes: int) -> None:
+    def _adopt(
+        self, state: "_State", classes: Array, loss: float, n_passes: int
+    ) -> None:
         if not (loss < _DIVERGED_LOSS and np.isfinite(state.intercept.var).all()):
             raise ValueError(
                 f"The fit diverged: its loss reached {loss:.3g}. Lower learning_rate, "
@@ -267,7 +280,9 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
 class _State:
     """All that a pass changes: two optimizers, which hold the weights, and the order."""
 
-    def __init__(self, coef: Any, intercept: Any, random: np.random.RandomState) -> None:
+    def __init__(
+        self, coef: Any, intercept: Any, random: np.random.RandomState
+    ) -> None:
         self.coef, self.intercept, self.random = coef, intercept, random
 
 

@@ -12,7 +12,6 @@ from forest.batch.pieces import PIECE_ANSWERS, PIECE_ROWS, show
 from forest.columns import InputColumn, describe_columns
 from forest.schema import Schema
 
-
 # Byte-order marks and full-width ASCII. NFKC would go further, and make 102 of 10².
 _PLAIN = {0xFEFF: None} | {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 

@@ -23,7 +23,9 @@ class Sampler:
         self.n_rows, self._random = rows.n_rows, random
         block = rows.block(0, rows.n_rows)
         if isinstance(block, tuple):
-            self._matrix = sparse.csr_array(block, (rows.n_rows, rows.schema.n_features))
+            self._matrix = sparse.csr_array(
+                block, (rows.n_rows, rows.schema.n_features)
+            )
             self._row_entries = len(block[0]) // rows.n_rows
         else:
             self._matrix, self._row_entries = block, rows.schema.n_features
@@ -54,7 +56,9 @@ class Sampler:
     def _mix_sparse(self, own: Array, other: Array) -> Block:
         # All rows swap the same columns, so that the work follows the stored entries.
         first, second = self._matrix[own].tocoo(), self._matrix[other].tocoo()
-        stored, places = np.unique(np.append(first.col, second.col), return_inverse=True)
+        stored, places = np.unique(
+            np.append(first.col, second.col), return_inverse=True
+        )
         is_swapped = (self._random.random(len(stored)) < _SWAPPED_SHARE)[places]
         is_taken = is_swapped == (np.arange(len(places)) >= first.nnz)
         data, rows, columns = (

@@ -14,7 +14,9 @@ _GRID_STEPS = 8
 _BLOCK_ROWS = 256
 
 
-def share_values(values: Floats, max_bytes: float, random: np.random.Generator) -> Floats:
+def share_values(
+    values: Floats, max_bytes: float, random: np.random.Generator
+) -> Floats:
     """Replace the rows by means of similar ones, if they take more than `max_bytes`.
 
     This is k-means. scikit-learn's sums in an order that depends on its threads, so a

@@ -150,7 +150,9 @@ def test_a_pipeline_still_takes_its_table():
 
 
 def test_category_splits_survive():
-    table = pd.DataFrame({"a": pd.Categorical((X[:, 0] * 12).astype(int)), "b": X[:, 1]})
+    table = pd.DataFrame(
+        {"a": pd.Categorical((X[:, 0] * 12).astype(int)), "b": X[:, 1]}
+    )
     y = table["a"].cat.codes % 3 + X[:, 1] + Y / 100
     fitted = LGBMRegressor(n_estimators=50, **QUIET).fit(table, y)
     assert forest.compress(fitted, table, y, random_state=0).score(table, y) > 0.98
@@ -168,7 +170,9 @@ def test_one_margin_of_votes_without_covers_stays_a_probability(fitted, rows, la
     votes = to_ensemble(fitted)
     task = Classification(n_margins=1, classes=votes.task.classes, cut=0.5)
     halves = {"start": 0.0, "offset": 0.0, "divisor": 1.0, "cover": None}
-    full = as_forest(replace(votes, task=task, values=votes.values[:, 1:] / 20, **halves))
+    full = as_forest(
+        replace(votes, task=task, values=votes.values[:, 1:] / 20, **halves)
+    )
     small = forest.compress(full, rows, labels, ratio=4, random_state=0)
     assert 0 <= small.predict_per_tree(rows).min() < small.predict_per_tree(rows).max()
     assert small.predict_per_tree(rows).max() <= 1
@@ -194,7 +198,8 @@ def test_a_seed_fixes_the_result_and_the_original_stays(fitted, rows, labels, sm
     full = forest.convert(fitted)
     before = contents(full)
     again, other = (
-        forest.compress(full, rows, labels, ratio=4, random_state=seed) for seed in (0, 1)
+        forest.compress(full, rows, labels, ratio=4, random_state=seed)
+        for seed in (0, 1)
     )
     assert contents(again) == contents(small) != contents(other)
     assert contents(full) == before
@@ -219,7 +224,10 @@ def test_validation_rows_serve_the_report_alone(fitted, rows, labels, small):
 
 def test_the_report_is_saved_and_read_without_the_trees(fitted, small, rows, tmp_path):
     report, path = small.compression_report_, tmp_path / "model.forest"
-    for model, figures in ((forest.convert(fitted), report.before), (small, report.after)):
+    for model, figures in (
+        (forest.convert(fitted), report.before),
+        (small, report.after),
+    ):
         model.save(path)
         assert (figures.bytes, figures.nodes) == (path.stat().st_size, model.n_nodes)
     loaded = forest.load(path)
@@ -253,7 +261,9 @@ def test_the_extreme_ratios(fitted, rows, labels):
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
-def test_progress_shows_only_on_a_terminal(fitted, rows, labels, monkeypatch, is_terminal):
+def test_progress_shows_only_on_a_terminal(
+    fitted, rows, labels, monkeypatch, is_terminal
+):
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
