@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from forest import storage
 from forest.columns import InputColumn, describe_columns
 from forest.engine import Engine
 from forest.model import Forest
+from forest.reports import CompressionReport, Figures
 from forest.tasks import Classification, OutlierDetection
 
 _MANY_ROWS = 10_000
@@ -37,12 +39,13 @@ def describe(model: Forest) -> dict[str, Any]:
             "max": layout.survey.max_steps,
             "mean": round(layout.survey.mean_steps / layout.n_trees, 2),
         },
-        "bytes": sum(memoryview(chunk).nbytes for chunk in storage.encode(layout)),
+        "bytes": storage.count_bytes(layout),
         "kernel": {
             "one_row": _name_kernel(engine, 1),
             "many_rows": _name_kernel(engine, _MANY_ROWS),
         },
         "columns": list(map(_describe_column, describe_columns(layout.schema))),
+        "compression": layout.compression and asdict(layout.compression),
     }
 
 
@@ -71,6 +74,13 @@ def as_text(facts: dict[str, Any]) -> str:
         if column["needed"] and column["categories"] is not None:
             holds += f": {_list_some(column['categories'])}"
         text.append(f"  {name:{width}}  {holds}")
+    if report := facts["compression"]:
+        figures = {side: Figures(**report[side]) for side in ("before", "after")}
+        text += [
+            "",
+            "Made by forest.compress",
+            str(CompressionReport(**report | figures)),
+        ]
     return "\n".join(text)
 
 

@@ -1,5 +1,6 @@
 """What `forest.compress` did to a model. The report is stored in its file."""
 
+import math
 from dataclasses import dataclass
 
 _LINES = {
@@ -47,6 +48,9 @@ class Figures:
                 f"A model cannot have {self.trees} trees of {self.nodes} nodes in "
                 f"{self.bytes} bytes."
             )
+        for measure in (self.accuracy, self.auc, self.brier, self.rmse):
+            if measure is not None and not 0 <= measure < math.inf:
+                raise ValueError(f"A model's quality cannot be {measure}.")
 
 
 @dataclass(frozen=True, kw_only=True)

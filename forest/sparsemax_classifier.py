@@ -278,7 +278,7 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
 
 
 class _State:
-    """All that a pass changes: two optimizers, which hold the weights, and the order."""
+    """What a pass changes: two optimizers, which hold the weights, and the order."""
 
     def __init__(
         self, coef: Any, intercept: Any, random: np.random.RandomState

@@ -114,8 +114,8 @@ def _compared(task: Task, margins: Floats) -> Floats:
     """Map margins so that the difference of two is the gradient of a convex loss.
 
     That is the sparsemax loss for votes among many classes, cross-entropy under a
-    sigmoid or softmax, and else the squared error. The first two spend no leaves on rows
-    whose class is already clear.
+    sigmoid or softmax, and else the squared error. The first two spend no leaves on
+    rows whose class is already clear.
     """
     if _is_vote_among_many(task):
         spans = simplex_spans(task)

@@ -1,11 +1,13 @@
 import io
+import json
 import pickle
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
@@ -19,7 +21,7 @@ from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBClassifier
 
 import forest
-from forest import compression, storage
+from forest import cli, compression, storage
 from forest.engine.layout import lay_out
 from forest.ensemble import LEAF
 from forest.importers import to_ensemble
@@ -30,7 +32,7 @@ from tests.support import ROOT, run_python, stump
 X, Y = make_friedman1(2400, 6, noise=1, random_state=0)
 TRAIN, TEST = slice(1200), slice(1200, None)
 TARGETS = {
-    "number": Y,
+    "number": np.abs(Y),
     "numbers": np.column_stack([Y, -100 * X[:, 3]]),
     "binary": (Y > 14).astype(int),
     "classes": np.digitize(Y, [12, 17]),
@@ -241,6 +243,18 @@ def test_the_report_is_saved_and_read_without_the_trees(fitted, small, rows, tmp
         print({"scipy", "sklearn", "tqdm"} & sys.modules.keys())
     """
     assert run_python(code, path) == "set()"
+
+
+def test_inspect_shows_the_report(fitted, small, tmp_path):
+    def inspect(model, *options):
+        model.save(path := tmp_path / "model.forest")
+        return CliRunner().invoke(cli.main, ["inspect", str(path), *options]).stdout
+
+    report, full = small.compression_report_, forest.convert(fitted)
+    assert str(report) in inspect(small)
+    assert json.loads(inspect(small, "--json"))["compression"] == asdict(report)
+    assert "compress" not in inspect(full)
+    assert json.loads(inspect(full, "--json"))["compression"] is None
 
 
 def test_covers_count_the_given_rows(fitted, rows, labels):
