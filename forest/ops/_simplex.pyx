@@ -10,9 +10,11 @@ Short rows are done a tile at a time, one in each lane.
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from libc.float cimport DBL_EPSILON, FLT_EPSILON, FLT_MIN
-from libc.math cimport INFINITY, NAN, exp, expm1, fabs, isfinite, log, log1p, pow, sqrt
+from libc.math cimport (
+    INFINITY, NAN, exp, expm1, fabs, isfinite, log, log1p, nextafter, pow, sqrt,
+)
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from forest.ops.dispatch cimport Real, avx2_void, portable_void
 
@@ -28,6 +30,9 @@ cdef extern from "simplex.h" nogil:
 cdef enum:
     LANES = 32
     MAX_TILE_WIDTH = 48
+
+# In a gradient: finite, as it cancels where it is the only one so large
+cdef double MAX_WEIGHT = 1e290
 
 include "thresholds.pxi"
 
@@ -45,6 +50,7 @@ cdef struct Job:
     double alpha
     # Scratch, each for a row and GROUP more
     double* scores
+    double* weights
     int32_t* found
 
 cnp.import_array()
@@ -73,10 +79,11 @@ cdef launch(logits, output, grad, labels, out, double alpha, bint avx2):
     job.grad, job.labels, job.out = data_of(grad), data_of(labels), data_of(out)
     job.n_rows, job.width = (output if logits is None else logits).shape
     job.is_double, job.alpha = cnp.PyArray_TYPE(out) == cnp.NPY_DOUBLE, alpha
-    job.scores = <double*>PyMem_RawMalloc((job.width + GROUP) * (8 + 4))
+    job.scores = <double*>PyMem_RawMalloc((job.width + GROUP) * (8 + 8 + 4))
     if not job.scores:
         raise MemoryError()
-    job.found = <int32_t*>(job.scores + job.width + GROUP)
+    job.weights = job.scores + job.width + GROUP
+    job.found = <int32_t*>(job.weights + job.width + GROUP)
     with nogil:
         if avx2:
             run_avx2(&job)
@@ -198,7 +205,7 @@ cdef inline void forward_row(
 
     memset(out, 0, job.width * sizeof(Real))
     if not is_polynomial:
-        share_generally(job, logits, top, count, out)
+        share_generally(job, count, out)
         return
     threshold = row_threshold(squares, scores, count, threshold, avx2)
     # Two loops, because only a vectorised choice is free of branches.
@@ -247,31 +254,35 @@ cdef inline void forward_tile(
 
 
 cdef inline void share_generally(
-    const Job* job, const Real* logits, double top, Py_ssize_t count, Real* out
+    const Job* job, Py_ssize_t count, Real* out
 ) noexcept nogil:
     cdef:
-        double* weights = job.scores
-        double level, gap, mass = 0, alpha = job.alpha
+        double mass = 0
         Py_ssize_t i
-    if alpha < 2:
-        level = soft_rise(job.scores, count, alpha)
+    if job.alpha < 2:
+        weigh_softly(job.scores, count, job.alpha, job.weights)
     else:
-        level = hard_threshold(job.scores, count, alpha)
+        weigh_hard(job.scores, count, job.alpha, job.weights)
     for i in range(count):
-        gap = (alpha - 1) * (logits[job.found[i]] - top) - level
-        weights[i] = soft_weight(gap, alpha) if alpha < 2 else hard_weight(gap, alpha)
-        mass += weights[i]
+        mass += job.weights[i]
     for i in range(count):
-        out[job.found[i]] = <Real>(weights[i] / mass)
+        out[job.found[i]] = <Real>(job.weights[i] / mass)
 
 
 cdef inline void backward_row(
     const Job* job, const Real* output, const Real* grad, Real* out, bint avx2
 ) noexcept nogil:
     cdef:
-        double* weights = job.scores
-        double share, mean, total = 0, weighted = 0, alpha = job.alpha
+        double* weights = job.weights
+        double share, mean, total = 0, weighted = 0, origin = 0, alpha = job.alpha
         Py_ssize_t i, count = scan(job, output, 0, avx2)
+    if alpha > 2:
+        # The smallest share can outweigh the rest by so much that the mean would round
+        # to its gradient. The result hangs on their difference, so measure from there.
+        share = INFINITY
+        for i in range(count):
+            if output[job.found[i]] < share:
+                share, origin = output[job.found[i]], grad[job.found[i]]
     for i in range(count):
         share = output[job.found[i]]
         if share != share:
@@ -281,14 +292,14 @@ cdef inline void backward_row(
             1 if alpha == 2
             else sqrt(share) if alpha == 1.5
             else share if alpha == 1
-            else pow(share, 2 - alpha)
+            else min(pow(share, 2 - alpha), MAX_WEIGHT)
         )
         total += weights[i]
-        weighted += weights[i] * grad[job.found[i]]
+        weighted += weights[i] * (grad[job.found[i]] - origin)
     mean = weighted / total
     memset(out, 0, job.width * sizeof(Real))
     for i in range(count):
-        out[job.found[i]] = <Real>(weights[i] * (grad[job.found[i]] - mean))
+        out[job.found[i]] = <Real>(weights[i] * (grad[job.found[i]] - origin - mean))
 
 
 cdef inline Real row_loss(

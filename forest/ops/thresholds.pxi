@@ -126,6 +126,16 @@ cdef inline double soft_rise(
             return rise
 
 
+cdef inline void weigh_softly(
+    const double* scores, Py_ssize_t count, double alpha, double* weights
+) noexcept nogil:
+    cdef Py_ssize_t i
+    memcpy(weights, scores, count * sizeof(double))
+    cdef double rise = soft_rise(weights, count, alpha)
+    for i in range(count):
+        weights[i] = soft_weight(scores[i] - rise, alpha)
+
+
 cdef inline double hard_weight(double gap, double alpha) noexcept nogil:
     return pow(gap, 1 / (alpha - 1)) if gap > 0 else 0
 
@@ -150,3 +160,25 @@ cdef inline double hard_threshold(
             high = middle
         count, middle = kept, (low + high) / 2
     return low
+
+
+cdef inline void weigh_hard(
+    const double* scores, Py_ssize_t count, double alpha, double* weights
+) noexcept nogil:
+    """Blend the weights at the two floats around the threshold, to a mass of 1.
+
+    A weight can leap between them: at alpha = 10, a gap of 1e-16 weighs 0.017.
+    """
+    cdef:
+        double low, high, part, mass = 0, leap = 0
+        Py_ssize_t i
+    memcpy(weights, scores, count * sizeof(double))
+    low = hard_threshold(weights, count, alpha)
+    high = nextafter(low, 0)
+    for i in range(count):
+        weights[i] = hard_weight(scores[i] - high, alpha)
+        mass += weights[i]
+        leap += hard_weight(scores[i] - low, alpha) - weights[i]
+    part = (1 - mass) / leap if leap > 0 and mass < 1 else 0
+    for i in range(count):
+        weights[i] += part * (hard_weight(scores[i] - low, alpha) - weights[i])

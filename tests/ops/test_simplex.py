@@ -84,6 +84,16 @@ def test_limits_of_alpha():
         assert_array_equal(ops.entmax(np.float32([0, -1, 0]), alpha), [0.5, 0, 0.5])
 
 
+@pytest.mark.parametrize("alpha", [3, 10, 40])
+@pytest.mark.parametrize("share", [0.3, 0.01, 1e-3])
+def test_a_small_share_at_a_large_alpha(alpha, share):
+    # These logits give the two shares, though one gap is below the threshold's ulp.
+    p = np.array([1 - share, share])
+    assert_allclose(ops.entmax(p ** (alpha - 1) / (alpha - 1), alpha), p, atol=1e-12)
+    slope = 1 / (p ** (alpha - 2)).sum()
+    assert_allclose(ops.entmax_grad(p, [0.7, 0.2], alpha), [slope / 2, -slope / 2])
+
+
 @each_dtype
 @pytest.mark.parametrize("padding", [0, 60])
 def test_an_entry_on_the_threshold_gets_exactly_zero(dtype, padding):
