@@ -99,8 +99,11 @@ cdef inline bint is_below(Number value, Number thresh) noexcept nogil:
         return hypotf(value.real, value.imag) < thresh.real
     elif Number is complex128:
         return hypot(value.real, value.imag) < thresh.real
+    elif Number is float or Number is double:
+        return fabs(value) < thresh
     else:
-        return (-thresh < value) & (value < thresh)
+        # As one comparison, because the sign cannot be predicted
+        return thresh and <uint64_t>value + thresh - 1 < 2 * <uint64_t>thresh - 1
 
 
 cdef inline int64_t pick(int64_t first, int64_t second, int64_t mask) noexcept nogil:
@@ -121,11 +124,41 @@ cdef void merge_entries(Union* job, Number* values) noexcept nogil:
     while refill(&job.a, used[0]) and refill(&job.b, used[1]):
         if job.a.keys[0] == job.b.keys[0] == INT64_MAX:
             return
+        if merge_twins(job, values, used):
+            continue
         if job.rank == 2 and job.operation == ADD:
             merge_block(job, values, 2, ADD, used)
         else:
             merge_block(job, values, job.rank, job.operation, used)
     job.count = -1
+
+
+cdef inline bint merge_twins(
+    Union* job, Number* values, Py_ssize_t* used
+) noexcept nogil:
+    """Take a whole block of each operand, if they are at the same places."""
+    cdef:
+        const Number* a_values = <const Number*>job.a.values + job.a.first
+        const Number* b_values = <const Number*>job.b.values + job.b.first
+        Number* out = values + job.count
+        Operation operation = job.operation
+        Py_ssize_t i, rank = job.rank
+    if (
+        (<const Number*>job.thresh)[0] != 0
+        or job.a.stream.n_read - job.a.first < BLOCK
+        or job.b.stream.n_read - job.b.first < BLOCK
+        or memcmp(job.a.keys, job.b.keys, BLOCK * sizeof(int64_t))
+    ):
+        return False
+    for i in range(BLOCK):
+        out[i] = combine(operation, a_values[i], b_values[i])
+    memcpy(
+        job.indices + job.count * rank, job.a.indices + job.a.first * rank,
+        BLOCK * rank * sizeof(int64_t),
+    )
+    used[0] = used[1] = BLOCK
+    job.count += BLOCK
+    return True
 
 
 cdef inline void merge_block(
