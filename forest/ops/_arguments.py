@@ -18,12 +18,22 @@ class ArgumentTypeError(ValueError, TypeError):
     """An argument of the wrong kind: Python expects one class, and our rule another."""
 
 
+def as_array(value: ArrayLike) -> Array:
+    array = np.asarray(value)
+    # NumPy takes what it does not know, such as a sparse tensor, for one element.
+    if not array.ndim and array.dtype == object and array is not value:
+        raise ArgumentTypeError(f"Expected a dense array, got {type(value).__name__}.")
+    return array
+
+
 def as_data(value: ArrayLike) -> Array:
     """Return an array in the machine's byte order."""
-    array = np.asarray(value)
-    if array.dtype.isnative:
-        return array
-    return array.astype(array.dtype.newbyteorder("="))
+    array = as_array(value)
+    return array.astype(_native_dtype(array), copy=False)
+
+
+def _native_dtype(array: Array) -> np.dtype[Any]:
+    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
 
 
 def is_packed(array: Array) -> bool:
@@ -39,11 +49,11 @@ def packed(array: Array) -> Array:
 def shared_dtype(
     allowed: tuple[np.dtype[Any], ...] | None, /, **operands: Array
 ) -> np.dtype[Any]:
-    """Return the one dtype of all the operands, which must be among those allowed."""
+    """Return the operands' one dtype, byte order aside. It must be an allowed one."""
     first, *others = operands
-    dtype = operands[first].dtype
+    dtype = _native_dtype(operands[first])
     for name in others:
-        if operands[name].dtype != dtype:
+        if _native_dtype(operands[name]) != dtype:
             raise TypeError(
                 f"{first} is {dtype} but {name} is {operands[name].dtype}. "
                 "Nothing is promoted: convert one of them with astype."

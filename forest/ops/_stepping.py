@@ -13,6 +13,7 @@ from forest.ops import _native
 from forest.ops._arguments import (
     FLOATS,
     ArgumentTypeError,
+    as_array,
     as_indices,
     as_scalar,
     is_packed,
@@ -67,7 +68,7 @@ def check_step(signature: Signature, inputs: Sequence[Any]) -> Step:
             shapes.append(rows.shape)
         else:
             data[name] = (
-                check_state(name, value) if role is Role.STATE else np.asarray(value)
+                check_state(name, value) if role is Role.STATE else as_array(value)
             )
             shapes.append(data[name].shape)
     dtype = shared_dtype(FLOATS, **data)
@@ -149,7 +150,7 @@ def _run_dense(step: Step) -> None:
         run_in_spans(_kernel(step, step.state, step.grad, None), size, 2 * size)
         return
     modes = ["readwrite"] * len(step.state) + ["readonly"]
-    needs: Any = [[mode, "contig", "aligned"] for mode in modes]
+    needs: Any = [[mode, "contig", "aligned", "nbo"] for mode in modes]
     with np.nditer(
         arrays,
         ["external_loop", "buffered", "zerosize_ok"],

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from forest._arrays import Array
 from forest.ops._arguments import (
     ArgumentTypeError,
+    as_array,
     as_data,
     as_dtype,
     as_integer,
@@ -18,7 +19,7 @@ from forest.ops._arguments import (
     shared_dtype,
 )
 
-_DTYPE_OF_PYTHON_TYPE: dict[type, DTypeLike] = {float: "float32", int: "int32"}
+_DTYPE_OF_PYTHON_TYPE: dict[type, DTypeLike] = {float: "f4", int: "i4", str: "U"}
 
 
 def zeros(shape: int | Sequence[int] | Array, dtype: DTypeLike = "float32") -> Array:
@@ -33,12 +34,12 @@ def ones(shape: int | Sequence[int] | Array, dtype: DTypeLike = "float32") -> Ar
 
 def zeros_like(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """Return zeros with the shape of `x`, and by default its dtype."""
-    return np.zeros_like(x, None if dtype is None else as_dtype(dtype))
+    return np.zeros_like(as_array(x), None if dtype is None else as_dtype(dtype))
 
 
 def ones_like(x: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """Return ones with the shape of `x`, and by default its dtype."""
-    return np.ones_like(x, None if dtype is None else as_dtype(dtype))
+    return np.ones_like(as_array(x), None if dtype is None else as_dtype(dtype))
 
 
 def meshgrid(*vectors: ArrayLike, indexing: Literal["xy", "ij"] = "xy") -> list[Array]:
@@ -57,7 +58,7 @@ def where(
     The condition has their shape, is a scalar, or is a vector that picks whole rows.
     Alone, it gives int64 coordinates of shape ``[count, rank]``.
     """
-    condition = np.asarray(condition)
+    condition = as_array(condition)
     if x is None and y is None:
         return np.argwhere(condition).astype(np.int64, copy=False)
     if x is None or y is None:
@@ -88,7 +89,7 @@ def one_hot(
     An index outside ``[0, depth)`` leaves its whole line off. Without `dtype` the
     result has that of the two values, or else float32.
     """
-    codes, depth = np.asarray(indices), as_integer("depth", depth)
+    codes, depth = as_array(indices), as_integer("depth", depth)
     if codes.dtype.kind not in "iu" and (codes.size or codes is indices):
         raise ArgumentTypeError(f"indices must be integers, got {codes.dtype}.")
     axis = -1 if axis is None else as_integer("axis", axis)
@@ -102,7 +103,8 @@ def one_hot(
     on = as_scalar("on_value", 1 if on_value is None else on_value, dtype)
     off = as_scalar("off_value", 0 if off_value is None else off_value, dtype)
 
-    result = np.full((*codes.shape[:axis], depth, *codes.shape[axis:]), off)
+    shape = (*codes.shape[:axis], depth, *codes.shape[axis:])
+    result = np.full(shape, off, np.result_type(on, off))  # the longer of two strings
     codes = np.expand_dims(codes, axis)
     is_on = (codes >= 0) & (codes < depth)
     places = list(np.nonzero(is_on))

@@ -42,7 +42,7 @@ class Optimizer:
                 raise ValueError(
                     f"initial_accumulator_value is {start}, not 0 or more."
                 )
-            setattr(self, name, np.full_like(self.var, start, subok=False))
+            setattr(self, name, np.full_like(self.var, start, dtype, subok=False))
         # Bad settings are reported here, not at the first step.
         check_step(
             signature, self._inputs(np.broadcast_to(dtype.type(0), self.var.shape))

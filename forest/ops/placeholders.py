@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from forest._arrays import Array
-from forest.ops._arguments import as_dtype, shared_dtype
+from forest.ops._arguments import as_array, as_dtype, shared_dtype
 from forest.ops.rules import PartialShape, as_partial_shape
 from forest.ops.tensor import VALUE_TYPES, SparseTensor, as_sparse
 
@@ -40,7 +40,7 @@ class Placeholder(_Description):
 
     def feed(self, value: ArrayLike) -> Array:
         """Return the value as an array of this dtype, if its shape fits."""
-        array = np.asarray(value)
+        array = as_array(value)
         if not array.size and isinstance(value, list | tuple):
             array = array.astype(self.dtype)  # An empty list has no dtype of its own.
         return self._convert(array, array.shape)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
+import numpy as np
+
 from forest.ops._arguments import as_integer
 
 # None is an unknown size or, as the whole shape, an unknown rank.
@@ -124,7 +126,7 @@ def infer_shape(
 def as_partial_shape(shape: Iterable[int | None] | None) -> PartialShape:
     if shape is None:
         return None
-    if not isinstance(shape, Iterable):
+    if not np.iterable(shape):
         raise ValueError(f"A shape must be a list of sizes or None, got {shape!r}.")
     sizes = tuple(
         size if size is None else as_integer("A size", size) for size in shape

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from forest._arrays import Array
 from forest.ops._arguments import (
     ArgumentTypeError,
+    as_array,
     as_axis,
     as_dtype,
     as_indices,
@@ -36,7 +37,7 @@ def rank(x: ArrayLike | SparseTensor) -> np.int32:
 
 def transpose(x: ArrayLike, perm: Iterable[int] | None = None) -> Array:
     """Put the axes in the order of `perm`, or reverse them."""
-    x = np.asarray(x)
+    x = as_array(x)
     if perm is None:
         return x.T
     return x.transpose([as_axis(axis, x.ndim) for axis in as_integers("perm", perm)])
@@ -44,7 +45,7 @@ def transpose(x: ArrayLike, perm: Iterable[int] | None = None) -> Array:
 
 def matrix_transpose(x: ArrayLike) -> Array:
     """Swap the last two axes, without conjugating."""
-    x = np.asarray(x)
+    x = as_array(x)
     if x.ndim < 2:
         raise ValueError(f"x must have at least two axes, got shape {x.shape}.")
     return x.swapaxes(-1, -2)
@@ -52,7 +53,7 @@ def matrix_transpose(x: ArrayLike) -> Array:
 
 def squeeze(x: ArrayLike, axis: int | Sequence[int] | Array | None = None) -> Array:
     """Remove these axes of size 1, or all such if `axis` is None or an empty list."""
-    x = np.asarray(x)
+    x = as_array(x)
     axes = () if axis is None else np.atleast_1d(axis)
     return x.squeeze(tuple({as_axis(each, x.ndim) for each in axes}) or None)
 
@@ -65,7 +66,7 @@ def pad(
     They are constant, or mirror the array once: REFLECT leaves out its edge, and
     SYMMETRIC repeats it.
     """
-    x, widths = np.asarray(x), as_indices("paddings", paddings)
+    x, widths = as_array(x), as_indices("paddings", paddings)
     style: Any = str(mode).lower()
     if style not in ("constant", "reflect", "symmetric"):
         raise ValueError(f"mode must be CONSTANT, REFLECT or SYMMETRIC, got {mode!r}.")

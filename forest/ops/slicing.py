@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from forest._arrays import Array
 from forest.ops._arguments import (
+    as_array,
     as_axis,
     as_data,
     as_integer,
@@ -22,11 +23,8 @@ def slice(x: ArrayLike, begin: Iterable[int], size: Iterable[int]) -> Array:
 
     Nothing wraps or is clipped.
     """
-    x, starts, sizes = (
-        np.asarray(x),
-        as_integers("begin", begin),
-        as_integers("size", size),
-    )
+    x = as_array(x)
+    starts, sizes = as_integers("begin", begin), as_integers("size", size)
     if not len(starts) == len(sizes) == x.ndim:
         raise ValueError(
             f"begin and size need an item for each of {x.ndim} axes, "
@@ -57,6 +55,7 @@ def strided_slice(
     The item is ``...``, a new axis, the integer ``begin[i]``, or else the slice
     ``begin[i]:end[i]:strides[i]``, with its masked bounds left open.
     """
+    x = as_array(x)
     starts, stops = as_integers("begin", begin), as_integers("end", end)
     steps = (1,) * len(starts) if strides is None else as_integers("strides", strides)
     if not len(starts) == len(stops) == len(steps):
@@ -76,9 +75,9 @@ def strided_slice(
     ]
     try:
         # The ellipsis keeps a single element an array.
-        return np.asarray(x)[tuple(index) if ... in index else (*index, ...)]
+        return x[tuple(index) if ... in index else (*index, ...)]
     except (IndexError, OverflowError) as error:
-        raise ValueError(f"The slice does not fit {np.shape(x)}: {error}.") from None
+        raise ValueError(f"The slice does not fit {x.shape}: {error}.") from None
 
 
 def stack(values: Iterable[ArrayLike], axis: int = 0) -> Array:
@@ -95,7 +94,7 @@ def concat(values: Iterable[ArrayLike], axis: int = 0) -> Array:
 
 def unstack(x: ArrayLike, num: int | None = None, axis: int = 0) -> list[Array]:
     """Return the slices along an axis, of which there must be `num` if it is given."""
-    x = np.asarray(x)
+    x = as_array(x)
     parts = np.moveaxis(x, as_axis(axis, x.ndim), 0)
     if num is not None and as_integer("num", num) != len(parts):
         raise ValueError(f"num is {num}, but axis {axis} has length {len(parts)}.")
@@ -109,7 +108,7 @@ def split(
 
     One size may be -1, for the rest.
     """
-    x = np.asarray(x)
+    x = as_array(x)
     axis = as_axis(axis, x.ndim)
     length = x.shape[axis]
     if np.ndim(num_or_size_splits) == 0:

@@ -64,6 +64,7 @@ class SparseTensor:
             )
         # COO would sort the entries of a CSR matrix all over again.
         entries = matrix.copy() if matrix.format == "csr" else matrix.tocoo(copy=True)
+        entries.has_canonical_format = False  # DOK claims it for entries in any order.
         entries.sum_duplicates()
         entries = entries.tocoo(copy=False)
         indices = np.stack(entries.coords, axis=1, dtype=np.int64)
@@ -73,8 +74,9 @@ class SparseTensor:
         """Copy the entries, as they are stored, to a `scipy.sparse.coo_array`."""
         from scipy.sparse import coo_array
 
-        entries = self.values, tuple(self.indices.T)
-        return coo_array(entries, shape=self.dense_shape, copy=True)
+        tensor = as_sparse("self", self)
+        entries = tensor.values, tuple(tensor.indices.T)
+        return coo_array(entries, shape=tensor.dense_shape, copy=True)
 
     def __repr__(self) -> str:
         return (

@@ -9,6 +9,7 @@ from forest._arrays import Array
 from forest.ops import _native
 from forest.ops._arguments import (
     ArgumentTypeError,
+    as_array,
     as_indices,
     as_scalar,
     check_rank,
@@ -83,7 +84,7 @@ def tree_predictions(
 
 
 def _as_float32(name: str, value: ArrayLike) -> Array:
-    array = np.asarray(value)
+    array = as_array(value)
     if array.dtype.kind not in "biuf":
         raise ArgumentTypeError(f"{name} must hold real numbers, got {array.dtype}.")
     with np.errstate(over="ignore"):

@@ -52,6 +52,7 @@ def test_scalars_and_empty_arguments():
     assert ops.zeros([]).shape == ()
     assert ops.where(True).shape == (1, 0)
     assert ops.one_hot([], 3).shape == (0, 3)
+    assert ops.one_hot([1], 2, "long", "-").tolist() == [["-", "long"]]
     assert ops.meshgrid() == []
     assert ops.unstack(np.ones((0, 2))) == []
     assert ops.squeeze(np.ones((1, 2, 1)), [0, -3]).shape == (2, 1)
@@ -78,6 +79,9 @@ def test_scalars_and_empty_arguments():
         (lambda: ops.where([1, 0], [1, 2], [3, 4]), "condition must be one of bool"),
         (lambda: ops.placeholder("int32").feed([2**40]), "do not fit int32"),
         (lambda: ops.placeholder("int32", 3), "must be a list of sizes"),
+        (lambda: ops.placeholder("int32", np.array(3)), "must be a list of sizes"),
+        (lambda: ops.transpose(ops.sparse_from_dense(X)), "Expected a dense array"),
+        (lambda: ops.zeros_like(ops.sparse_from_dense(X)), "Expected a dense array"),
     ],
 )
 def test_bad_arguments(call, message):

@@ -180,6 +180,14 @@ def test_no_step_allocates_a_copy_of_the_parameters(layout):
     assert peak < var.nbytes / 4
 
 
+@pytest.mark.parametrize("indices", [None, [2, 0, 2]])
+def test_either_byte_order(indices):
+    grad, expected = np.arange(6.0).reshape(3, 2), ops.Adam(np.ones((3, 2)))
+    swapped = ops.Adam(np.ones((3, 2), grad.dtype.newbyteorder()))
+    for each in (grad, grad.astype(swapped.var.dtype)):
+        assert_array_equal(swapped.step(each, indices), expected.step(grad, indices))
+
+
 def test_a_broadcast_gradient():
     optimizer = ops.GradientDescent(np.zeros((3, 9000)), lr=1)
     optimizer.step(np.broadcast_to(1.0, (3, 9000)))

@@ -22,6 +22,12 @@ def test_from_scipy_is_canonical(form):
         )
 
 
+def test_from_scipy_sorts_entries_that_were_assigned_out_of_order():
+    matrix = sparse.dok_array((2, 2))
+    matrix[1, 0], matrix[0, 1] = 1, 2
+    assert ops.SparseTensor.from_scipy(matrix).indices.tolist() == [[0, 1], [1, 0]]
+
+
 def test_scipy_conversions_leave_their_source_alone():
     matrix = sparse.csr_array(([1.0, 2.0, 4.0], [2, 0, 2], [0, 3]), shape=(1, 3))
     tensor = ops.SparseTensor.from_scipy(matrix)
