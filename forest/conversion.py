@@ -7,12 +7,15 @@ from forest._runtime.files import StrPath
 from forest._runtime.threads import check_n_jobs
 from forest.checking import check_answers
 from forest.engine.layout import lay_out
+from forest.gpu.cuda import find_device
 from forest.importers import read_file, to_ensemble
 from forest.model import Forest
 from forest.storage import MAGIC, ModelFile
 
 
-def convert(fitted: Any, *, check: Any = None, n_jobs: int | None = -1) -> Forest:
+def convert(
+    fitted: Any, *, check: Any = None, n_jobs: int | None = -1, device: str = "cpu"
+) -> Forest:
     """Make a `Forest` that gives the same answers as a fitted model, faster.
 
     Parameters
@@ -27,6 +30,9 @@ def convert(fitted: Any, *, check: Any = None, n_jobs: int | None = -1) -> Fores
     n_jobs : int or None, default=-1
         The most threads that one call may use. -1 means every usable core, -2 all but
         one, and None one. It never changes an answer.
+    device : str, default="cpu"
+        "cuda", or "cuda:N" for GPU number N, scores on an NVIDIA GPU. That is
+        experimental, and needs CuPy.
 
     Raises
     ------
@@ -35,16 +41,19 @@ def convert(fitted: Any, *, check: Any = None, n_jobs: int | None = -1) -> Fores
         difference. The message then names the first row that differs.
     ValueError
         If the model is not fitted.
+    ImportError, RuntimeError
+        If a GPU is asked for, and CuPy or that GPU is missing.
     """
     check_n_jobs(n_jobs)
+    gpu = find_device(device)
     ensemble = to_ensemble(fitted)
-    model = Forest._of(lay_out(ensemble), n_jobs)
+    model = Forest._of(lay_out(ensemble), n_jobs, gpu)
     if check is not None:
         check_answers(model, ensemble, fitted, check)
     return model
 
 
-def load(path: StrPath, *, n_jobs: int | None = -1) -> Forest:
+def load(path: StrPath, *, n_jobs: int | None = -1, device: str = "cpu") -> Forest:
     """Open a model that `Forest.save` wrote, or another library's model file.
 
     Of a .forest file only the header is read now. The first prediction maps and
@@ -57,7 +66,8 @@ def load(path: StrPath, *, n_jobs: int | None = -1) -> Forest:
         Its content tells the format: .forest, XGBoost's JSON or UBJSON, LightGBM's
         text, CatBoost's JSON or .cbm, ONNX, a Treelite checkpoint or YDF's folder.
     n_jobs : int or None, default=-1
-        As in `convert`.
+    device : str, default="cpu"
+        Both as in `convert`.
 
     Raises
     ------
@@ -68,12 +78,15 @@ def load(path: StrPath, *, n_jobs: int | None = -1) -> Forest:
         If some part of the model cannot be reproduced exactly.
     ImportError
         If the format needs a package that is not installed. The message names it.
+    RuntimeError
+        If the GPU that is asked for is missing.
     """
     check_n_jobs(n_jobs)
+    gpu = find_device(device)
     if not _is_forest_file(Path(path)):
-        return Forest._of(lay_out(read_file(path)), n_jobs)
+        return Forest._of(lay_out(read_file(path)), n_jobs, gpu)
     file = ModelFile(Path(path).open("rb"))  # noqa: SIM115
-    return Forest._deferred(file.outline, file.read_layout, n_jobs)
+    return Forest._deferred(file.outline, file.read_layout, n_jobs, gpu)
 
 
 def _is_forest_file(path: Path) -> bool:

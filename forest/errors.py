@@ -9,6 +9,10 @@ class ModelFileError(ValueError):
     """A model file is damaged, or is not in a format that this release reads."""
 
 
+class DeviceError(RuntimeError):
+    """The GPU that was asked for cannot be used."""
+
+
 class RefusedValueError(ValueError):
     """A kernel met a value that the model refuses, at this place in its block."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from forest import storage
 from forest._arrays import Array, Floats
 from forest._runtime.files import StrPath, replacing
-from forest._runtime.loading import Lazy
+from forest._runtime.loading import Lazy, import_late
 from forest.answers import optional_methods
 from forest.columns import describe_columns, read_rows
 from forest.engine.layout import Layout, Outline
@@ -41,6 +41,12 @@ def _optional(method: Method) -> Method:
     return cast(Method, _OptionalMethod(method))
 
 
+def _new_scorer(layout: Layout, gpu: int | None) -> Scorer:
+    if gpu is None:
+        return Scorer(layout)
+    return import_late("forest.gpu.scoring").GpuScorer(layout, gpu)
+
+
 class Forest:
     """A trained tree ensemble on the fast engine.
 
@@ -51,32 +57,40 @@ class Forest:
     Every method takes X as an array of any layout and real dtype, a list of rows, a
     SciPy sparse matrix, a pandas, Polars or Arrow table, a dict for one row or a list
     of dicts, and leaves it unchanged. Columns are matched by name where both the model
-    and X have names.
+    and X have names. A model on a GPU also takes an array that is on that GPU, and
+    then answers with a CuPy array.
     """
 
     _outline: Outline
     _optional_methods: frozenset[str]
     _scorer: Lazy[Scorer]
     _n_jobs: int | None
+    _gpu: int | None
 
     def __init__(self) -> None:
         raise TypeError("A Forest is made by forest.convert or forest.load.")
 
     @classmethod
-    def _of(cls, layout: Layout, n_jobs: int | None) -> "Forest":
-        model = cls._deferred(layout.outline, lambda: layout, n_jobs)
+    def _of(
+        cls, layout: Layout, n_jobs: int | None, gpu: int | None = None
+    ) -> "Forest":
+        model = cls._deferred(layout.outline, lambda: layout, n_jobs, gpu)
         model._scorer.get()
         return model
 
     @classmethod
     def _deferred(
-        cls, outline: Outline, read_layout: Callable[[], Layout], n_jobs: int | None
+        cls,
+        outline: Outline,
+        read_layout: Callable[[], Layout],
+        n_jobs: int | None,
+        gpu: int | None,
     ) -> "Forest":
         model = cls.__new__(cls)
         model._outline = outline
         model._optional_methods = optional_methods(outline.task)
-        model._scorer = Lazy(lambda: Scorer(read_layout()))
-        model._n_jobs = n_jobs
+        model._scorer = Lazy(lambda: _new_scorer(read_layout(), gpu))
+        model._n_jobs, model._gpu = n_jobs, gpu
         return model
 
     @property
@@ -288,11 +302,11 @@ class Forest:
 
     def __getstate__(self) -> dict[str, Any]:
         contents = b"".join(storage.encode(self._layout))
-        return {"contents": contents, "n_jobs": self._n_jobs}
+        return {"contents": contents, "n_jobs": self._n_jobs, "gpu": self._gpu}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         layout = storage.decode(state["contents"], "The pickled Forest")
-        vars(self).update(vars(self._of(layout, state["n_jobs"])))
+        vars(self).update(vars(self._of(layout, state["n_jobs"], state["gpu"])))
 
     def __repr__(self) -> str:
         return (

@@ -123,7 +123,7 @@ class Classification(Task):
         """Split the probabilities into a list if several targets have their own."""
         if len(self.classes) == 1 or self.cut is not None:
             return probabilities
-        return np.split(probabilities, self.target_bounds[1:-1], axis=1)
+        return [probabilities[:, a:b] for a, b in pairwise(self.target_bounds)]
 
     def _choose(self, classes: Array, margins: Floats) -> Array:
         if self.cut is None:

@@ -1,13 +1,16 @@
 """The product of a sparse and a dense matrix, and its gradient."""
 
 from bisect import bisect_left
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from forest._arrays import Array
 from forest._runtime.cpu import has_avx2
+from forest._runtime.loading import import_late
 from forest._runtime.threads import count_threads
+from forest.gpu import cuda
 from forest.ops import _native
 from forest.ops._arguments import (
     COMPLEX,
@@ -19,12 +22,13 @@ from forest.ops._arguments import (
     packed,
     shared_dtype,
 )
-from forest.ops._keys import out_of_range
+from forest.ops._keys import offsets_of, out_of_range
 from forest.ops._tasks import TASK_COST, run_in_spans
 from forest.ops.tensor import SparseTensor, as_sparse
 
 _CACHE_LINE = 64
 _READS_TO_REPAY_A_COPY = 24  # of each row
+_MAX_GPU_SIZE = 2**31 - 1  # cuSPARSE is given 32-bit indices.
 
 
 def sparse_tensor_dense_matmul(
@@ -32,9 +36,15 @@ def sparse_tensor_dense_matmul(
 ) -> Array:
     """Return the dense product ``a @ b``, conjugate-transposing those that are flagged.
 
-    The entries of `a` may be in any order, and only those stored take part.
+    The entries of `a` may be in any order, and only those stored take part. If `b` is
+    on a GPU, the product is made there and is a CuPy array.
     """
-    a, b = _operands(a, b, adjoint_a, adjoint_b)
+    gpu = cuda.gpu_of(b)
+    if gpu is not None:
+        with cuda.finishing(gpu) as cupy:
+            a, there = _operands(a, cuda.as_cupy(b), adjoint_a, adjoint_b)
+            return _multiply_on_gpu(cupy, a, bool(adjoint_a), there)
+    a, b = _operands(a, as_data(b), adjoint_a, adjoint_b)
     return _multiply(a, bool(adjoint_a), b)
 
 
@@ -46,7 +56,7 @@ def sparse_tensor_dense_matmul_grad(
     adjoint_b: bool = False,
 ) -> tuple[Array, Array]:
     """Return the gradients for the values of `a` and for `b`, from the product's."""
-    (a, b), grad = _operands(a, b, adjoint_a, adjoint_b), as_data(grad)
+    (a, b), grad = _operands(a, as_data(b), adjoint_a, adjoint_b), as_data(grad)
     shared_dtype(None, a=a.values, grad=grad)
     row_axis = 1 if adjoint_a else 0
     check_same_shape(grad=grad.shape, product=(a.dense_shape[row_axis], b.shape[1]))
@@ -70,10 +80,10 @@ def _adjoint_if(flag: bool, matrix: Array) -> Array:
 
 
 def _operands(
-    a: SparseTensor, b: ArrayLike, adjoint_a: bool, adjoint_b: bool
+    a: SparseTensor, b: Array, adjoint_a: bool, adjoint_b: bool
 ) -> tuple[SparseTensor, Array]:
     """Check the operands, and apply the adjoint to `b`."""
-    a, b = as_sparse("a", a), as_data(b)
+    a = as_sparse("a", a)
     shared_dtype((*FLOATS, *COMPLEX), a=a.values, b=b)
     check_rank("a", a.dense_shape, 2)
     check_rank("b", b.shape, 2)
@@ -129,3 +139,21 @@ def _multiply(a: SparseTensor, adjoint: bool, b: Array) -> Array:
     else:
         run_in_spans(add_entries, count, cost, n_jobs=1)
     return product
+
+
+def _multiply_on_gpu(cupy: Any, a: SparseTensor, adjoint: bool, b: Any) -> Array:
+    if max(*a.dense_shape, len(a.values)) > _MAX_GPU_SIZE:
+        raise ValueError(
+            f"On a GPU, a may have {_MAX_GPU_SIZE:,} rows, columns and entries, "
+            f"got {a!r}."
+        )
+    offsets_of(a.indices, a.dense_shape)  # It checks their range.
+    (rows, columns), values, shape = a.indices.T, a.values, a.dense_shape
+    if adjoint:
+        rows, columns, values, shape = columns, rows, values.conj(), shape[::-1]
+    if not (len(values) and b.size):
+        return cupy.zeros((shape[0], b.shape[1]), b.dtype)
+    places = cupy.asarray(rows, np.int32), cupy.asarray(columns, np.int32)
+    sparse = import_late("cupyx.scipy.sparse")
+    matrix = sparse.coo_matrix((cupy.asarray(values), places), shape=shape)
+    return cupy.ascontiguousarray(matrix.tocsr() @ b)

@@ -1,0 +1,1 @@
+"""Score on an NVIDIA GPU. docs/gpu.md explains how. Only `device` imports CuPy."""

@@ -1,0 +1,72 @@
+// Take one row through the trees. `Keys` is a TileRow, or the Row itself if the model
+// has too many columns for a tile.
+
+struct Leaf {
+    int value_row;
+    const int* id;
+};
+
+INLINE bool goes_right(const Model& model, Node node, int key) {
+    const unsigned missing_left = node.link & LINK_MISSING_LEFT;
+    if (!(node.link & LINK_SPECIAL)) {
+        // Adding 1 wraps the key of a missing value around to the smallest.
+        return (int)((unsigned)key + missing_left) > node.threshold;
+    }
+    if (key == KEY_MISSING) return !missing_left;
+    const int* set = model.set_cuts + node.threshold;
+    return count_below(set + 1, set[0], key) & 1;
+}
+
+// Moves `at` through splits until it stands on a leaf or a relay, and returns that.
+template <typename Keys>
+INLINE Node descend(const Model& model, const Keys& keys, const Node* nodes, int& at) {
+    const int shift = (int)model.jump_shift;
+    Node node = nodes[at];
+    while (node.link != LINK_LEAF && node.link != LINK_RELAY) {
+        const int column = (node.link & ((1u << shift) - 1)) >> LINK_COLUMN_SHIFT;
+        at += (node.link >> shift) + goes_right(model, node, keys.key(column));
+        node = nodes[at];
+    }
+    return node;
+}
+
+// The tops of a few trees, which a block of threads holds in shared memory together
+struct Stage {
+    int first_tree, end_tree;
+    int first_node, n_nodes;
+
+    INLINE Stage(const Model& model, int number) {
+        first_tree = model.stage_bounds[number];
+        end_tree = model.stage_bounds[number + 1];
+        first_node = model.top_bounds[first_tree];
+        n_nodes = model.top_bounds[end_tree] - first_node;
+    }
+};
+
+// `staged` is a copy of the stage's nodes.
+template <typename Keys>
+INLINE Leaf find_leaf(
+    const Model& model, const Keys& keys, const Stage& stage, const Node* staged, int tree
+) {
+    int at = model.top_bounds[tree] - stage.first_node;
+    Node node = descend(model, keys, staged, at);
+    if (node.link == LINK_LEAF) {
+        return {node.threshold, model.top_leaf_ids + stage.first_node + at};
+    }
+    at = 0;  // A relay that leaves a top counts from the start of the whole table.
+    while (node.link == LINK_RELAY) {
+        at += node.threshold;
+        node = descend(model, keys, model.nodes, at);
+    }
+    return {node.threshold, model.leaf_ids + at};
+}
+
+template <typename Keys, typename Result>
+INLINE void walk_stage(
+    const Row& row, const Keys& keys, const Stage& stage, const Node* staged,
+    Result& result
+) {
+    for (int tree = stage.first_tree; tree < stage.end_tree; tree++) {
+        result.add(row, tree, find_leaf(row.model, keys, stage, staged, tree));
+    }
+}

@@ -1,0 +1,45 @@
+import pickle
+import sys
+
+import pytest
+
+import forest
+from forest.gpu.cuda import parse_device
+
+NEEDS_CUPY = r"needs CuPy.*pip install 'forest-inference\[gpu\]'"
+
+
+@pytest.fixture(autouse=True)
+def without_cupy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+
+
+def test_the_names_of_devices():
+    names = ["cpu", "CPU", "cuda", "CUDA:0", "cuda:12"]
+    assert list(map(parse_device, names)) == [None, None, 0, 0, 12]
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "cpu:0", "", 0, None])
+def test_a_bad_name(fitted, device):
+    with pytest.raises(ValueError, match="device must be 'cpu', 'cuda' or 'cuda:N'"):
+        forest.convert(fitted, device=device)
+
+
+def test_asking_for_a_gpu_without_cupy(fitted, tmp_path):
+    forest.convert(fitted, device="cpu").save(tmp_path / "model.forest")
+    with pytest.raises(ImportError, match=NEEDS_CUPY):
+        forest.convert(fitted, device="cuda")
+    with pytest.raises(ImportError, match=NEEDS_CUPY):
+        forest.load(tmp_path / "model.forest", device="cuda:1")
+
+
+def test_a_pickled_gpu_model_can_be_saved_but_does_not_fall_back(
+    fitted, rows, tmp_path
+):
+    on_cpu = forest.convert(fitted)
+    model = pickle.loads(pickle.dumps(forest.Forest._of(on_cpu._layout, 1, gpu=0)))
+    with pytest.raises(ImportError, match=NEEDS_CUPY):
+        model.predict(rows[:1])
+    model.save(tmp_path / "gpu")
+    on_cpu.save(tmp_path / "cpu")
+    assert (tmp_path / "gpu").read_bytes() == (tmp_path / "cpu").read_bytes()
