@@ -1,5 +1,7 @@
 """Build the Cython extensions. Everything else is in pyproject.toml."""
 
+import multiprocessing
+import os
 import sys
 from pathlib import Path
 
@@ -9,7 +11,13 @@ from setuptools import Extension, setup
 
 # No -march and no -ffast-math: the instruction set is chosen at run time, and fused
 # or reordered arithmetic would make the answers depend on the machine.
-COMPILE_ARGS = [] if sys.platform == "win32" else ["-O3", "-g0", "-ffp-contract=off"]
+COMPILE_ARGS = [] if sys.platform == "win32" else ["-O3", "-ffp-contract=off"]
+if COMPILE_ARGS and "CFLAGS" not in os.environ:
+    COMPILE_ARGS.append("-g0")  # Python's own flags ask for debugging information.
+
+N_JOBS = min(os.cpu_count() or 1, 8)
+# Any other way to start Cython's workers would run this file again in each.
+CAN_FORK = multiprocessing.get_all_start_methods()[0] == "fork"
 
 extensions = [
     Extension(
@@ -27,6 +35,7 @@ setup(
     ext_modules=cythonize(
         extensions,
         build_dir="build/generated",
+        nthreads=N_JOBS if CAN_FORK else 0,
         compiler_directives={
             "language_level": 3,
             "boundscheck": False,
@@ -34,5 +43,6 @@ setup(
             "initializedcheck": False,
             "cdivision": True,
         },
-    )
+    ),
+    options={"build_ext": {"parallel": N_JOBS}},
 )

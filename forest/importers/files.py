@@ -87,8 +87,8 @@ def _through(package: str) -> Callable[[Path], Ensemble]:
             import_late(package)
         except ImportError as error:
             raise ImportError(
-                f"Reading {path} needs the package {package}. Install it with "
-                f"pip install 'forest-inference[{package}]'."
+                f"Reading {path} needs the package {package}. Install it alone, or "
+                "with pip install 'forest-inference[formats]'."
             ) from error
         return _importer(package).from_file(path)
 

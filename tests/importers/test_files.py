@@ -21,13 +21,13 @@ from tests.support import run_python
 
 X, SCORE = numbers(0, nan=False, n_levels=6)
 PLAIN = ["xgboost.json", "xgboost.ubj", "lightgbm.txt", "catboost.json"]
-EXTRAS = {
+PACKAGES = {
     "catboost.cbm": "catboost",
     "model.onnx": "onnx",
     "treelite.bin": "treelite",
     "ydf": "ydf",
 }
-FILES = [*PLAIN, *EXTRAS]
+FILES = [*PLAIN, *PACKAGES]
 
 
 @pytest.fixture(scope="module")
@@ -97,10 +97,10 @@ def test_files_need_no_library_and_saved_models_only_numpy(saved, tmp_path):
     assert list(map(float, printed.split())) == expected
 
 
-@pytest.mark.parametrize(("name", "extra"), EXTRAS.items())
-def test_a_missing_package_is_named(saved, name, extra, monkeypatch):
-    monkeypatch.setitem(sys.modules, extra, None)
-    with pytest.raises(ImportError, match=rf"forest-inference\[{extra}\]"):
+@pytest.mark.parametrize(("name", "package"), PACKAGES.items())
+def test_a_missing_package_is_named(saved, name, package, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError, match=rf"package {package}\..*\[formats\]"):
         forest.load(saved[0] / name)
 
 
@@ -121,7 +121,7 @@ def test_ubjson_without_its_c_extension(saved, monkeypatch):
 @pytest.mark.parametrize("name", FILES[:-1])
 def test_a_file_that_is_cut_off(saved, name, tmp_path):
     content = (saved[0] / name).read_bytes().rstrip(b"\n")
-    ends = np.linspace(0, len(content) - 1, 4 if name in EXTRAS else 60, dtype=int)
+    ends = np.linspace(0, len(content) - 1, 4 if name in PACKAGES else 60, dtype=int)
     for end in ends:
         (tmp_path / name).write_bytes(content[:end])
         with pytest.raises(forest.ModelFileError, match=name):

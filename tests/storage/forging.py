@@ -1,6 +1,7 @@
 """A second reader and writer of the format, made from docs/file-format.md alone."""
 
 import json
+import math
 import struct
 import zlib
 
@@ -20,17 +21,21 @@ class Parts:
 
     def table(self, name):
         """Return a view through which a table can be changed."""
-        entry = self.json["tables"][name]
-        count = np.prod(entry["shape"])
-        flat = np.frombuffer(self.tables, entry["dtype"], count, entry["offset"])
+        return self.array(self.json["tables"][name], self.tables)
+
+    def array(self, entry, section):
+        count = math.prod(entry["shape"])
+        flat = np.frombuffer(section, entry["dtype"], count, entry["offset"])
         return flat.reshape(entry["shape"])
 
-    def join(self, text=None):
+    def join(self, text=None, boundary_shift=0):
+        """`boundary_shift` misstates where the JSON ends."""
         text = text or json.dumps(self.json).encode()
         text += b" " * (-len(text) % 64)
         header = text + self.small
+        n_json = (len(text) + boundary_shift) % 2**64
         preamble = PREAMBLE.pack(
-            *(self.magic, self.version, len(text), len(header), len(self.tables)),
+            *(self.magic, self.version, n_json, len(header), len(self.tables)),
             *(zlib.crc32(header), zlib.crc32(self.tables)),
         )
         return preamble + struct.pack("<I", zlib.crc32(preamble)) + header + self.tables
