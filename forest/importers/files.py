@@ -68,8 +68,9 @@ def _read_lightgbm(path: Path) -> Ensemble:
 
 
 def _read_ubjson(path: Path) -> Ensemble:
-    xgboost = _importer("xgboost")
-    document = xgboost.decode_ubjson(path.read_bytes())
+    xgboost, content = _importer("xgboost"), path.read_bytes()
+    xgboost.check_list_lengths(content)
+    document = xgboost.decode_ubjson(content)
     return xgboost.from_document(document.get("Model", document))
 
 

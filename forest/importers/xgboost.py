@@ -47,6 +47,9 @@ _LINKS = {
 }
 # Without its C extension, ubjson reads past the end of an empty counted list.
 _EMPTY_LIST = re.compile(rb"(feature_names|feature_types|\x03enc)\[#L\x00{8}")
+# The start of a list: the type of its items if they share one, and that of its length
+_COUNTED_LIST = re.compile(rb"(?s)\[(?:\$(.))?#([iUIlL])")
+_WIDTHS = {b"i": 1, b"U": 1, b"I": 2, b"l": 4, b"L": 8, b"d": 4, b"D": 8}
 
 
 def to_ensemble(model: Any) -> Ensemble:
@@ -79,6 +82,17 @@ def decode_ubjson(content: bytes) -> Document:
         content = _EMPTY_LIST.sub(rb"\1[]", content)
     document: Document = ubjson.loadb(content)
     return document
+
+
+def check_list_lengths(content: bytes) -> None:
+    """ubjson makes room for a list before it reads one, whatever length is claimed."""
+    at, unclaimed = 0, len(content)
+    while found := _COUNTED_LIST.search(content, at):
+        at = found.end() + _WIDTHS[found[2]]
+        length = int.from_bytes(content[found.end() : at])
+        unclaimed -= length
+        require(unclaimed >= 0, "its lists are longer than the file")
+        at += length * _WIDTHS.get(found[1], 0)  # Numbers may look like anything.
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
