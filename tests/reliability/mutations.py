@@ -15,6 +15,7 @@ import warnings
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from random import Random
 
@@ -41,11 +42,8 @@ class Campaign:
 
     @classmethod
     def of(cls, parsers, numbers):
-        # The worker imports this module, and has no need of the source libraries.
-        from tests.reliability.originals import make_originals, make_scoring_models
-
         cases = [(parser, number) for parser in parsers for number in numbers]
-        return cls(cases, make_originals(), make_scoring_models())
+        return cls(cases, *_train())
 
     def run(self):
         """Try the cases in a worker, and in a new one after each that ends it."""
@@ -106,6 +104,14 @@ class Campaign:
         else:
             works = trials.try_model(path, random)
         return "accepted" if works else "refused"
+
+
+@cache
+def _train():
+    # The worker imports this module, and has no need of the source libraries.
+    from tests.reliability.originals import make_originals, make_scoring_models
+
+    return make_originals(), make_scoring_models()
 
 
 def _describe_end(status):
