@@ -12,7 +12,7 @@ import click
 
 import forest
 from forest.batch.errors import ClusterError, InputError, OptionError
-from forest.errors import ModelFileError, UnsupportedModelError
+from forest.errors import DeviceError, ModelFileError, UnsupportedModelError
 
 # A pickle's first byte, and those of the compressions that joblib offers
 _PICKLE_STARTS = (
@@ -57,7 +57,7 @@ class _Commands(click.Group):
             _fail(error, Exit.MODEL)
         except ClusterError as error:
             _fail(error, Exit.CLUSTER)
-        except (ImportError, MemoryError) as error:
+        except (ImportError, MemoryError, DeviceError) as error:
             _fail(str(error) or "Out of memory.", Exit.SYSTEM)
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
@@ -99,7 +99,7 @@ def main() -> None:
     \b
     Exit codes:
       0 done     2 wrong arguments   3 bad input     4 bad model
-      5 a file or package is out of reach            6 cluster failed
+      5 a file, package or GPU is out of reach       6 cluster failed
     """
 
 
@@ -233,6 +233,12 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
 )
 @click.option("--sheet", metavar="NAME", help="Of a workbook in which several fit.")
 @click.option(
+    "--device",
+    default="cpu",
+    metavar="NAME",
+    help="cuda or cuda:N scores on an NVIDIA GPU (experimental). [default: cpu]",
+)
+@click.option(
     "--scheduler",
     metavar="ADDRESS",
     help="Score on this Dask cluster. The outputs are then folders, with a part for "
@@ -246,6 +252,7 @@ def predict(
     keep: tuple[str, ...],
     bad_rows: str | None,
     separator: str | None,
+    device: str,
     scheduler: str | None,
     allow_pickle: bool,
     **settings: Any,
@@ -271,9 +278,10 @@ def predict(
     options = Options(keep=names_to_keep(keep), separator=separator, **settings)
     sources = find_inputs(inputs, options.input_format)
     sizes = [source.size for source in sources]
+    gpu = _choose_gpu(device, is_here=scheduler is None)
     if scheduler is None:
         job = plan_job(sources, output, bad_rows, options, model)
-        opened = _open_model(model, allow_pickle)[0]
+        opened = _open_model(model, allow_pickle)[0]._on(gpu)
         with _progress(sizes, output) as advance:
             summary = run_job(opened, job, advance)
     else:
@@ -281,7 +289,7 @@ def predict(
         from forest.batch.parts import PartFolders
 
         folders = PartFolders(sources, output, bad_rows, options)
-        opened = _open_model(model, allow_pickle)[0]
+        opened = _open_model(model, allow_pickle)[0]._on(gpu)
         with _progress(sizes, output) as advance:
             summary = score_parts(opened, folders, scheduler, advance)
     click.echo(str(summary), err=True)
@@ -297,6 +305,15 @@ def _progress(sizes: list[int | None], output: str) -> Iterator[Callable[[int], 
     length = max(sum(filter(None, sizes)), 1)
     with click.progressbar(length=length, label="Scoring", file=sys.stderr) as bar:
         yield bar.update
+
+
+def _choose_gpu(device: str, *, is_here: bool) -> int | None:
+    from forest.gpu.cuda import find_device, parse_device
+
+    try:
+        return find_device(device) if is_here else parse_device(device)
+    except ValueError as error:
+        raise OptionError(f"--{error}") from None
 
 
 def _open_model(path: str, allow_pickle: bool) -> tuple["forest.Forest", Any]:

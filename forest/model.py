@@ -93,6 +93,11 @@ class Forest:
         model._n_jobs, model._gpu = n_jobs, gpu
         return model
 
+    def _on(self, gpu: int | None) -> "Forest":
+        if gpu == self._gpu:
+            return self
+        return self._deferred(self._outline, lambda: self._layout, self._n_jobs, gpu)
+
     @property
     def _layout(self) -> Layout:
         return self._scorer.get().engine.layout

@@ -135,7 +135,7 @@ def score_parts(
 
 
 def _pickled(model: Forest) -> bytes:
-    return pickle.dumps(Forest._of(model._layout, n_jobs=1))
+    return pickle.dumps(Forest._of(model._layout, n_jobs=1, gpu=model._gpu))
 
 
 def _import(name: str) -> Any:

@@ -111,7 +111,7 @@ def compress(
         n_rows=judged.rows.n_rows,
         on_validation=validation is not None,
     )
-    return Forest._of(with_report(layout, report), full._n_jobs)
+    return Forest._of(with_report(layout, report), full._n_jobs, full._gpu)
 
 
 def _shrink(

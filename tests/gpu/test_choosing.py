@@ -2,8 +2,10 @@ import pickle
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 import forest
+from forest.cli import Exit, main
 from forest.gpu.cuda import parse_device
 
 NEEDS_CUPY = r"needs CuPy.*pip install 'forest-inference\[gpu\]'"
@@ -37,9 +39,24 @@ def test_a_pickled_gpu_model_can_be_saved_but_does_not_fall_back(
     fitted, rows, tmp_path
 ):
     on_cpu = forest.convert(fitted)
-    model = pickle.loads(pickle.dumps(forest.Forest._of(on_cpu._layout, 1, gpu=0)))
+    model = pickle.loads(pickle.dumps(on_cpu._on(0)))
     with pytest.raises(ImportError, match=NEEDS_CUPY):
         model.predict(rows[:1])
     model.save(tmp_path / "gpu")
     on_cpu.save(tmp_path / "cpu")
     assert (tmp_path / "gpu").read_bytes() == (tmp_path / "cpu").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("device", "code", "message"),
+    [("cuda", Exit.SYSTEM, "needs CuPy"), ("tpu", Exit.USAGE, "device must be")],
+)
+def test_the_command_ends_with_one_line(fitted, tmp_path, device, code, message):
+    model, rows = tmp_path / "model.forest", tmp_path / "rows.csv"
+    forest.convert(fitted).save(model)
+    rows.write_text("1,2,3,4,5\n")
+    arguments = ["predict", str(model), str(rows), "--device", device]
+    result = CliRunner().invoke(main, arguments)
+    assert (result.exit_code, result.stdout) == (code, "")
+    (line,) = result.stderr.splitlines()
+    assert message in line
