@@ -17,8 +17,13 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parent
 SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 PIP_INSTALL = ["python", "-m", "pip", "install", "--quiet", "--no-compile"]
-# Test workers share the cores, so the source libraries' idle threads must not spin.
-VARIABLES = {"OMP_WAIT_POLICY": "passive", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+VARIABLES = {
+    # Test workers share the cores, so the source libraries' idle threads must not spin.
+    "OMP_WAIT_POLICY": "passive",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    # Packages are installed without bytecode, which every process would compile again.
+    "PYTHONDONTWRITEBYTECODE": "",
+}
 
 
 def files_ending_in(endings: str) -> list[str]:
@@ -139,7 +144,7 @@ class Environment:
 
     def run(self, program: str, *arguments: str) -> None:
         command = [str(self._programs / program), *arguments]
-        if status := subprocess.call(command, cwd=ROOT, env=VARIABLES | os.environ):
+        if status := subprocess.call(command, cwd=ROOT, env=os.environ | VARIABLES):
             sys.exit(status)
 
     def install(self, requirements: list[str]) -> None:
