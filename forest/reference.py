@@ -129,4 +129,8 @@ _LINKS: dict[Link, Callable[[Floats], Array]] = {
     Link.SIGNED_SQUARE: lambda m: m * np.abs(m),
     Link.STEP: lambda m: (m > 0).astype(np.float64),
     Link.MEAN_AND_VARIANCE: lambda m: np.hstack([m[:, :1], np.exp(2 * m[:, 1:])]),
+    Link.SORTED: np.sort,
+    Link.SOFTPLUS_GAPS: lambda m: np.cumsum(
+        np.hstack([m[:, :1], 1e-6 + np.logaddexp(0, m[:, 1:])]), axis=1
+    ),
 }

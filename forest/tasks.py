@@ -21,6 +21,8 @@ class Link(IntEnum):
     SIGNED_SQUARE = 5
     STEP = 6
     MEAN_AND_VARIANCE = 7
+    SORTED = 8
+    SOFTPLUS_GAPS = 9
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

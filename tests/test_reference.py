@@ -94,12 +94,19 @@ def test_the_start_is_averaged_and_the_offset_is_not():
         (Link.SIGNED_SQUARE, [-4, 16]),
         (Link.STEP, [0, 1]),
         (Link.MEAN_AND_VARIANCE, [-2, math.e**8]),
+        (Link.SOFTPLUS_GAPS, [-2, -2 + 1e-6 + math.log(1 + math.e**4)]),
     ],
 )
 def test_links(link, expected):
     task = Regression(n_margins=2, link=link, scale=2)
     ensemble = stump(task=task, values=[[0, 0], [-1, 2]])
     assert_allclose(reference.responses(ensemble, [[1]]), [expected], rtol=1e-12)
+
+
+def test_the_sorted_link():
+    task = Regression(n_margins=3, link=Link.SORTED)
+    ensemble = stump(task=task, values=[[0, 0, 0], [2, -1, 1]])
+    assert reference.responses(ensemble, [[1]]).tolist() == [[-1, 1, 2]]
 
 
 def test_several_binary_targets_have_a_probability_each():

@@ -6,6 +6,7 @@ cdef enum:
 # As in forest.tasks.Link
 cdef enum:
     IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP, MEAN_AND_VARIANCE
+    SORTED, SOFTPLUS_GAPS
 
 
 cdef struct Values:
@@ -152,6 +153,16 @@ cdef inline void softmax(double* margins, Py_ssize_t count) noexcept nogil:
         margins[i] /= total
 
 
+cdef inline void sort_few(double* margins, Py_ssize_t count) noexcept nogil:
+    """Sort by insertion, with NaN last: quantiles are few, and seldom out of order."""
+    cdef Py_ssize_t i, j
+    for i in range(1, count):
+        for j in range(i, 0, -1):
+            if margins[j - 1] <= margins[j] or margins[j] != margins[j]:
+                break
+            margins[j - 1], margins[j] = margins[j], margins[j - 1]
+
+
 cdef inline double linked(int link, double margin, Py_ssize_t index) noexcept nogil:
     if link == SIGMOID:
         return 1 / (1 + exp(-margin))
@@ -177,6 +188,10 @@ cdef inline void link_row(const Head* head, double* row) noexcept nogil:
         row[i] = linked(head.link, head.scale * row[i], i)
     for i in range(head.n_targets if head.link == SOFTMAX else 0):
         softmax(row + bounds[i], bounds[i + 1] - bounds[i])
+    if head.link == SORTED:
+        sort_few(row, head.n_margins)
+    for i in range(1, head.n_margins if head.link == SOFTPLUS_GAPS else 0):
+        row[i] = row[i - 1] + (1e-6 + linked(SOFTPLUS, row[i], i))
     if head.adds_complement:
         row[0], row[1] = 1 - row[0], row[0]
 

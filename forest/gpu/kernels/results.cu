@@ -2,7 +2,10 @@
 // every tree in order, then `finish`.
 
 // As in forest.tasks.Link
-enum { IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP, MEAN_AND_VARIANCE };
+enum {
+    IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP, MEAN_AND_VARIANCE,
+    SORTED, SOFTPLUS_GAPS
+};
 
 template <typename Item>
 INLINE Item* results_of(const Row& row) {
@@ -45,6 +48,18 @@ INLINE void softmax(double* margins, int count) {
         total += margins[i];
     }
     for (int i = 0; i < count; i++) margins[i] /= total;
+}
+
+// Sorts by insertion, with NaN last: quantiles are few, and seldom out of order.
+INLINE void sort_few(double* margins, int count) {
+    for (int i = 1; i < count; i++) {
+        const double margin = margins[i];
+        int at = i;
+        for (; at > 0 && margin == margin && !(margins[at - 1] <= margin); at--) {
+            margins[at] = margins[at - 1];
+        }
+        margins[at] = margin;
+    }
 }
 
 // Most models have one margin or two, which are summed in registers.
@@ -97,6 +112,12 @@ struct Responses : Margins {
             const int* bounds = model.target_bounds;
             for (int i = 0; i < (int)model.n_targets; i++) {
                 softmax(out + bounds[i], bounds[i + 1] - bounds[i]);
+            }
+        }
+        if (model.link == SORTED) sort_few(out, (int)model.n_margins);
+        if (model.link == SOFTPLUS_GAPS) {
+            for (int i = 1; i < (int)model.n_margins; i++) {
+                out[i] = out[i - 1] + (1e-6 + linked(SOFTPLUS, out[i], i));
             }
         }
         if (model.adds_complement) {
