@@ -37,13 +37,10 @@ class _Commands(click.Group):
     """Ends on a user's mistake with one line and an exit code."""
 
     def invoke(self, ctx: click.Context) -> None:
-        # As an exception, it lets unfinished files be removed.
-        earlier = signal.signal(
-            signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-        )
         try:
-            super().invoke(ctx)
-            sys.stdout.flush()
+            with _exiting_on_signals():
+                super().invoke(ctx)
+                sys.stdout.flush()
         except BrokenPipeError:
             _discard_output()
             sys.exit(Exit.CLOSED_PIPE)
@@ -62,12 +59,35 @@ class _Commands(click.Group):
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             _fail(f"{place}{error.strerror or error}", Exit.SYSTEM)
-        finally:
-            signal.signal(signal.SIGTERM, earlier)
+
+
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Turn `kill` and a hang-up into exceptions, so that unfinished files go."""
+    numbers = [
+        number
+        for number in signal.Signals
+        # What is ignored, as under nohup, stays so.
+        if number.name in ("SIGTERM", "SIGHUP")
+        and signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in numbers:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _say(message: object) -> None:
+    """Print one line, in which no name or value can steer the terminal."""
+    shown = (c if c.isprintable() else repr(c)[1:-1] for c in str(message))
+    click.echo("".join(shown), err=True)
 
 
 def _fail(message: object, code: Exit) -> NoReturn:
-    click.echo(str(message), err=True)
+    _say(message)
     try:
         sys.stdout.flush()
     except OSError:
@@ -109,6 +129,40 @@ _allow_pickle_option = click.option(
     is_flag=True,
     help="Open a pickle or joblib model. It runs code, so you must trust it.",
 )
+_READING_OPTIONS = (
+    click.option(
+        "--input-format",
+        metavar="ENDING",
+        help="Such as parquet or csv.gz, where an input's name does not tell.",
+    ),
+    click.option(
+        "--encoding", default="utf-8", metavar="NAME", help="Of text. [default: utf-8]"
+    ),
+    click.option(
+        "--separator",
+        metavar="CHAR",
+        callback=lambda _, __, given: "\t" if given in ("\\t", "tab") else given,
+        help="Between cells; \\t is a tab. [default: found from the header]",
+    ),
+    click.option(
+        "--decimal",
+        metavar="CHAR",
+        help="'.' or ','. [default: found from the numbers]",
+    ),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Without a header, columns are taken in the model's order.",
+    ),
+    click.option("--sheet", metavar="NAME", help="Of a workbook in which several fit."),
+)
+
+
+def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that a message about an input may ask for."""
+    for option in reversed(_READING_OPTIONS):
+        command = option(command)
+    return command
 
 
 @main.command()
@@ -121,11 +175,15 @@ _allow_pickle_option = click.option(
     metavar="ROWS",
     help="First compare the answers with the original's on the rows of this file.",
 )
+@_reading_options
 @_allow_pickle_option
-def convert(model: str, output: str, check: str | None, allow_pickle: bool) -> None:
+def convert(
+    model: str, output: str, check: str | None, allow_pickle: bool, **reading: Any
+) -> None:
     """Save a model as a .forest file.
 
     That loads quickly, runs no code, and needs none of the library that trained it.
+    The options for reading apply to the file of --check.
 
     \b
     Examples:
@@ -133,12 +191,13 @@ def convert(model: str, output: str, check: str | None, allow_pickle: bool) -> N
       forest convert churn.joblib -o churn.forest --allow-pickle --check rows.csv
     """
     from forest.batch.inputs import find_inputs, refuse_overwriting
+    from forest.batch.options import Options
 
-    samples = [] if check is None else find_inputs(check, None)
+    options = Options(**reading)
+    samples = [] if check is None else find_inputs(check, options.input_format)
     refuse_overwriting([output], [model, *(each.path for each in samples)])
     converted, fitted = _open_model(model, allow_pickle)
     if samples:
-        from forest.batch.options import Options
         from forest.batch.samples import read_sample
 
         if fitted is None:
@@ -146,12 +205,12 @@ def convert(model: str, output: str, check: str | None, allow_pickle: bool) -> N
                 "--check asks the original for its answers, so it needs a pickled "
                 f"model. {model} is a model file."
             )
-        rows = read_sample(converted, samples[0], Options())
+        rows = read_sample(converted, samples, options)
         with _blaming(model, "failed the check"):
             converted = forest.convert(fitted, check=rows)
-        click.echo(f"The answers agree on {len(rows):,} rows.", err=True)
+        _say(f"The answers agree on {len(rows):,} rows.")
     converted.save(output)
-    click.echo(f"Wrote {output}: {repr(converted).strip('<>')}.", err=True)
+    _say(f"Wrote {output}: {repr(converted).strip('<>')}.")
 
 
 @main.command()
@@ -210,28 +269,9 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
     help="Write CSV for spreadsheets, in which formulas stay text.",
 )
 @click.option(
-    "--input-format",
-    metavar="ENDING",
-    help="Such as parquet or csv.gz, where the name does not tell.",
+    "--output-format", metavar="ENDING", help="Where the output's name does not tell."
 )
-@click.option("--output-format", metavar="ENDING", help="The same for the output.")
-@click.option(
-    "--encoding", default="utf-8", metavar="NAME", help="Of text. [default: utf-8]"
-)
-@click.option(
-    "--separator",
-    metavar="CHAR",
-    help="Between cells; \\t is a tab. [default: found from the header]",
-)
-@click.option(
-    "--decimal", metavar="CHAR", help="'.' or ','. [default: found from the numbers]"
-)
-@click.option(
-    "--header/--no-header",
-    default=None,
-    help="Without a header, columns are taken in the model's order.",
-)
-@click.option("--sheet", metavar="NAME", help="Of a workbook in which several fit.")
+@_reading_options
 @click.option(
     "--device",
     default="cpu",
@@ -251,7 +291,6 @@ def predict(
     output: str,
     keep: tuple[str, ...],
     bad_rows: str | None,
-    separator: str | None,
     device: str,
     scheduler: str | None,
     allow_pickle: bool,
@@ -274,8 +313,7 @@ def predict(
     from forest.batch.inputs import find_inputs
     from forest.batch.options import Options, names_to_keep
 
-    separator = "\t" if separator in ("\\t", "tab") else separator
-    options = Options(keep=names_to_keep(keep), separator=separator, **settings)
+    options = Options(keep=names_to_keep(keep), **settings)
     sources = find_inputs(inputs, options.input_format)
     sizes = [source.size for source in sources]
     gpu = _choose_gpu(device, is_here=scheduler is None)
@@ -296,14 +334,16 @@ def predict(
 
 
 @contextmanager
-def _progress(sizes: list[int | None], output: str) -> Iterator[Callable[[int], None]]:
+def _progress(sizes: list[int | None], output: str) -> Iterator[Callable[[int], Any]]:
     """Yield a function to tell of more bytes read. A pipe has no length to show."""
     shares_screen = output == "-" and sys.stdout.isatty()
     if None in sizes or shares_screen or not sys.stderr.isatty():
         yield lambda n_bytes: None
         return
-    length = max(sum(filter(None, sizes)), 1)
-    with click.progressbar(length=length, label="Scoring", file=sys.stderr) as bar:
+    from tqdm import tqdm
+
+    total = sum(filter(None, sizes))
+    with tqdm(desc="Scoring", total=total, unit="B", unit_scale=True) as bar:
         yield bar.update
 
 
@@ -353,6 +393,5 @@ def _blaming(path: str, failure: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise ModelFileError(
-            f"{path} {failure}: {str(error) or repr(error)}"
-        ) from error
+        reason = " ".join(str(error).split()) or repr(error)
+        raise ModelFileError(f"{path} {failure}: {reason}") from error

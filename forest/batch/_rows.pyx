@@ -39,7 +39,7 @@ def find_rows(
     bytes text not None, uint8_t separator, Py_ssize_t max_rows,
     Py_ssize_t max_row_bytes, bint is_final,
 ):
-    """Find up to `max_rows` whole rows, leaving out those with only separators.
+    """Find up to `max_rows` whole rows, leaving out those with only empty cells.
 
     Unless the text is final, a row that may go on beyond it is left for later.
 
@@ -140,13 +140,24 @@ cdef inline bint is_blank(
     const Text* text, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     cdef:
-        Py_ssize_t at
+        const uint8_t* chars = text.chars
+        Py_ssize_t at = start
         uint8_t byte
-    for at in range(start, stop):
-        byte = text.chars[at]
-        if not (byte == text.separator or byte in (SPACE, TAB) or is_line_end(byte)):
+        bint has_quotes = False, has_separator = False
+    while at < stop:
+        byte = chars[at]
+        if byte == text.separator:
+            has_separator = True
+        elif byte == QUOTE and at + 1 < stop and chars[at + 1] == QUOTE:
+            if at > start and chars[at - 1] != text.separator:
+                return False
+            has_quotes = True
+            at += 1
+        elif not (byte in (SPACE, TAB) or is_line_end(byte)):
             return False
-    return True
+        at += 1
+    # A lone "" is how a table of one column writes a missing value.
+    return has_separator or not has_quotes
 
 
 cdef inline bint is_line_end(uint8_t byte) noexcept nogil:

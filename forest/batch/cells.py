@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -78,16 +78,15 @@ def has_long_codes(column: InputColumn) -> bool:
     return any(isinstance(name, int) and abs(name) > 1 << 53 for name in names)
 
 
-def find_decimal_mark(columns: Iterable[pa.Array]) -> str | None:
+def find_decimal_mark(texts: pa.Array) -> str | None:
     """Return the mark that most of the numbers which can be read only one way use."""
-    votes = dict.fromkeys(".,", 0)
-    for texts in columns:
-        texts = pc.utf8_trim_whitespace(texts)
-        two_way = pc.match_substring_regex(texts, f"^{_TWO_WAY}$")
-        for mark in votes:
-            is_number = pc.match_substring_regex(texts, f"^{_grouped(mark).pattern}$")
-            shows_mark = pc.and_(is_number, pc.match_substring(texts, mark))
-            votes[mark] += pc.and_not(shows_mark, two_way).true_count
+    texts = pc.utf8_trim_whitespace(texts)
+    two_way = pc.match_substring_regex(texts, f"^{_TWO_WAY}$")
+    votes = {}
+    for mark in ".,":
+        is_number = pc.match_substring_regex(texts, f"^{_grouped(mark).pattern}$")
+        shows_mark = pc.and_(is_number, pc.match_substring(texts, mark))
+        votes[mark] = pc.and_not(shows_mark, two_way).true_count
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
@@ -166,7 +165,7 @@ def _parse_number(text: str, notation: Notation) -> float:
 @cache
 def _grouped(mark: str) -> re.Pattern[str]:
     """Match a number with this decimal mark, its digits grouped or not."""
-    gap = f"[{_OTHER_MARK[mark]} '\u2019]"
+    gap = f"[{_OTHER_MARK[mark]} '\u2019\xa0\u202f]"
     whole = f"[0-9]+|[1-9][0-9]{{0,2}}({gap}[0-9]{{3}})+"
     return re.compile(
         rf"[+-]?(({whole})(\{mark}[0-9]*)?|\{mark}[0-9]+)([eE][+-]?[0-9]+)?"

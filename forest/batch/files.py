@@ -145,6 +145,8 @@ def plan_job(
 def check_writable(form: Format, excel: bool) -> Format:
     if form.kind == "xlsx":
         raise OptionError("Workbooks are not written. Write CSV, with --excel.")
+    if form.compression == "zip":
+        raise OptionError("Zip archives are not written. End the name in .gz or .zst.")
     if excel and form.kind not in ("csv", "tsv"):
         raise OptionError(f"--excel writes CSV, but the output is to be {form.kind}.")
     return form

@@ -19,7 +19,14 @@ _KINDS = {
     "xlsx": "xlsx",
     "xlsm": "xlsx",
 }
-_COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "lz4": "lz4"}
+_COMPRESSIONS = {
+    "gz": "gzip",
+    "bz2": "bz2",
+    "xz": "xz",
+    "zst": "zstd",
+    "lz4": "lz4",
+    "zip": "zip",
+}
 
 
 class Format(NamedTuple):
@@ -29,6 +36,10 @@ class Format(NamedTuple):
     @property
     def is_text(self) -> bool:
         return self.kind in ("csv", "tsv", "jsonl")
+
+    @property
+    def is_read_from_its_end(self) -> bool:
+        return self.kind in ("parquet", "arrow", "xlsx") or self.compression == "zip"
 
     @property
     def ending(self) -> str:

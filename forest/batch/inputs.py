@@ -9,10 +9,12 @@ import re
 import shutil
 import sys
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
@@ -23,7 +25,10 @@ from forest.batch.pieces import PIECE_BYTES
 
 STANDARD_STREAM = "-"
 # What `read_text` raises for damaged compression
-TEXT_DAMAGE_ERRORS = (pa.ArrowException, OSError, EOFError, lzma.LZMAError)
+TEXT_DAMAGE_ERRORS = (
+    *(pa.ArrowException, OSError, EOFError, lzma.LZMAError),
+    *(zipfile.BadZipFile, zlib.error),
+)
 
 
 class Input(NamedTuple):
@@ -47,8 +52,7 @@ class Input(NamedTuple):
                 file = sys.stdin.buffer
             else:
                 file = stack.enter_context(open(self.path, "rb"))
-            if self.size is None and self.format.kind in ("parquet", "arrow", "xlsx"):
-                # These are read from their ends.
+            if self.size is None and self.format.is_read_from_its_end:
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
                 file.seek(0)
@@ -84,6 +88,8 @@ def read_text(file: BinaryIO, source: Input, encoding: str) -> Iterator[bytes]:
     stream: Any = file
     if source.format.compression == "xz":
         stream = lzma.open(file)  # noqa: SIM115
+    elif source.format.compression == "zip":
+        stream = _open_only_member(file, source.name)
     elif source.format.compression:
         stream = pa.CompressedInputStream(file, source.format.compression)
     is_utf8 = codecs.lookup(encoding).name == "utf-8"
@@ -99,6 +105,21 @@ def read_text(file: BinaryIO, source: Input, encoding: str) -> Iterator[bytes]:
             f"{source.name}: the text is not {encoding}{near}; name its encoding, "
             "as in --encoding cp1252 or --encoding utf-16"
         ) from None
+
+
+def _open_only_member(file: BinaryIO, name: str) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    members = [
+        member
+        for member in archive.namelist()
+        if not member.endswith("/") and not member.startswith("__MACOSX/")
+    ]
+    if len(members) != 1:
+        raise InputError(f"{name}: it holds {len(members):,} files, not one; unpack it")
+    try:
+        return archive.open(members[0])
+    except RuntimeError as error:  # A password, or a rare method of compression
+        raise InputError(f"{name}: {error}; unpack it") from None
 
 
 def _read_block(stream: Any) -> bytes:
@@ -152,7 +173,8 @@ def _format_of(path: str) -> Format:
     if found is None and path != STANDARD_STREAM and os.path.isfile(path):
         raise OptionError(
             f"The name {path} does not tell its format. Expected CSV, TSV, Parquet, "
-            "Arrow, JSON Lines or .xlsx; say which, as in --input-format csv."
+            "Arrow, JSON Lines or .xlsx; say which, as in --input-format jsonl or "
+            "--input-format csv.zip."
         )
     return found or Format("csv")
 

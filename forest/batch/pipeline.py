@@ -4,19 +4,20 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
 from forest._runtime.files import replacing
+from forest.batch.errors import InputError
 from forest.batch.formats import Format
 from forest.batch.inputs import STANDARD_STREAM, Input
 from forest.batch.kept import conform
 from forest.batch.options import Options
-from forest.batch.pieces import Piece, Pieces
-from forest.batch.readers import read_pieces
+from forest.batch.pieces import Piece
+from forest.batch.readers import read_all
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
 from forest.batch.writers import Writer, make_writer
@@ -31,6 +32,20 @@ U = TypeVar("U")
 class Output(NamedTuple):
     path: str
     format: Format
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        name = "standard output" if self.path == STANDARD_STREAM else self.path
+        try:
+            yield
+        except OSError as error:
+            error.filename = name
+            raise
+        except (ValueError, OverflowError, NotImplementedError) as error:
+            raise InputError(
+                f"{name}: a kept column cannot be written as {self.format.kind} "
+                f"({error}); write Arrow"
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -75,13 +90,17 @@ class Job:
             ):
                 if not output.format.is_text:
                     table = conform(table, kept_types, piece.file)
-                encoded.append(writer.encode(table))
+                with output.named_in_errors():
+                    encoded.append(writer.encode(table))
             return encoded, piece.counts
 
         def write(result: tuple[list[Any], Summary]) -> None:
             nonlocal total
-            for writer, encoded in zip(writers, result[0], strict=True):
-                writer.write(encoded)
+            for writer, output, encoded in zip(
+                writers, self.outputs, result[0], strict=True
+            ):
+                with output.named_in_errors():
+                    writer.write(encoded)
             total += result[1]
 
         headers = (scorer.names, scorer.bad_names)
@@ -91,17 +110,13 @@ class Job:
                 self._open(output, names, stack)
                 for output, names in zip(self.outputs, headers, strict=False)
             ]
-            with closing(self._pieces(scorer, advance)) as pieces:
+            pieces = read_all(self.inputs, scorer.needs, self.options, advance)
+            with closing(pieces):
                 _in_order(pieces, score, write, scorer.abandon, n_workers)
-            for writer in writers:
-                writer.finish()
+            for writer, output in zip(writers, self.outputs, strict=True):
+                with output.named_in_errors():
+                    writer.finish()
         return total
-
-    def _pieces(
-        self, scorer: PieceScorer, advance: Callable[[int], None] | None
-    ) -> Pieces:
-        for source in self.inputs:
-            yield from read_pieces(source, scorer.needs, self.options, advance)
 
     def _open(self, output: Output, names: list[str], stack: ExitStack) -> Writer:
         if output.path == STANDARD_STREAM:

@@ -5,6 +5,7 @@ compute functions make the cells here, and join them.
 """
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,12 @@ from forest.batch.arrays import from_texts, text_buffer, text_scalar, to_numpy
 # What a spreadsheet would run, unless it is just a number
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r])"  # noqa: RUF001
 _SIGNED_NUMBER = r"^[+-]\d*[.,]?\d+([eE][+-]?\d+)?$"
+# Set to semicolons, a spreadsheet ignores our quotes and begins a new cell here.
+_INNER_FORMULA = r'([;\r\n][\s"]*)([=+@]|-[\d., ]*[^\d.,;"\s])'
+
+# JSON has no words for these, but a number this large reads as infinity.
+_JSON_FOR = {"NaN": "null", "Infinity": "1e999"}
+_STRING_OR_WORD = re.compile(r'"(?:[^"\\]|\\.)*+"|NaN|Infinity')
 
 
 def render_csv(columns: list[pa.Array], separator: str, excel: bool) -> pa.Buffer:
@@ -58,7 +65,10 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_spell)
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_spell)
+    if "NaN" in text or "Infinity" in text:
+        return _STRING_OR_WORD.sub(lambda at: _JSON_FOR.get(at[0], at[0]), text)
+    return text
 
 
 def _as_json(column: pa.Array) -> pa.Array:
@@ -73,9 +83,8 @@ def _as_json(column: pa.Array) -> pa.Array:
     cells = as_text(column)
     if pa.types.is_floating(column.type):
         if not np.isfinite(to_numpy(column.cast(pa.float64()))).all():
-            # JSON has no words for these, but a number this large reads as infinity.
-            cells = pc.replace_substring_regex(cells, "-?nan", "null")
-            cells = pc.replace_substring(cells, "inf", "1e999")
+            cells = pc.replace_substring_regex(cells, "-?nan", _JSON_FOR["NaN"])
+            cells = pc.replace_substring(cells, "inf", _JSON_FOR["Infinity"])
         return cells
     if _is_number(column.type):
         return cells
@@ -98,8 +107,7 @@ def _defuse(cells: pa.Array) -> pa.Array:
         pc.match_substring_regex(cells, _SIGNED_NUMBER),
     )
     cells = pc.if_else(is_formula, _join("'", cells), cells)
-    # Where the semicolon separates cells, a spreadsheet begins a new one after it.
-    return pc.replace_substring_regex(cells, r'(;[\s"]*)([=+@]|-\D)', r"\1'\2")
+    return pc.replace_substring_regex(cells, _INNER_FORMULA, r"\1'\2")
 
 
 def _rewrite(cells: pa.Array, where: pa.Array, how: Callable[[str], str]) -> pa.Array:

@@ -1,5 +1,6 @@
 """Read the first rows of a file into memory, for `forest convert --check`."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from forest.batch.errors import InputError
 from forest.batch.inputs import Input
 from forest.batch.options import Options
-from forest.batch.readers import read_pieces
+from forest.batch.readers import read_all
 from forest.batch.scoring import PieceScorer
 from forest.columns import describe_columns
 from forest.model import Forest
@@ -17,22 +18,21 @@ from forest.model import Forest
 SAMPLE_ROWS = 100_000
 
 
-def read_sample(model: Forest, source: Input, options: Options) -> Any:
+def read_sample(model: Forest, inputs: Sequence[Input], options: Options) -> Any:
     """Return rows in the form that the model's own library takes them."""
     scorer = PieceScorer(model, ())
     tables, n_rows = [], 0
-    with closing(read_pieces(source, scorer.needs, options)) as pieces:
+    with closing(read_all(inputs, scorer.needs, options)) as pieces:
         for load in pieces:
             piece = load()
-            scorer.score(
-                piece, 1, sets_aside=False
-            )  # It words the error for a bad row.
+            # This words the error for a bad row.
+            scorer.score(piece, 1, sets_aside=False)
             tables.append(pa.table(piece.features, scorer.needs.names))
             n_rows += len(piece.places)
             if n_rows >= SAMPLE_ROWS:
                 break
     if not n_rows:
-        raise InputError(f"{source.name}: there are no rows to check")
+        raise InputError(f"{inputs[0].name}: there are no rows to check")
 
     schema = model._outline.schema
     cells = {}
@@ -46,7 +46,12 @@ def read_sample(model: Forest, source: Input, options: Options) -> Any:
     if not scorer.needs.by_name:
         return np.column_stack(list(cells.values()))[:SAMPLE_ROWS]
 
-    import pandas as pd
+    try:
+        import pandas as pd
+    except ImportError:
+        raise ImportError(
+            "--check needs pandas for a model with column names. Install it."
+        ) from None
 
     frame = pd.DataFrame(cells).head(SAMPLE_ROWS)
     if schema.preprocessing is None:

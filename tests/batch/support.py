@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import signal
 from pathlib import Path
 
 import pandas as pd
@@ -58,3 +59,9 @@ def score_text(model, text, **options):
     """Score CSV text to out.csv, and return the summary."""
     Path("in.csv").write_bytes(text.encode() if isinstance(text, str) else text)
     return forest.score_file(model, "in.csv", "out.csv", **options)
+
+
+def heed_signals():
+    """A shell has its background jobs ignore Ctrl-C, and nohup a hang-up."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)

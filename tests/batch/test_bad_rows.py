@@ -166,7 +166,9 @@ def test_the_length_of_a_row_is_limited(strict, kind, length):
     )
 
 
-@pytest.mark.parametrize("kind", ["csv.gz", "csv.xz", "parquet", "arrow", "xlsx"])
+@pytest.mark.parametrize(
+    "kind", ["csv.gz", "csv.xz", "csv.zip", "parquet", "arrow", "xlsx"]
+)
 def test_damaged_files_are_refused(model, people, kind):
     path = Path(write(people[:30], f"in.{kind}"))
     whole = path.read_bytes()
@@ -179,6 +181,14 @@ def test_damaged_files_are_refused(model, people, kind):
         path.write_bytes(whole[:place] + b"\x7f" + whole[place + 1 :])
         with suppress(InputError):
             forest.score_file(model, path, "out.csv", keep="id")
+
+
+def test_damaged_text_in_an_arrow_file_is_refused(model, people):
+    people.to_feather("in.arrow", compression="uncompressed")
+    path = Path("in.arrow")
+    path.write_bytes(path.read_bytes().replace(b"0000123", b"\xff000123"))
+    message = error_of(forest.score_file, model, path, "out.csv", keep="id")
+    assert message.startswith("in.arrow: the file is damaged")
 
 
 def test_joined_gzip_files_are_read_to_their_end(strict):
@@ -195,7 +205,7 @@ def test_rows_are_found_where_python_writes_them(table):
         file = io.StringIO()
         csv.writer(file).writerow(cells)
         row = file.getvalue()
-        if row.strip(", \r\n"):
+        if row.strip(", \r\n"):  # A lone empty cell is written in quotes, and counts.
             place = [len(text), len(text + row), len(text.splitlines()), len(cells)]
             expected.append(place)
         text += row

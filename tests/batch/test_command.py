@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from lightgbm import LGBMRegressor
 
 import forest
 from forest.cli import main
-from tests.batch.support import assert_holds, read, write
+from tests.batch.support import assert_holds, heed_signals, read, write
 from tests.support import ROOT, run_python
 
 
@@ -117,6 +118,21 @@ def test_convert_checks_and_saves(churn, people, expected):
     assert_holds("out.csv", expected)
 
 
+def test_the_check_takes_the_options_for_reading(churn, people):
+    joblib.dump(churn, "churn.joblib")
+    os.mkdir("rows")
+    for name in ("rows/a.csv", "rows/b.csv"):
+        people.to_csv(name, index=False, encoding="cp1252")
+    arguments = ("convert", "churn.joblib", "-oa", "--allow-pickle", "--check=rows")
+    assert "--encoding cp1252" in run(*arguments).stderr
+    assert "agree on 600 rows" in run(*arguments, "--encoding=cp1252").stderr
+
+
+def test_a_name_cannot_break_the_line_or_steer_the_terminal(model_file):
+    result = run("predict", model_file, "a\nb\x1b.csv")
+    assert result.stderr == "a\\nb\\x1b.csv: No such file or directory\n"
+
+
 def test_another_librarys_file(people):
     X = people.drop(columns="id").astype({"region": "category", "plan": "category"})
     fitted = LGBMRegressor(n_estimators=3, n_jobs=1, verbose=-1).fit(X, X["age"])
@@ -174,15 +190,19 @@ def many_rows(people):
 
 @pytest.mark.parametrize(
     ("number", "code"),
-    [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)],
+    [
+        (signal.SIGINT, 130),
+        (signal.SIGTERM, 143),
+        (signal.SIGHUP, 129),
+        (signal.SIGKILL, -9),
+    ],
 )
 def test_an_earlier_output_survives_a_signal(model_file, many_rows, number, code):
     Path("out.csv").write_text("earlier")
     process = start(
         *("predict", model_file, "-", "-o", "out.csv"),
         stdin=subprocess.PIPE,
-        # A shell has its background jobs ignore Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_signals,
     )
     with process:
         process.stdin.write(many_rows)
@@ -207,7 +227,7 @@ def test_earlier_outputs_survive_a_full_disk(model_file, people, output):
         *("--bad-rows", "bad.csv"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)),
     )
-    assert process.communicate()[1] == b"File too large\n"
+    assert process.communicate()[1] == f"{output}: File too large\n".encode()
     assert process.returncode == 5
     assert sorted(os.listdir()) == ["bad.csv", "in.csv", output]
     assert Path(output).read_text() == Path("bad.csv").read_text() == "earlier"
@@ -224,6 +244,7 @@ def test_a_closed_pipe_ends_it_quietly(model_file, many_rows):
 
 def test_a_terminal_gets_a_progress_bar(model_file, people):
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
     arguments = ("predict", model_file, write(people, "in.csv"), "-o", "out.csv")
     assert start(*arguments, stderr=theirs).wait(60) == 0
     shown = os.read(ours, 10_000)

@@ -3,11 +3,13 @@
 import datetime
 import json
 import os
+import zipfile
 from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -23,7 +25,9 @@ KINDS = ["csv", "tsv", "parquet", "arrow", "arrows", "jsonl"]
 
 
 @pytest.mark.usefixtures("small_pieces")
-@pytest.mark.parametrize("kind", [*KINDS, "xlsx", "csv.gz", "tsv.bz2", "csv.xz"])
+@pytest.mark.parametrize(
+    "kind", [*KINDS, "xlsx", "csv.gz", "tsv.bz2", "csv.xz", "csv.zip"]
+)
 def test_every_input_format_gives_the_models_answers(model, people, expected, kind):
     shuffled = people[people.columns[::-1]].assign(spare="x")
     summary = forest.score_file(
@@ -62,6 +66,16 @@ def test_folders_globs_and_lists_keep_their_order(model, people, expected):
     for inputs in (["days", Path("rest[1].arrow")], ["days/day-*", "**/*.jsonl", "r*"]):
         assert forest.score_file(model, inputs, "out.parquet", keep="id").files == 4
         assert_holds("out.parquet", expected)
+
+
+def test_a_zip_archive_must_hold_one_file(model, people):
+    with zipfile.ZipFile(write(people, "in.csv.zip"), "a") as archive:
+        archive.writestr("__MACOSX/._in.csv", "not data")
+    assert forest.score_file(model, "in.csv.zip", "out.csv").rows == 300
+    with zipfile.ZipFile("in.csv.zip", "a") as archive:
+        archive.writestr("more.csv", people.to_csv())
+    with pytest.raises(ValueError, match="it holds 2 files, not one"):
+        forest.score_file(model, "in.csv.zip", "out.csv")
 
 
 def test_a_model_may_be_a_path_or_a_fitted_one(model_file, churn, people, expected):
@@ -165,6 +179,26 @@ def test_kept_columns_keep_their_types(model, people):
     )
 
 
+def test_text_as_polars_writes_it(model, people, expected):
+    frame = pl.from_pandas(people).with_columns(
+        pl.col("plan").cast(pl.Categorical),
+        nested=pl.struct(tags=pl.concat_list("region"), ratio=float("nan")),
+    )
+    frame.write_ipc("in.arrow")
+    for kind in ("csv", "parquet", "jsonl"):
+        forest.score_file(model, "in.arrow", f"out.{kind}", keep=["id", "nested"])
+        assert read(f"out.{kind}").drop(columns="nested").equals(expected)
+    assert read("out.jsonl")["nested"][0] == {"tags": ["South Asia"], "ratio": None}
+
+
+def test_a_kept_type_that_the_output_cannot_hold(model, people):
+    table = pa.Table.from_pandas(people).append_column("empty", pa.array([{}] * 300))
+    with pa.ipc.new_file("in.arrow", table.schema) as writer:
+        writer.write_table(table)
+    with pytest.raises(ValueError, match="a kept column cannot be written as parquet"):
+        forest.score_file(model, "in.arrow", "out.parquet", keep="empty")
+
+
 def test_inputs_that_disagree_about_a_kept_type(model, people):
     small = write(people[:2].assign(id=np.int8(7)), "small.parquet")
     large = write(people[:2].assign(id=2**40), "large.arrow")
@@ -176,6 +210,7 @@ def test_inputs_that_disagree_about_a_kept_type(model, people):
 
 def test_formulas_stay_text_for_spreadsheets(model, people):
     notes = ["=1+1", "+A1", "-2+3", "@SUM(1)", "\t=1", " =1", "a;=1", "-5", "x=1"]
+    notes += ["a\n=1", "a;-1+1", "a;-1;b"]
     frame = people.head(len(notes) + 1).assign(**{"=note": [*notes, "=2"]})
     frame = frame.astype({"age": object})
     frame.loc[len(notes), "age"] = "=3"
@@ -184,7 +219,7 @@ def test_formulas_stay_text_for_spreadsheets(model, people):
     assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbf'=note,prediction,")
     assert read("out.csv")["'=note"].tolist() == [
         *(f"'{note}" for note in notes[:6]),
-        *("a;'=1", "-5", "x=1"),
+        *("a;'=1", "-5", "x=1", "a\n'=1", "a;'-1+1", "a;-1;b"),
     ]
     assert read("bad.csv")["'=note"].tolist() == ["'=2"]
 
@@ -194,6 +229,7 @@ def test_formulas_stay_text_for_spreadsheets(model, people):
     [
         ("out.doc", {}, "does not tell a format"),
         ("out.xlsx", {}, "Write CSV, with --excel"),
+        ("out.csv.zip", {}, "Zip archives are not written"),
         ("out.parquet", {"excel": True}, "--excel writes CSV"),
         (".", {}, "is a folder"),
         ("out.csv", {"keep": ["id", "id"]}, "kept twice"),

@@ -34,6 +34,11 @@ SAVED = {
     "empty rows": lambda f: to_csv(f).replace("\n00000", "\n\n,,,,\n \n,\n00000"),
     "spaces": lambda f: to_csv(f).replace("id,", "id ,").replace(",", ", "),
     "empty columns": lambda f: to_csv(f).replace("\n", ",,\n"),
+    "quoted empty rows": lambda f: to_csv(f) + '"","","","",""\n',
+    "separator after the header": lambda f: to_csv(f).replace("\n", ",\n", 1),
+    "separator after the rows": lambda f: (
+        to_csv(f).replace("\n", ",\n").replace(",\n", "\n", 1)
+    ),
     "upper case": lambda f: to_csv(f).upper(),
     "decomposed accents": lambda f: to_csv(f).replace("é", "e\u0301"),
     "full width": lambda f: to_csv(f).replace("EU", "\uff25\uff35"),
@@ -100,6 +105,7 @@ def read_numbers(identity, cells, separator, **options):
         (["1.234", "1.5"], ";", None, [1.234, 1.5]),
         (["1.234,5", "1 234", "1.234.567"], ";", None, [1234.5, 1234, 1234567]),
         (["1,234.5", "1'234", "1\xa0234"], ",", None, [1234.5, 1234, 1234]),
+        (["1\u202f234,5", "1,234"], ";", None, [1234.5, 1.234]),
         (["1.234", "1,234"], ";", ",", [1234, 1.234]),
         (["1.234", "1,234"], ";", ".", [1.234, 1234]),
         (
@@ -230,3 +236,30 @@ def test_workbooks(identity):
     options = {"keep": "id", "sheet": "Data", "bad_rows": "bad.csv", "decimal": ","}
     assert forest.score_file(identity, "in.xlsx", "out.csv", **options).bad_rows == 1
     assert read("out.csv").values.tolist() == [["0000123", 1.234], ["2024-02-01", 7]]
+
+
+def workbook(*rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    return book
+
+
+def test_merged_cells_count_in_each_of_their_rows(identity):
+    book = workbook(["x", "y"], [7, 0], [None, 0], [1, 0])
+    book.active.merge_cells("A2:A3")
+    book.save("in.xlsx")
+    forest.score_file(identity, "in.xlsx", "out.csv")
+    assert read("out.csv")["prediction"].tolist() == [7, 7, 1]
+
+
+def test_decimal_commas_in_a_workbooks_text(identity):
+    workbook(["x", "y"], ["1,5", 0], [1.234, 0], ["1.234,5", 0]).save("in.xlsx")
+    forest.score_file(identity, "in.xlsx", "out.csv")
+    assert read("out.csv")["prediction"].tolist() == [1.5, 1.234, 1234.5]
+
+
+def test_a_formula_without_a_value_is_not_taken_for_missing(identity):
+    workbook(["x", "y", "z"], [7, 0, "=1"], ["=A2", 0]).save("in.xlsx")
+    with pytest.raises(ValueError, match="cell A3: the formula has never been comp"):
+        forest.score_file(identity, "in.xlsx", "out.csv")

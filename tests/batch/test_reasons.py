@@ -9,6 +9,7 @@ import pytest
 from sklearn.ensemble import ExtraTreesRegressor
 
 import forest
+from tests.batch.support import heed_signals
 from tests.support import ROOT
 
 
@@ -72,7 +73,8 @@ def test_ctrl_c_stops_the_command_within_a_piece(tmp_path):
     pd.DataFrame(X).add_prefix("x").to_parquet(tmp_path / "in.parquet")
     command = [sys.executable, "-m", "forest", "predict", "--reasons", "2"]
     command += [tmp_path / "slow.forest", tmp_path / "in.parquet"]
-    with subprocess.Popen([*command, "-o", tmp_path / "out.csv"], cwd=ROOT) as process:
+    command += ["-o", tmp_path / "out.csv"]
+    with subprocess.Popen(command, cwd=ROOT, preexec_fn=heed_signals) as process:
         try:
             while process.poll() is None and not list(tmp_path.glob(".*.part")):
                 time.sleep(0.05)

@@ -1,6 +1,6 @@
 """One module for each kind of input. Each has a `read` that yields `Pieces`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 
 from forest.batch.errors import InputError
@@ -18,6 +18,16 @@ _MODULES = {
     "arrow": "columnar",
     "arrows": "columnar",
 }
+
+
+def read_all(
+    inputs: Iterable[Input],
+    needs: Needs,
+    options: Options,
+    advance: Callable[[int], None] | None = None,
+) -> Pieces:
+    for source in inputs:
+        yield from read_pieces(source, needs, options, advance)
 
 
 def read_pieces(

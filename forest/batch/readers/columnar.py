@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
+from pathlib import PurePath
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from forest.batch.arrays import from_numpy, whole
+from forest.batch.errors import InputError
 from forest.batch.inputs import Input
 from forest.batch.needs import Needs, Positions
 from forest.batch.options import Options
@@ -18,20 +21,21 @@ DAMAGE_ERRORS = (pa.ArrowException, OSError, UnicodeError)
 
 _BATCH_BYTES = 2 * PIECE_BYTES
 _READ_AHEAD_BYTES = 16 << 20
+_SAMPLE_ROWS = 256
 
 
 def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
     open_batches = _open_parquet if source.format.kind == "parquet" else _open_arrow
     schema, positions, batches = open_batches(file, needs, source.name)
     first_row = 1
-    for table in _even_out(batches, schema, needs.piece_rows):
+    for table in _even_out(map(_validated, batches), schema, needs.piece_rows):
         yield partial(piece_of, table, positions, source.name, first_row)
         first_row += table.num_rows
 
 
 def piece_of(table: pa.Table, positions: Positions, file: str, first_row: int) -> Piece:
     """Make a piece of a table that has just the columns of `positions`, in order."""
-    columns = dict(zip(positions.all, map(whole, table.columns), strict=True))
+    columns = dict(zip(positions.all, map(_plain, table.columns), strict=True))
 
     def originals(rows: list[int]) -> list[str]:
         chosen = [
@@ -45,18 +49,38 @@ def piece_of(table: pa.Table, positions: Positions, file: str, first_row: int) -
         "row",
         first_row + np.arange(table.num_rows),
         originals,
-        [_plain(columns[place]) for place in positions.features],
-        [_plain(columns[place]) for place in positions.kept],
+        [columns[place] for place in positions.features],
+        [columns[place] for place in positions.kept],
     )
 
 
-def _plain(column: pa.Array) -> pa.Array:
-    """Most of Arrow's functions do not take views."""
-    if pa.types.is_string_view(column.type):
-        return column.cast(pa.string())
-    if pa.types.is_binary_view(column.type):
-        return column.cast(pa.binary())
-    return column
+def _plain(column: pa.ChunkedArray) -> pa.Array:
+    column = column.cast(_without_views(column.type))
+    if pa.types.is_dictionary(column.type) and any(
+        len(chunk.dictionary) > len(column) for chunk in column.chunks
+    ):
+        # Or every piece would go through the values of the whole file.
+        column = column.cast(column.type.value_type)
+    return whole(column)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Polars writes all text as views, which most of Arrow's functions do not take."""
+
+    def plain(field: pa.Field) -> pa.Field:
+        return field.with_type(_without_views(field.type))
+
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct(map(plain, kind))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(plain(kind.value_field))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(plain(kind.value_field), getattr(kind, "list_size", -1))
+    if pa.types.is_string_view(kind):
+        return pa.string()
+    return pa.binary() if pa.types.is_binary_view(kind) else kind
 
 
 def _open_parquet(
@@ -66,6 +90,13 @@ def _open_parquet(
 
     described = ParquetFile(file)
     header, metadata = described.schema_arrow.names, described.metadata
+    for folder in PurePath(name).parent.parts:
+        key, is_partition, _ = folder.partition("=")
+        if is_partition and key in needs.wanted and key not in header:
+            raise InputError(
+                f"{name}: the column {key!r} is only in a folder's name, which is not "
+                "read; score a partitioned data set with forest.score_dask"
+            )
     positions = needs.locate(header, name, lenient=False)
     names = [header[place] for place in positions.all]
     categorical = {
@@ -86,6 +117,9 @@ def _open_parquet(
     )
     schema = pa.schema([parquet.schema_arrow.field(place) for place in positions.all])
 
+    def read_group(index: int, n_rows: int) -> Iterator[pa.RecordBatch]:
+        return parquet.iter_batches(n_rows, [index], names, use_threads=False)
+
     def batches() -> Iterator[pa.RecordBatch]:
         wanted = set(names)
         leaves = [
@@ -99,10 +133,13 @@ def _open_parquet(
                 max(group.column(leaf).total_uncompressed_size, 8 * group.num_rows)
                 for leaf in leaves
             )
+            if needs.keep and group.num_rows > _SAMPLE_ROWS:
+                # Long texts that repeat are far larger than the file says.
+                for sample in islice(read_group(index, _SAMPLE_ROWS), 1):
+                    scale = group.num_rows // _SAMPLE_ROWS
+                    n_bytes = max(n_bytes, scale * _decoded_bytes(sample))
             n_rows = _rows_in_piece(group.num_rows, n_bytes, PIECE_ROWS)
-            for batch in parquet.iter_batches(
-                n_rows, [index], names, use_threads=False
-            ):
+            for batch in read_group(index, n_rows):
                 yield batch.select(names)
 
     return schema, positions, batches()
@@ -123,11 +160,11 @@ def _open_arrow(
         reader = pa.ipc.open_file(file, options=chosen)
         schema = reader.schema
         batches = map(reader.get_batch, range(reader.num_record_batches))  # type: ignore[assignment]
-    return schema, positions, map(_validated, batches)
+    return schema, positions, batches
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Arrow trusts the offsets in a file, and damaged ones point anywhere."""
+    """Arrow trusts a file's text to be UTF-8, and its offsets to stay in bounds."""
     batch.validate(full=True)
     return batch
 
@@ -139,15 +176,25 @@ def _even_out(
     waiting: list[pa.RecordBatch] = []
     n_rows = n_bytes = 0
     for batch in batches:
-        step = _rows_in_piece(batch.num_rows, batch.nbytes // 2, max_rows)
+        step = _rows_in_piece(batch.num_rows, _decoded_bytes(batch) // 2, max_rows)
         for start in range(0, batch.num_rows, step):
             waiting.append(batch.slice(start, step))
             n_rows += waiting[-1].num_rows
-            n_bytes += waiting[-1].nbytes
+            n_bytes += _decoded_bytes(waiting[-1])
             if 4 * n_rows >= max_rows or n_bytes >= PIECE_BYTES or len(waiting) > 500:
                 yield pa.Table.from_batches(waiting, schema)
                 waiting, n_rows, n_bytes = [], 0, 0
     yield pa.Table.from_batches(waiting, schema)
+
+
+def _decoded_bytes(batch: pa.RecordBatch) -> int:
+    """Estimate the size with each dictionary's values in the place of their numbers."""
+    return sum(
+        len(column) * column.dictionary.nbytes // max(len(column.dictionary), 1)
+        if pa.types.is_dictionary(column.type)
+        else column.nbytes
+        for column in batch.columns
+    )
 
 
 def _rows_in_piece(n_rows: int, n_bytes: int, most: int) -> int:

@@ -50,7 +50,7 @@ def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Piece
         raise row_too_long(source.name, 1)
     candidates = _candidates(head, is_whole, options.separator or _SEPARATORS)
     header = find_header(candidates, needs, options.header, f"{source.name}, line")
-    parser = _Parser(source.name, header, needs)
+    parser = _Parser(source.name, header, _row_width(head, is_whole, header), needs)
     mark, counts = options.decimal, Summary(matched_headers=header.loose_matches)
     texts = chain([head], texts)
     for text, rows in _cut(texts, header.row.separator, needs.piece_rows, source.name):
@@ -97,6 +97,22 @@ def _candidates(head: bytes, is_whole: bool, separators: str) -> Iterator[Candid
                 yield Candidate(line + 1, cells, separator)
 
 
+def _row_width(head: bytes, is_whole: bool, header: Header) -> int:
+    """Allow for a separator that ends only the header, or only the rows."""
+    names, separator = header.row.cells, header.row.separator
+    rows = _find_rows(head, separator, MAX_TITLE_ROWS + _SAMPLE_ROWS, is_whole)[0]
+    rows = rows[rows[:, _LINE] + 1 >= header.first_place]
+    widths, last = set(rows[:, _N_CELLS].tolist()), len(names) - 1
+    if widths == {last} and not names[last] and last not in header.positions.all:
+        return last
+    # In a single row, a stray separator within a cell would look the same.
+    if widths == {len(names) + 1} and len(rows) > 1:
+        texts = (head[start:stop] for start, stop in rows[:, [_START, _STOP]].tolist())
+        if all(text.rstrip(b" \r\n").endswith(separator.encode()) for text in texts):
+            return len(names) + 1
+    return len(names)
+
+
 def _cut(
     texts: Iterator[bytes], separator: str, max_rows: int, file: str
 ) -> Iterator[_Block]:
@@ -125,10 +141,10 @@ def _cut(
 class _Parser:
     """Parses the blocks of one file. Any number of threads may share it."""
 
-    def __init__(self, file: str, header: Header, needs: Needs) -> None:
+    def __init__(self, file: str, header: Header, width: int, needs: Needs) -> None:
         self._file = file
         self._separator = header.row.separator
-        self._width = len(header.row.cells)
+        self._width = width
         self._positions = positions = header.positions
         self._cell_reader = CellReader(needs)
         self._as_text = dict.fromkeys(positions.all, pa.string())
@@ -153,7 +169,7 @@ class _Parser:
         types = dict.fromkeys(self._number_places, pa.string())
         for sample in (rows[:_SAMPLE_ROWS], rows[_SAMPLE_ROWS:]):
             columns = self._read_columns(_Block(text, sample), types).values()
-            if mark := find_decimal_mark([pa.concat_arrays(list(columns))]):
+            if mark := find_decimal_mark(pa.concat_arrays(list(columns))):
                 return mark
             if self._separator == "," and not may_hold_commas:
                 break

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from forest.batch.arrays import from_numpy, from_texts, whole
-from forest.batch.cells import has_long_codes
+from forest.batch.cells import could_be_number, has_long_codes
 from forest.batch.errors import InputError
 from forest.batch.inputs import TEXT_DAMAGE_ERRORS, Input, read_text
 from forest.batch.needs import Needs, describe_absent
@@ -133,7 +133,8 @@ def _parse(block: _Block, needs: Needs, keys: list[str], file: str) -> Piece:
     for row, line in enumerate(block.lines):
         record = _load(line)
         if record is None:
-            piece.refuse(row, None, f"{show(line.decode())} is not a JSON object")
+            reason = "is not a JSON object, which each line must be"
+            piece.refuse(row, None, f"{show(line.decode())} {reason}")
         records.append(record or {})
     for key, name, column in zip(keys, needs.names, needs.columns, strict=True):
         values = [record.get(key) for record in records]
@@ -189,6 +190,8 @@ def _feature(
             values[row] = None
         elif not (isinstance(value, str) if column.is_text else _is_number(value)):
             expected = "text" if column.is_text else "a number"
+            if isinstance(value, str) and could_be_number(value):
+                expected += ": it is in quotes"
             piece.refuse(row, name, f"{show(value)} is not {expected}")
             values[row] = None
     if column.is_text:

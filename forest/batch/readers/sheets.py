@@ -3,6 +3,7 @@
 import datetime
 import warnings
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -11,9 +12,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 import openpyxl
+from openpyxl.utils import coordinate_to_tuple, range_boundaries
+from openpyxl.xml.constants import SHEET_MAIN_NS
+from openpyxl.xml.functions import iterparse
 
 from forest.batch.arrays import from_texts
-from forest.batch.cells import CellReader, Notation
+from forest.batch.cells import CellReader, Notation, find_decimal_mark
 from forest.batch.errors import InputError
 from forest.batch.headers import MAX_TITLE_ROWS, Candidate, Header, find_header
 from forest.batch.inputs import Input
@@ -30,23 +34,30 @@ DAMAGE_ERRORS = (
 )
 
 _PIECE_CELLS = 200_000
+_ROW, _FORMULA, _VALUE, _MERGE = (
+    f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "f", "v", "mergeCell")
+)
 
 # A row's number, and its cells up to the last that is filled
 _Row: TypeAlias = tuple[int, list[Any]]
+# By the row in which merged cells begin: the place and the last row of each
+_Merges: TypeAlias = dict[int, list[tuple[int, int]]]
 
 
 def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
     with warnings.catch_warnings(action="ignore"):  # about styles and the like
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     sheet, header = _choose_sheet(book, source.name, needs, options)
-    rows = (row for row in _rows_of(sheet) if row[0] >= header.first_place)
-    notation = Notation(options.decimal or ".", options.decimal is not None)
-    parse = partial(_parse, source.name, header, needs, CellReader(needs), notation)
-    counts = Summary(matched_headers=header.loose_matches)
+    below = (row for row in _rows_of(sheet) if row[0] >= header.first_place)
+    rows = _fill_merged(below, _survey(sheet, header, source.name))
+    parse = partial(_parse, source.name, header, needs, CellReader(needs))
+    mark, counts = options.decimal, Summary(matched_headers=header.loose_matches)
     n_rows = min(_PIECE_CELLS // len(header.row.cells), needs.piece_rows)
     while True:
         block = list(islice(rows, n_rows))
-        yield partial(parse, block, counts)
+        mark = mark or _find_decimal_mark(block, header, needs)
+        notation = Notation(mark or ".", options.decimal is not None)
+        yield partial(parse, notation, block, counts)
         if len(block) < n_rows:
             return
         counts = Summary()
@@ -94,6 +105,61 @@ def _rows_of(sheet: Any) -> Iterator[_Row]:
             yield number, cells
 
 
+def _survey(sheet: Any, header: Header, file: str) -> _Merges:
+    """Find what openpyxl's streaming reader would pass off as empty cells.
+
+    These are merged cells, and formulas that were saved without a value.
+    """
+    places, merges = set(header.positions.all), defaultdict(list)
+    with sheet._get_source() as xml:
+        for _, element in iterparse(xml):
+            if element.tag == _MERGE:
+                column, first, _, last = range_boundaries(element.get("ref"))
+                if column - 1 in places:
+                    merges[first].append((column - 1, last))
+            elif element.tag == _ROW:
+                for cell in filter(_lacks_value, element):
+                    number, column = coordinate_to_tuple(cell.get("r"))
+                    if number >= header.first_place and column - 1 in places:
+                        raise InputError(
+                            f"{file}, cell {cell.get('r')}: the formula has never been "
+                            "computed; open the workbook in a spreadsheet and save it"
+                        )
+                element.clear()
+    return merges
+
+
+def _lacks_value(cell: Any) -> bool:
+    is_formula = cell.find(_FORMULA) is not None
+    # A computed formula may give an empty text.
+    return is_formula and not cell.findtext(_VALUE) and cell.get("t") != "str"
+
+
+def _fill_merged(rows: Iterator[_Row], merges: _Merges) -> Iterator[_Row]:
+    """Repeat a merged cell's value in each row that it covers."""
+    covering: dict[int, tuple[int, Any]] = {}
+    for number, cells in rows:
+        for place, last in merges.get(number, ()):
+            covering[place] = last, _cell_at(cells, place)
+        for place, (last, value) in covering.items():
+            if number <= last:
+                cells.extend([None] * (place + 1 - len(cells)))
+                cells[place] = value
+        yield number, cells
+
+
+def _cell_at(cells: list[Any], place: int) -> Any:
+    return cells[place] if place < len(cells) else None
+
+
+def _find_decimal_mark(block: list[_Row], header: Header, needs: Needs) -> str | None:
+    """Only numbers that are stored as text have one."""
+    columns = zip(header.positions.features, needs.columns, strict=True)
+    places = [place for place, column in columns if not column.is_text]
+    cells = (_cell_at(row, place) for _, row in block for place in places)
+    return find_decimal_mark(from_texts([x for x in cells if isinstance(x, str)]))
+
+
 class _Padded(int):
     """A whole number that the sheet shows with leading zeros, as it may an id."""
 
@@ -124,7 +190,7 @@ def _parse(
         return [to_json(block[row][1]) for row in rows]
 
     def texts_at(place: int, mark: str | None = None) -> Any:
-        cells = (row[place] if place < len(row) else None for _, row in block)
+        cells = (_cell_at(row, place) for _, row in block)
         return from_texts([_as_text(cell, mark or ".") for cell in cells])
 
     places = np.array([number for number, _ in block], np.int64)
