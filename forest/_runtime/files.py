@@ -31,12 +31,14 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     try:
-        with file:
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, unfinished)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, unfinished)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
         unfinished.replace(target)
     finally:
+        with suppress(OSError):  # On a full disk it would hide the first error.
+            file.close()
         unfinished.unlink(missing_ok=True)
