@@ -51,9 +51,9 @@ JOBS = {
     ),
     "test": Job("run the tests", TESTING, [PYTEST]),
     "gpu": Job(
-        "run the tests that need an NVIDIA GPU",
-        f"{TESTING} gpu",
-        ["python -m pytest -m gpu"],
+        "run the tests that need an NVIDIA GPU, and time it",
+        "on-gpu gpu",
+        ["python -m pytest -m gpu tests/gpu", "python -m benchmarks.gpu"],
         environment="-gpu",
     ),
     "benchmark": Job(

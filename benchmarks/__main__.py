@@ -11,7 +11,6 @@ from benchmarks import (
     boosted,
     compression,
     explanations,
-    gpu,
     ops,
     prediction,
     serving,
@@ -38,10 +37,8 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "batch": batch.scoring_files,
     "batch-memory": batch.memory_and_start,
     "ops": ops.against_peers,
-    "gpu": gpu.run,
 }
 PARTS = [*ON_WORKLOADS, *ON_THEIR_OWN]
-DEFAULT_PARTS = [part for part in PARTS if part != "gpu"]
 
 
 def main() -> None:
@@ -52,7 +49,7 @@ def main() -> None:
 
     print(f"{describe_machine()}.\nPeers: {installed_versions()}.")
     load = cache(workloads.load)
-    for part in chosen.parts or DEFAULT_PARTS:
+    for part in chosen.parts or PARTS:
         run = ON_THEIR_OWN.get(part) or partial(
             ON_WORKLOADS[part], list(map(load, chosen.workloads or workloads.NAMES))
         )

@@ -10,7 +10,10 @@ from typing import Any
 from forest._runtime.loading import import_late
 from forest.errors import DeviceError
 
-HOW_TO_INSTALL = "Install it with `python -m pip install 'forest-inference[gpu]'`."
+HOW_TO_INSTALL = (
+    "Run `python -m pip install 'forest-inference[gpu]'`, or for a driver or GPU that "
+    "is too old for CUDA 13, install 'cupy-cuda12x[ctk]' in its place."
+)
 # DLPack's numbers for a GPU's own memory and for managed memory
 _DLPACK_CUDA_TYPES = (2, 13)
 # The same in CUDA's runtime and in its driver
@@ -118,5 +121,6 @@ def _start_cuda(runtime: Any) -> tuple[int, int]:
     except runtime.CUDARuntimeError as error:
         raise DeviceError(
             f"No NVIDIA GPU can be used ({error}). Install NVIDIA's driver, so that "
-            "`nvidia-smi` lists one, and check CUDA_VISIBLE_DEVICES; or use the CPU."
+            "`nvidia-smi` lists one and a CUDA version as new as CuPy's, and check "
+            "CUDA_VISIBLE_DEVICES; or use the CPU."
         ) from error

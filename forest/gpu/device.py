@@ -11,6 +11,7 @@ from typing import Any
 import cupy
 import cupyx
 import numpy as np
+from cupy.cuda.compiler import CompileException
 
 from forest._arrays import Array, Block
 from forest.engine.layout import Layout
@@ -37,8 +38,6 @@ class DeviceEngine:
         self._layout = layout
         self._kernels = _compile()
         self._model = PackedModel(layout, copy_tops(layout), _upload_table, _address_of)
-        # Other streams are about to read the tables.
-        cupy.cuda.get_current_stream().synchronize()
 
     def score(self, block: Any, kernel: Kernel) -> Any:
         """Score a matrix that is on the GPU, on the current stream."""
@@ -55,7 +54,7 @@ class DeviceEngine:
             Waits for the results and returns them. It holds the memory that the GPU
             writes to, so it must be kept until the stream is idle.
         """
-        with stream:
+        with _as_current(stream):
             if isinstance(block, tuple):
                 n_rows, there = len(block[2]) - 1, tuple(map(cupy.asarray, block))
             else:
@@ -106,17 +105,28 @@ class DeviceEngine:
         return results, first_refused
 
 
+@contextmanager
+def _as_current(stream: Any) -> Iterator[None]:
+    # Leaving `with stream` would also undo a caller's `Stream.use()`.
+    previous = cupy.cuda.get_current_stream()
+    stream.use()
+    try:
+        yield
+    finally:
+        previous.use()
+
+
 def _compile() -> dict[Kernel, Any]:
     """CuPy keeps the compiled module for each GPU, in memory and on disk."""
     module = cupy.RawModule(code=read_source(), options=OPTIONS)
     try:
         return {kernel: module.get_function(kernel.value) for kernel in Kernel}
-    except (ImportError, OSError, RuntimeError) as error:
+    except (CompileException, ImportError, OSError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise
         raise DeviceError(
-            f"CuPy could not compile the kernels ({error}). It needs NVRTC and the "
-            f"CUDA headers. {HOW_TO_INSTALL}"
+            f"CuPy could not compile the kernels ({str(error).strip()}). It needs "
+            f"NVRTC and the headers of a CUDA that supports this GPU. {HOW_TO_INSTALL}"
         ) from error
 
 
@@ -124,7 +134,8 @@ def _upload_table(table: Array) -> Any:
     # Not asarray, which would leave pinned memory of the model's size in CuPy's pool.
     there = cupy.empty(table.shape, table.dtype)
     there.set(table)
-    # A copy from ordinary memory has read its source by the time that it returns.
+    # The table may be freed next, and any stream may read the copy.
+    cupy.cuda.get_current_stream().synchronize()
     return there
 
 

@@ -134,6 +134,15 @@ def test_the_current_stream_is_used_and_left_idle(cupy, model, fitted, rows):
     assert_array_equal(answer.get(), fitted.apply(rows))
 
 
+def test_the_current_stream_stays_current(cupy, model, rows):
+    previous, stream = cupy.cuda.get_current_stream(), cupy.cuda.Stream().use()
+    try:
+        model.apply(rows)
+        assert cupy.cuda.get_current_stream() is stream
+    finally:
+        previous.use()
+
+
 @pytest.mark.usefixtures("small_blocks")
 def test_bad_input_is_worded_as_on_the_cpu(cupy, model, fitted, rows):
     spoilt = rows.copy()
@@ -189,6 +198,27 @@ def test_a_gpu_that_is_not_there(fitted, monkeypatch):
             print(error)
     """
     assert run_python(code).startswith("No NVIDIA GPU can be used")
+
+
+def test_a_forked_process_is_told_what_to_do(model, tmp_path):
+    model.save(tmp_path / "model.forest")
+    code = """
+        import os, sys, forest
+        model = forest.load(sys.argv[1], device="cuda")
+        rows = [[0.0] * model.n_features_in_]
+        model.predict(rows)
+        if os.fork() == 0:
+            try:
+                model.predict(rows)
+            except RuntimeError as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        model.predict(rows)
+    """
+    assert "Load the model after the fork" in run_python(
+        code, tmp_path / "model.forest"
+    )
 
 
 def test_a_pickle_stays_on_the_gpu(cupy, model, rows):
