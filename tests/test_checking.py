@@ -10,7 +10,6 @@ import treelite
 import xgboost
 import ydf
 from scipy import sparse
-from skl2onnx import to_onnx
 from sklearn import ensemble
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -20,6 +19,7 @@ import forest
 from forest import checking, conversion
 from forest.importers import to_ensemble
 from tests.importers.support import numbers, table, target
+from tests.onnx_export import to_onnx
 
 X, SCORE = numbers(0, 200, nan=False)
 BINARY, CLASSES = target(SCORE, "binary"), target(SCORE, "classes")

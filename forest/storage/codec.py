@@ -18,6 +18,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forest._arrays import Array, read_only
 from forest._runtime.loading import import_late
@@ -122,7 +123,7 @@ class Decoder:
                     given = {name: value[name] for name in value if name != "type"}
                     return self.decode_fields(given, record)
             elif isinstance(value, dict) and "dtype" in value:
-                if kind is np.ndarray:
+                if kind in (np.ndarray, NDArray):  # The second, from NumPy 2.5
                     return self._decode_array(value)
             elif isinstance(value, list):
                 if kind is tuple:

@@ -12,11 +12,11 @@ import ubjson.decoder
 import xgboost
 import ydf
 from numpy.testing import assert_array_equal
-from skl2onnx import to_onnx
 from sklearn.ensemble import RandomForestClassifier
 
 import forest
 from tests.importers.support import numbers, table
+from tests.onnx_export import to_onnx
 from tests.support import run_python
 
 X, SCORE = numbers(0, nan=False, n_levels=6)

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from onnx import helper, numpy_helper
 from onnxmltools.convert.common.data_types import FloatTensorType
-from skl2onnx import to_onnx
 from sklearn import ensemble, impute, preprocessing
 from sklearn.pipeline import make_pipeline
 
 import forest
 from tests.importers.support import SEEDS, assert_close, hard_rows, numbers, target
+from tests.onnx_export import to_onnx
 
 SMALL = {"n_estimators": 4, "max_depth": 3}
 LIGHT = SMALL | {"verbose": -1, "n_jobs": 1}

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import xgboost
 from onnx import helper, numpy_helper
-from skl2onnx import to_onnx
 from sklearn import ensemble, impute, preprocessing
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import VarianceThreshold
@@ -17,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 import forest
 from tests.importers.test_onnx import graph_of, random_trees
+from tests.onnx_export import to_onnx
 from tests.reliability.trials import sample_frame
 
 SMALL = {"n_estimators": 2, "max_depth": 3, "random_state": 0}
