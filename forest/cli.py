@@ -37,6 +37,7 @@ class _Commands(click.Group):
     """Ends on a user's mistake with one line and an exit code."""
 
     def invoke(self, ctx: click.Context) -> None:
+        _stand_in_for_closed_streams()
         try:
             with _exiting_on_signals():
                 super().invoke(ctx)
@@ -59,6 +60,17 @@ class _Commands(click.Group):
         except OSError as error:
             place = f"{error.filename}: " if error.filename else ""
             _fail(f"{place}{error.strerror or error}", Exit.SYSTEM)
+
+
+def _stand_in_for_closed_streams() -> None:
+    """A daemon may close them. Messages then go nowhere, but writing scores fails."""
+    for name, access, mode in (
+        ("stdin", os.O_RDONLY, "r"),
+        ("stdout", os.O_RDONLY, "w"),
+        ("stderr", os.O_WRONLY, "w"),
+    ):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode))
 
 
 @contextmanager
@@ -193,6 +205,8 @@ def convert(
     from forest.batch.inputs import find_inputs, refuse_overwriting
     from forest.batch.options import Options
 
+    if output == "-":
+        raise OptionError("A model is not written to standard output. Name a file.")
     options = Options(**reading)
     samples = [] if check is None else find_inputs(check, options.input_format)
     refuse_overwriting([output], [model, *(each.path for each in samples)])

@@ -119,6 +119,9 @@ def plan_job(
     model_path: str | None,
 ) -> Job:
     """Check all that can be checked before any file is opened."""
+    # By this name, a file that the shell appends to would be replaced.
+    output = STANDARD_STREAM if output == "/dev/stdout" else output
+    bad_rows = STANDARD_STREAM if bad_rows == "/dev/stdout" else bad_rows
     paths = [output] if bad_rows is None else [output, bad_rows]
     refuse_overwriting(
         paths, filter(None, [model_path, *(each.path for each in inputs)])

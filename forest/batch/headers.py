@@ -41,7 +41,7 @@ def find_header(
     perfect = (len(needs.wanted), True)
     best, best_fit = None, (-1, False, 0)
     for row in candidates:
-        spare = len(row.cells) - needs.n_columns
+        spare = len(_without_padding(row.cells, needs)) - needs.n_columns
         fit = (
             len(needs.find(row.cells, lenient=True)),
             by_name or (0 <= spare <= len(needs.keep) and not _is_title(row.cells)),
@@ -55,8 +55,9 @@ def find_header(
         raise InputError(f"{prefix.rpartition(',')[0]}: there is no header and no row")
 
     where = f"{prefix} {best.place}"
+    cells = best.cells if stated is False else _without_padding(best.cells, needs)
     if stated is False or (
-        stated is None and not needs.wanted and _is_data(best.cells, needs, where)
+        stated is None and not needs.wanted and _is_data(cells, needs, where)
     ):
         if len(best.cells) != needs.n_columns:
             raise InputError(
@@ -69,10 +70,21 @@ def find_header(
     if by_name and needs.columns and best_fit[0] == 0:
         raise InputError(
             f"{where}: no header here or below names the model's columns, such as "
-            f"{needs.names[0]!r}; see --separator, --encoding and --no-header"
+            f"{needs.names[0]!r}; see --separator, --encoding, --no-header and "
+            "--input-format"
         )
-    positions = needs.locate(best.cells, where, lenient=True)
+    positions = needs.locate(cells, where, lenient=True)
     return Header(best, best.place + 1, positions, needs.loose_matches(best.cells))
+
+
+def _without_padding(cells: list[str], needs: Needs) -> list[str]:
+    """Drop the empty cells that end a row of names, which would count as columns."""
+    width = len(cells)
+    while width > needs.n_columns and not cells[width - 1].strip():
+        width -= 1
+    if width < len(cells) and any(map(could_be_number, filter(None, cells[:width]))):
+        return cells  # In a row of data, they may be missing values.
+    return cells[:width]
 
 
 def _is_title(cells: list[str]) -> bool:

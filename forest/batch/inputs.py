@@ -77,6 +77,8 @@ def refuse_overwriting(outputs: Iterable[str], sources: Iterable[str]) -> None:
     taken = {_identify(path, 0): "an input" for path in sources}
     for path in outputs:
         identity = _identify(path, 1)
+        if path != STANDARD_STREAM and identity == _identify(STANDARD_STREAM, 2):
+            raise OptionError(f"{path} is also where messages go. Write elsewhere.")
         if identity is not None and identity in taken:
             name = "Standard output" if path == STANDARD_STREAM else path
             raise OptionError(f"{name} is also {taken[identity]}. Write elsewhere.")
@@ -103,7 +105,7 @@ def read_text(file: BinaryIO, source: Input, encoding: str) -> Iterator[bytes]:
             near = f" near {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
         raise InputError(
             f"{source.name}: the text is not {encoding}{near}; name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16"
+            "as in --encoding cp1252 or --encoding utf-16, or its --input-format"
         ) from None
 
 
@@ -146,7 +148,11 @@ def _expand(name: str, *, any_ending: bool) -> list[str]:
         is_plain = glob.escape(name) == name and not os.path.isdir(name)
         reason = os.strerror(errno.ENOENT) if is_plain else "No files to score"
         raise FileNotFoundError(errno.ENOENT, reason, name)
-    return sorted(set(found), key=_natural_order)
+    # A link such as `latest` must not bring a file in twice.
+    by_target: dict[str, str] = {}
+    for path in sorted(found, key=_natural_order):
+        by_target.setdefault(os.path.realpath(path), path)
+    return list(by_target.values())
 
 
 def _walk(folder: str, any_ending: bool) -> list[str]:

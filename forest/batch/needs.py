@@ -158,6 +158,8 @@ def describe_absent(absent: list[str], spare: Sequence[str], most: int = 5) -> s
     message = f"there is no column {', '.join(map(repr, absent[:most]))}"
     if len(absent) > most:
         message += f" or {len(absent) - most:,} more"
+    if any(set(name.split(",")) & set(spare) for name in absent if "," in name):
+        return f"{message}; give --keep once for each column"
     folded = {fold(name[:200]): name for name in spare}
     for name in absent[:most]:
         for near in difflib.get_close_matches(fold(name), folded, 1):

@@ -71,6 +71,7 @@ def test_predict_in_a_pipe(model_file, people, expected, kind):
         ("predict M bad.csv -o M --output-format csv", 2, "M is also an input."),
         ("predict bad.csv bad.csv", 4, "Expected a model file"),
         ("inspect absent.forest", 5, "absent.forest: No such file or directory"),
+        ("convert M -o -", 2, "A model is not written to standard output."),
         ("convert M -o M", 2, "M is also an input."),
         ("convert M -o o.forest --check bad.csv", 2, "--check asks the original"),
     ],
@@ -240,6 +241,27 @@ def test_a_closed_pipe_ends_it_quietly(model_file, many_rows):
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 141
+
+
+def test_closed_standard_streams(model_file, people, expected):
+    arguments = ("predict", model_file, write(people, "in.csv"), "--keep=id")
+    with start(*arguments, "-oo.csv", preexec_fn=lambda: os.closerange(0, 3)) as quiet:
+        assert quiet.wait() == 0
+    assert_holds("o.csv", expected)
+    process = start(*arguments, preexec_fn=lambda: os.close(1))
+    assert process.communicate()[1] == b"standard output: Bad file descriptor\n"
+    assert process.returncode == 5
+
+
+def test_a_log_that_the_shell_appends_to_is_not_replaced(model_file, people):
+    arguments = ("predict", model_file, write(people, "in.csv"), "-o", "/dev/stdout")
+    Path("log").write_text("earlier\n")
+    with open("log", "a") as log:
+        assert start(*arguments, stdout=log, stderr=log).wait() == 0
+        assert start(*arguments, "--bad-rows=/dev/stderr", stderr=log).wait() == 2
+    first, header, *_, last = Path("log").read_text().splitlines()
+    assert (first, header[:11]) == ("earlier", "prediction,")
+    assert last.startswith("/dev/stderr is also where messages go")
 
 
 def test_a_terminal_gets_a_progress_bar(model_file, people):

@@ -63,6 +63,7 @@ def test_folders_globs_and_lists_keep_their_order(model, people, expected):
     write(people[200:], "rest[1].arrow")
     for name in ("days/_SUCCESS", "days/.hidden.csv", "days/README.md"):
         Path(name).write_text("not data")
+    os.symlink("later", "days/latest")
     for inputs in (["days", Path("rest[1].arrow")], ["days/day-*", "**/*.jsonl", "r*"]):
         assert forest.score_file(model, inputs, "out.parquet", keep="id").files == 4
         assert_holds("out.parquet", expected)
@@ -235,6 +236,7 @@ def test_formulas_stay_text_for_spreadsheets(model, people):
         ("out.csv", {"keep": ["id", "id"]}, "kept twice"),
         ("out.csv", {"keep": "prediction"}, "two columns named 'prediction'"),
         ("out.csv", {"keep": "idd"}, "no column 'idd'; is 'id' meant"),
+        ("out.csv", {"keep": "id,age"}, "give --keep once for each"),
         ("out.csv", {"keep": "id", "header": False}, "no names for --keep"),
         ("out.csv", {"encoding": "klingon"}, "no encoding 'klingon'"),
         ("out.csv", {"separator": "::"}, "one ASCII character"),

@@ -193,6 +193,7 @@ def test_models_without_names_take_columns_in_order(identity):
         ("2,0\n1,0\n", {}),
         ("Title;\na;b\n2,0;0\n1;0\n", {}),
         ("a,id,b\n2,x,0\n1,y,0\n", {"keep": "id"}),
+        ("a,b,,\n2,0,,\n1,0,,\n", {}),
         ("a,b\n2,0\n1,0\n", {"keep": "a"}),
         ("0,1\n2,0\n1,0\n", {"header": True}),
     ):
@@ -201,8 +202,9 @@ def test_models_without_names_take_columns_in_order(identity):
     for text in ("0,1\n2,0\n", "4x,1\n2,0\n"):
         with pytest.raises(ValueError, match="give --header or --no-header"):
             score_text(model, text)
-    with pytest.raises(ValueError, match="takes 2 columns in order, but there are 3"):
-        score_text(model, "id,a,b\nx,2,0\n")
+    for text in ("id,a,b\nx,2,0\n", "7,2,\n8,1,0\n"):
+        with pytest.raises(ValueError, match="2 columns in order, but there are 3"):
+            score_text(model, text)
     with pytest.raises(ValueError, match="line 1: the row has 3 cells instead of 2"):
         score_text(model, "1,2,0\n2,0\n")
     score_text(identity, "7,0\n", header=False)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from forest.batch.arrays import from_numpy, from_texts, whole
-from forest.batch.cells import could_be_number, has_long_codes
+from forest.batch.cells import has_long_codes
 from forest.batch.errors import InputError
 from forest.batch.inputs import TEXT_DAMAGE_ERRORS, Input, read_text
 from forest.batch.needs import Needs, describe_absent
@@ -189,10 +189,10 @@ def _feature(
         if value is None or value != value:
             values[row] = None
         elif not (isinstance(value, str) if column.is_text else _is_number(value)):
-            expected = "text" if column.is_text else "a number"
-            if isinstance(value, str) and could_be_number(value):
-                expected += ": it is in quotes"
-            piece.refuse(row, name, f"{show(value)} is not {expected}")
+            reason = "is not text" if column.is_text else "is not a number"
+            if isinstance(value, str):
+                reason = "is text, not a number"
+            piece.refuse(row, name, f"{show(value)} {reason}")
             values[row] = None
     if column.is_text:
         return from_texts(values)
