@@ -5,6 +5,7 @@ step's outputs take the next ones. Slots have no fixed dtype because, as in
 scikit-learn, the type in which a step computes depends on the input of each call.
 """
 
+import sys
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -14,6 +15,7 @@ from forest._arrays import Array, Floats, Ints, read_only
 from forest.errors import UnsupportedModelError
 
 MAX_SLOTS = 1 << 24
+MAX_DEPTH = 256  # the steps that one column goes through
 
 AbsentEntry = Literal["zero", "missing", "refused"]
 StoredNan = Literal["missing", "highest", "refused"]
@@ -93,6 +95,7 @@ class Impute(Step):
             self.reading in get_args(Reading) and self.gaps in get_args(Gaps),
             "an imputer's rules are unknown",
         )
+        _require(_fits_a_float(self.marker), "a marker is too large")
         _settle_indices(self, "flagged", n_inputs)
         n_kept = len(_settle_indices(self, "kept", n_inputs))
         _require(len(_settle_cells(self, "fills")) == n_kept, "a fill is lacking")
@@ -193,12 +196,16 @@ class Encode(Step):
     tells_none: bool = False
 
     def _check(self, n_inputs: int) -> None:
-        _require(n_inputs == 1 and self.width >= 0, "an encoder has the wrong shape")
         _require(self.dtype in _REAL_DTYPES, "a dtype is unknown")
         n_entries = len(_settle_indices(self, "columns", self.width))
+        _require(
+            n_inputs == 1 and 0 <= self.width <= n_entries + 1,
+            "an encoder has the wrong shape",
+        )
         _settle_floats(self, "values", n_entries)
         object.__setattr__(self, "names", read_only(self.names))
         _require(self.names.ndim == 1, "the names of categories are not a list")
+        _require(all(map(_fits_a_float, self.names)), "a category is too large")
         _settle_bounds(self, len(self.names) + 2, n_entries)
 
     @property
@@ -238,16 +245,27 @@ class Preprocessing:
             and self.stored_nan in get_args(StoredNan),
             "the rules for sparse input are unknown",
         )
-        n_slots = self.n_columns
-        for step in self.steps:
-            _require(step.inputs.max() < n_slots, "a step reads from a later one")
-            n_slots += step.n_outputs
+        n_slots = self.n_columns + sum(step.n_outputs for step in self.steps)
         if n_slots > MAX_SLOTS:
             raise UnsupportedModelError(
                 f"The steps of a Pipeline may have {MAX_SLOTS:,} columns in all, "
                 f"these have {n_slots:,}."
             )
         _settle_indices(self, "outputs", n_slots)
+        self._check_order(n_slots)
+
+    def _check_order(self, n_slots: int) -> None:
+        depths, start = np.zeros(n_slots, np.int16), self.n_columns
+        for step in self.steps:
+            _require(step.inputs.max() < start, "a step reads from a later one")
+            depth = depths[step.inputs].max() + 1
+            if depth > MAX_DEPTH:
+                raise UnsupportedModelError(
+                    f"A Pipeline may have {MAX_DEPTH} steps one after another, "
+                    "this one has more."
+                )
+            depths[start : start + step.n_outputs] = depth
+            start += step.n_outputs
 
 
 _REAL_DTYPES = {None, *(np.dtype(char).name for char in "?bBhHiIqQefd")}
@@ -256,6 +274,10 @@ _REAL_DTYPES = {None, *(np.dtype(char).name for char in "?bBhHiIqQefd")}
 def _require(holds: Any, otherwise: str) -> None:
     if not holds:
         raise ValueError(f"The preprocessing is malformed: {otherwise}.")
+
+
+def _fits_a_float(cell: Any) -> bool:
+    return not isinstance(cell, int) or abs(cell) <= sys.float_info.max
 
 
 def _settle_indices(owner: Any, name: str, size: int) -> Array:
@@ -273,7 +295,9 @@ def _settle_indices(owner: Any, name: str, size: int) -> Array:
 def _settle_bounds(owner: Any, n_runs: int, total: int) -> None:
     bounds = _settle_indices(owner, "bounds", total + 1)
     _require(
-        len(bounds) == n_runs + 1 and (np.diff(bounds) >= 0).all(),
+        len(bounds) == n_runs + 1
+        and (bounds[0], bounds[-1]) == (0, total)
+        and (np.diff(bounds) >= 0).all(),
         f"bounds must mark off {n_runs} runs",
     )
 
@@ -294,5 +318,6 @@ def _settle_cells(owner: Any, name: str) -> Array:
         cells.ndim == 1 and all(isinstance(c, str | int | float | None) for c in cells),
         f"{name} must hold text and numbers",
     )
+    _require(all(map(_fits_a_float, cells)), f"one of the {name} is too large")
     object.__setattr__(owner, name, cells)
     return cells

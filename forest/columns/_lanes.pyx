@@ -7,7 +7,9 @@ categories. `forest.columns.program` builds the tables that are used here.
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.object cimport PyObject
-from libc.math cimport INFINITY, NAN, copysign, fabs, frexp, isinf, ldexp, rint, signbit
+from libc.math cimport (
+    INFINITY, NAN, copysign, fabs, floor, frexp, isinf, ldexp, rint, signbit
+)
 from libc.stdint cimport INT32_MAX, int32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -20,7 +22,7 @@ cnp.import_array()
 # As in forest.columns.operations
 cdef enum:
     ADD, MULTIPLY, DIVIDE, CLIP, ROUND, EXCEED, FILL, FLAG, COUNT, FIND
-    MARK_ABSENT, MULTIPLY_STORED, ABSENT_AS_NAN
+    MARK_ABSENT, MULTIPLY_STORED, ABSENT_AS_NAN, WRAP
     REFUSE_NAN, REFUSE_INFINITY, REFUSE_CODES
 
 cdef enum:
@@ -85,7 +87,7 @@ cdef inline double number_of(cell) except? -1:
 
 cdef inline Py_ssize_t code_of(cell, dict codes, vocabulary) except -1:
     cdef PyObject* code
-    if type(cell) is str or type(cell) is int or type(cell) is float:
+    if type(cell) is str or type(cell) is float or isinstance(cell, int):
         code = PyDict_GetItemWithError(codes, cell)
         if code:
             return <object>code
@@ -213,6 +215,9 @@ cdef void compute(
     elif kind == ABSENT_AS_NAN:
         for i in range(n):
             x[i] = NAN if is_absent(x[i]) else x[i]
+    elif kind == WRAP:
+        for i in range(n):
+            x[i] -= b * floor((x[i] - a) / b)
 
 
 cdef struct Refusal:
@@ -259,14 +264,18 @@ cdef class Operations:
     def __init__(self, lanes):
         """Take a sequence of `forest.columns.operations.Operation` for each lane."""
         records, tables, bounds, n_constants = [], [np.zeros(1)], [0], 1
+        starts = {}  # so that lanes which share a table do not each copy it
         for lane in lanes:
             for kind, a, b, detail, table in lane:
                 size = 0 if table is None else len(table)
-                records.append((a, b, kind, detail, n_constants if size else 0, size))
-                if size:
+                if size and id(table) not in starts:
+                    starts[id(table)] = n_constants
                     tables.append(table)
                     n_constants += size
+                records.append((a, b, kind, detail, starts.get(id(table), 0), size))
             bounds.append(len(records))
+        if max(n_constants, len(records)) > INT32_MAX:
+            raise ValueError("The operations and tables must fit 32-bit indices.")
         self.operations = np.array(records, "f8, f8, i4, i4, i4, i4")
         self.bounds = np.array(bounds, np.int32)
         self.tables = np.concatenate(tables, dtype=np.float64)

@@ -4,19 +4,28 @@ Exact answers hang on the dtype in which each step computes, so the slots carry 
 dtypes that scikit-learn's arrays would have.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from forest.columns.faults import Fault
-from forest.columns.formulas import Computed, Formula, round_to
-from forest.columns.operations import Gap, Kind, Operation
+from forest.columns.formulas import Formula, round_to
+from forest.columns.operations import NO_NAN, Gap, Kind, Operation, no_infinity
+from forest.columns.slots import (
+    ABSENT,
+    NULLABLE_FLOAT32,
+    Form,
+    Signature,
+    Slot,
+    common_dtype,
+    raw_slots,
+    require_dense,
+)
 from forest.preprocessing import (
     Bin,
     Binarize,
-    Container,
     Encode,
     Impute,
     Join,
@@ -26,148 +35,57 @@ from forest.preprocessing import (
     Step,
     Weigh,
 )
-from forest.schema import Categories, Schema
 
-Form = Container | Literal["sparse"]
-# In place of a dtype's character: a column that is not there takes no part.
-ABSENT = "-"
-
-_NO_NAN = Operation(Kind.REFUSE_NAN, Fault.MISSING)
 _MARK_ABSENT = Operation(Kind.MARK_ABSENT)
 _GAPS = {"nan": Gap.NAN, "none": Gap.NONE, "any": Gap.ANY, "marker": Gap.MARKER}
 
 
-class Signature(NamedTuple):
-    """All that steps can tell of an input apart from its values."""
-
-    form: Form
-    dtypes: str  # NumPy's character for each column
-    # pandas' category columns with their categories, for the models that ask
-    declared: tuple[tuple[int, tuple[Any, ...]], ...] = ()
-
-
-class Slot(NamedTuple):
-    formula: Formula
-    dtype: str
-    form: Form
-
-    def then(self, *operations: Operation) -> "Slot":
-        return Slot(self.formula.then(*operations), self.dtype, self.form)
-
-
 def follow(preprocessing: Preprocessing, signature: Signature) -> list[Slot]:
     """Return what the last estimator would be given."""
-    slots = _raw_slots(signature)
+    slots = raw_slots(signature)
     for step in preprocessing.steps:
         inputs = [slots[index] for index in step.inputs.tolist()]
         slots += _FOLDERS[type(step)](step, inputs)
     return [slots[index] for index in preprocessing.outputs.tolist()]
 
 
-def fold(schema: Schema, signature: Signature) -> tuple[list[Slot], bool]:
-    """Return the trees' features, after the last estimator's own checks and codes.
-
-    Also tell whether the model has lists of categories that fit no columns.
-    """
-    source = schema.preprocessing
-    slots = follow(source, signature) if source else _raw_slots(signature)
-    is_array = slots[0].form in ("array", "sparse")
-    checks = [] if schema.allows_nan else [_NO_NAN]
-    if not schema.allows_infinity:
-        checks.append(_no_infinity(np.dtype(schema.precision).itemsize))
-    is_integer = np.dtype(_common_dtype(slots)).kind in "iu"
-    if schema.integer_arrays_as_float32 and is_array and is_integer:
-        checks.append(Operation(Kind.ROUND, detail=4))
-    if source and slots[0].form == "sparse":
-        _require_dense(source.absent_entry != "refused", "a last step")
-        if source.stored_nan not in ("missing", schema.stored_nan):
-            checks.append(Operation(Kind.REFUSE_NAN, Fault.MISSING_IN_SPARSE))
-        if source.absent_entry == "missing":
-            checks.append(Operation(Kind.ABSENT_AS_NAN))
-    placed = _place_categories(schema, slots, dict(signature.declared))
-    for feature, categories in placed.items():
-        if not (is_array and categories.arrays_hold_codes):
-            [slots[feature]] = _encode(_as_step(categories), [slots[feature]])
-    has_spare_lists = len(placed) < len(schema.category_lists) and not is_array
-    return [slot.then(*checks) for slot in slots] if checks else slots, has_spare_lists
-
-
-def _place_categories(
-    schema: Schema, slots: list[Slot], declared: dict[int, tuple[Any, ...]]
-) -> dict[int, Categories]:
-    """Complete what the source did not record from a frame's category columns."""
-    given = {
-        feature: declared[formula.column]
-        for feature, (formula, _, form) in enumerate(slots if declared else ())
-        if form == "pandas" and formula.column in declared
-        if isinstance(formula, Computed) and not formula.operations
-    }
-    if given and len(given) == len(schema.category_lists):
-        return dict(zip(given, schema.category_lists, strict=True))
-    placed = {}
-    for feature, categories in schema.categories.items():
-        known, names = tuple(categories.names.tolist()), given.get(feature)
-        if categories.is_partial and names and names[: len(known)] == known:
-            codes = np.arange(float(len(names)))
-            placed[feature] = Categories(np.array(names, dtype=object), codes)
-        elif known or not categories.is_partial:
-            placed[feature] = categories
-    return placed
-
-
-def _raw_slots(signature: Signature) -> list[Slot]:
-    return [
-        Slot(Computed(column, (), dtype == "O"), dtype, signature.form)
-        for column, dtype in enumerate(signature.dtypes)
-    ]
-
-
-def _as_step(categories: Categories) -> Encode:
-    unseen = np.nan if categories.unseen is None else categories.unseen
-    values = np.append(categories.codes, [np.nan, unseen])
-    return Encode(
-        inputs=np.zeros(1, np.int32),
-        names=categories.names,
-        width=1,
-        bounds=np.arange(len(values) + 1, dtype=np.int32),
-        columns=np.zeros(len(values), np.int32),
-        values=values,
-        refuses_unseen=categories.unseen is None,
-        allows_infinity=categories.allows_infinity,
-    )
-
-
 def _join(step: Join, slots: list[Slot]) -> list[Slot]:
     if step.container == "pandas" and not step.is_sparse:
         return [Slot(slot.formula, slot.dtype, "pandas") for slot in slots]
-    dtype = _common_dtype(slots)
     if step.is_sparse:
-        dtype = "d" if dtype == "O" else dtype
+        dtype = common_dtype(slots).replace("O", "d")
         return [Slot(_as_sparse(slot), dtype, "sparse") for slot in slots]
-    for start, stop in pairwise([0, *step.ends.tolist()]):
-        # As an array, a pandas frame of booleans and numbers holds objects.
-        kinds = {slot.dtype for slot in slots[start:stop]} - {ABSENT}
-        if slots[start].form == "pandas" and kinds > {"?"}:
-            dtype = "O"
+    parts = (slots[start:stop] for start, stop in pairwise([0, *step.ends.tolist()]))
+    dtype = common_dtype(map(_as_array, parts))
     return [Slot(slot.formula, dtype, step.container) for slot in slots]
+
+
+def _as_array(part: list[Slot]) -> Slot:
+    """Return a part's first slot, with the dtype that NumPy gives the whole part."""
+    first, dtypes = part[0], {slot.dtype for slot in part} - {ABSENT}
+    if len(part) == 1:
+        return first._replace(dtype=first.dtype.replace(NULLABLE_FLOAT32, "f"))
+    if first.form == "pandas" and dtypes > {"?"}:  # booleans beside numbers
+        return first._replace(dtype="O")
+    return first._replace(dtype=common_dtype(part) if dtypes else ABSENT)
 
 
 def _select(step: Select, slots: list[Slot]) -> list[Slot]:
     kept = [slots[index] for index in step.kept.tolist()]
-    if step.container == slots[0].form == "pandas":
-        return kept
-    dtype, form = _common_dtype(slots), _form(step, slots)
-    checks = [_NO_NAN, _no_infinity(8)] if step.needs_finite else []
+    if step.container != "array" and slots[0].form == "pandas":
+        return [slot._replace(form=step.container) for slot in kept]
+    dtype, form = common_dtype(slots), _form(step, slots)
+    checks = [NO_NAN, no_infinity(8)] if step.needs_finite else []
     return [Slot(slot.formula.then(*checks), dtype, form) for slot in kept]
 
 
 def _impute(step: Impute, slots: list[Slot]) -> list[Slot]:
-    dtypes = {"floats": _float_dtype(slots), "given": _common_dtype(slots)}
+    dtypes = {"floats": _float_dtype(slots), "given": common_dtype(slots)}
     dtype, form = dtypes.get(step.reading, "O"), _form(step, slots)
     gap, size = _GAPS[step.gaps], _float_size(dtype)
     formulas = [slot.formula for slot in slots]
-    if step.reading != "objects":
-        checks = [_no_infinity(8), *[_NO_NAN] * (gap in (Gap.MARKER, Gap.NONE))]
+    if dtype != "O":
+        checks = [no_infinity(8), *[NO_NAN] * (gap in (Gap.MARKER, Gap.NONE))]
         formulas = [formula.as_floats().then(*checks) for formula in formulas]
         gap = Gap.ANY if gap == Gap.NAN else gap
     marker = step.marker
@@ -176,13 +94,14 @@ def _impute(step: Impute, slots: list[Slot]) -> list[Slot]:
 
     outputs = []
     for index, fill in zip(step.kept.tolist(), step.fills.tolist(), strict=True):
-        if isinstance(fill, float):
-            is_integer = np.dtype(dtype).kind in "iu"
-            fill = (float(np.trunc(fill)) if is_integer else round_to(fill, size)) + 0.0
+        if isinstance(fill, float) and np.dtype(dtype).kind in "iu":
+            fill = float(np.trunc(fill)) + 0.0
+        elif isinstance(fill, int | float) and dtype in "efd":
+            fill = round_to(fill, size) + 0.0
         outputs.append(formulas[index].then(Operation(Kind.FILL, marker, fill, gap)))
     flag = Operation(Kind.FLAG, marker, detail=gap)
     for formula in (formulas[index] for index in step.flagged.tolist()):
-        if step.reading == "objects":
+        if dtype == "O":
             outputs.append(formula.flag_objects(flag))
         else:
             outputs.append(formula.then(flag, *[_MARK_ABSENT] * (form == "sparse")))
@@ -199,11 +118,11 @@ def _scale(step: Scale, slots: list[Slot]) -> list[Slot]:
         (Kind.ADD, step.add),
     ]
     if form == "sparse":
-        _require_dense(step.subtract is None and step.add is None, "a scaler")
+        require_dense(step.subtract is None and step.add is None, "a scaler")
         stages = [
             (Kind.MULTIPLY_STORED, None if step.divide is None else 1 / step.divide)
         ]
-    chains = [[_no_infinity(8)] for _ in slots]
+    chains = [[no_infinity(8)] for _ in slots]
     for kind, constants in stages:
         if constants is None:
             continue
@@ -228,32 +147,36 @@ def _weigh(step: Weigh, slots: list[Slot]) -> list[Slot]:
         stays_whole = isinstance(step.weight, int) and dtype in "bBhHiIlLqQ"
         # Data frames take any float as they would a Python one.
         widens = step.weight_is_float64 and form in ("array", "sparse")
-        if widens or not (stays_whole or dtype in "efO"):
+        if widens or not (stays_whole or dtype in f"efO{NULLABLE_FLOAT32}"):
             dtype = "O" if dtype == "O" else "d"
         size = _float_size(dtype)
         kind = Kind.MULTIPLY_STORED if form == "sparse" else Kind.MULTIPLY
         product = Operation(kind, round_to(step.weight, size), detail=size)
-        outputs.append(Slot(formula.then(product, *_roundings(size)), dtype, form))
+        chain = [product, *_roundings(size)]
+        if dtype in "bBhHiI":
+            whole = np.iinfo(dtype)
+            chain.append(Operation(Kind.WRAP, whole.min, 2**whole.bits))
+        outputs.append(Slot(formula.then(*chain), dtype, form))
     return outputs
 
 
 def _binarize(step: Binarize, slots: list[Slot]) -> list[Slot]:
-    dtype, form = _common_dtype(slots), _form(step, slots)
+    dtype, form = common_dtype(slots), _form(step, slots)
     dtype = "d" if dtype == "O" else dtype
     size = 8 if step.threshold_is_float64 else _float_size(dtype)
-    chain = [_NO_NAN, _no_infinity(8)]
+    chain = [NO_NAN, no_infinity(8)]
     chain.append(Operation(Kind.EXCEED, round_to(step.threshold, size)))
     if form == "sparse":
-        _require_dense(step.threshold >= 0, "a Binarizer with a negative threshold")
+        require_dense(step.threshold >= 0, "a Binarizer with a negative threshold")
         chain.append(_MARK_ABSENT)
     return [Slot(slot.formula.then(*chain), dtype, form) for slot in slots]
 
 
 def _bin(step: Bin, slots: list[Slot]) -> list[Slot]:
-    _require_dense(slots[0].form != "sparse", "a KBinsDiscretizer")
+    require_dense(slots[0].form != "sparse", "a KBinsDiscretizer")
     dtype = np.dtype(step.dtype or _float_dtype(slots).replace("e", "d")).char
     size = _float_size(dtype)
-    chain = [_NO_NAN, _no_infinity(size), *_roundings(size)]
+    chain = [NO_NAN, no_infinity(size), *_roundings(size)]
     counts = [
         Operation(Kind.COUNT, table=step.edges[start:stop])
         for start, stop in pairwise(step.bounds.tolist())
@@ -266,8 +189,11 @@ def _bin(step: Bin, slots: list[Slot]) -> list[Slot]:
 
 def _encode(step: Encode, slots: list[Slot]) -> list[Slot]:
     [slot] = slots
-    _require_dense(slot.form != "sparse", "an encoder")
-    dtype = slot.dtype if step.dtype is None else np.dtype(step.dtype).char
+    require_dense(slot.form != "sparse", "an encoder")
+    if slot.dtype == "O" and not step.tells_none:
+        # Among objects None stays None, even for an encoder of numbers.
+        step = replace(step, tells_none=True)
+    dtype = common_dtype(slots) if step.dtype is None else np.dtype(step.dtype).char
     form: Form = "sparse" if step.is_sparse else step.container
     return [Slot(formula, dtype, form) for formula in slot.formula.encode(step)]
 
@@ -280,37 +206,20 @@ def _form(step: Step, slots: list[Slot]) -> Form:
     return "sparse" if slots[0].form == "sparse" else step.container
 
 
-def _common_dtype(slots: Iterable[Slot]) -> str:
-    dtypes = {slot.dtype for slot in slots} - {ABSENT}
-    return np.result_type(*dtypes).char if dtypes else "d"
-
-
 def _float_dtype(slots: list[Slot]) -> str:
     """The dtype that scikit-learn converts to where it needs floats."""
-    dtype = _common_dtype(slots)
+    dtype = common_dtype(slots)
     # It does not look at the dtypes of a Polars frame.
     return dtype if dtype in "ef" and slots[0].form != "polars" else "d"
 
 
 def _float_size(dtype: str) -> int:
-    return {"e": 2, "f": 4}.get(dtype, 8)
+    return {"e": 2, "f": 4, NULLABLE_FLOAT32: 4}.get(dtype, 8)
 
 
 def _roundings(*sizes: int) -> list[Operation]:
     narrow = [size for size in dict.fromkeys(sizes) if size < 8]
     return [Operation(Kind.ROUND, detail=size) for size in narrow]
-
-
-def _no_infinity(size: int) -> Operation:
-    return Operation(Kind.REFUSE_INFINITY, Fault.TOO_LARGE, detail=size)
-
-
-def _require_dense(holds: bool, culprit: str) -> None:
-    if not holds:
-        raise ValueError(
-            f"Expected dense input, got a sparse matrix: this Pipeline has {culprit} "
-            "that takes none. Convert it with toarray()."
-        )
 
 
 _FOLDERS: dict[type[Step], Callable[[Any, list[Slot]], list[Slot]]] = {

@@ -8,6 +8,7 @@ finitely many, which later steps work out in advance.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ from forest._arrays import Array, expand_runs
 from forest.columns import native
 from forest.columns.cells import Unlisted, Vocabulary
 from forest.columns.faults import Fault
-from forest.columns.operations import Gap, Kind, Operation
+from forest.columns.operations import NO_NAN, Gap, Kind, Operation
 from forest.preprocessing import Encode
 
 _LEAVE_CELLS_AS_GIVEN = {Kind.FILL, Kind.REFUSE_NAN, Kind.REFUSE_INFINITY}
@@ -34,8 +35,8 @@ class Lane:
     column : int
     operations : tuple of Operation
     vocabulary : Vocabulary or None
-    faults : array or None
-        For a lane that ends in codes, why each of them is refused, or 0.
+    faults : array
+        Why each of its codes is refused, or 0. A lane that ends in numbers has none.
     categories : list
         The names that its encoder knows.
     """
@@ -43,12 +44,16 @@ class Lane:
     column: int
     operations: tuple[Operation, ...] = ()
     vocabulary: Vocabulary | None = None
-    faults: Array | None = None
+    faults: Array = field(default_factory=partial(np.zeros, 0))
     categories: list[Any] = field(default_factory=list)
+
+    @property
+    def n_codes(self) -> int:
+        return len(self.faults)
 
     def all_operations(self) -> list[Operation]:
         operations = [each for one in self.operations for each in _for_numbers(one)]
-        if self.faults is not None and self.faults.any():
+        if self.faults.any():
             operations.append(Operation(Kind.REFUSE_CODES, table=self.faults))
         return operations
 
@@ -61,8 +66,9 @@ class Computed(NamedTuple):
     may_hold_none: bool = False
 
     def then(self, *operations: Operation) -> "Computed":
-        chain = (*self.operations, *operations)
-        return Computed(self.column, chain, self.may_hold_none and _as_given(chain))
+        # Arithmetic would pass on the NaN that stands for None.
+        start = self if _as_given(operations) else self.as_floats()
+        return start._replace(operations=(*start.operations, *operations))
 
     def as_floats(self) -> "Computed":
         """Make NaN of None."""
@@ -139,13 +145,13 @@ class Tabled(NamedTuple):
         return self.then(flag)
 
     def encode(self, step: Encode) -> list["Tabled"]:
-        codes = range(len(_faults_of(self.lane)))
+        codes = range(self.lane.n_codes)
         cells = [self.listed.get(code, self.default) for code in codes]
         return _look_up(self.lane, cells, step)
 
     def _refuse(self, is_refused: list[bool], fault: Fault) -> None:
         if any(is_refused):
-            faults = _faults_of(self.lane)
+            faults = self.lane.faults
             refused = np.full(len(faults), is_refused.pop())
             refused[list(self.listed)] = is_refused
             vocabulary = self.lane.vocabulary
@@ -165,11 +171,6 @@ def round_to(value: float, size: int) -> float:
         return value
     with np.errstate(over="ignore", under="ignore"):
         return float(np.dtype(f"f{size}").type(value))
-
-
-def _faults_of(lane: Lane) -> Array:
-    assert lane.faults is not None
-    return lane.faults
 
 
 def _as_given(operations: Sequence[Operation]) -> bool:
@@ -200,8 +201,7 @@ def _for_numbers(operation: Operation) -> list[Operation]:
         operation = operation._replace(a=math.nan)
     if isinstance(operation.b, int | float):
         return [operation]
-    refuse = Operation(Kind.REFUSE_NAN, Fault.MISSING)
-    return [operation._replace(b=math.nan), *[refuse] * (operation.b is not None)]
+    return [operation._replace(b=math.nan), *[NO_NAN] * (operation.b is not None)]
 
 
 def _look_up(lane: Lane, cells: list[Any], step: Encode) -> list[Tabled]:
@@ -212,7 +212,7 @@ def _look_up(lane: Lane, cells: list[Any], step: Encode) -> list[Tabled]:
     row_of.setdefault(None, unseen_row if step.tells_none else nan_row)
     rows = np.array([row_of.get(c, unseen_row) if c == c else nan_row for c in cells])
 
-    faults = _faults_of(lane)
+    faults = lane.faults
     is_text = {isinstance(name, str) for name in names if name is not None}
     are_numbers = all(isinstance(name, int | float | None) for name in names)
     for code in np.flatnonzero((rows >= nan_row) & (faults == 0)).tolist():

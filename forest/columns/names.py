@@ -18,7 +18,7 @@ def find_columns(
     if wanted is not None and tuple(given) == wanted:
         return range(len(wanted))
     spelled = [_as_the_source_spells(name, schema) for name in given]
-    has_names = any(isinstance(name, str) for name in given) or not given
+    has_names = any(isinstance(name, str | tuple) for name in given) or not given
     if wanted is None or not (has_names or set(wanted) <= set(spelled)):
         check_width(len(given), schema)
         return range(len(given))
@@ -57,7 +57,9 @@ def check_width(n_given: int, schema: Schema) -> None:
 
 
 def _as_the_source_spells(name: Any, schema: Schema) -> str:
-    return str(name).replace(" ", "_") if schema.spaces_as_underscores else str(name)
+    # XGBoost is the one source that takes the levels of a MultiIndex for a name.
+    text = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+    return text.replace(" ", "_") if schema.spaces_as_underscores else text
 
 
 def _list(names: list[str], spare: list[str]) -> str:

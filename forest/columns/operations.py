@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from forest._arrays import Array
+from forest.columns.faults import Fault
 
 
 class Kind(IntEnum):
@@ -26,9 +27,10 @@ class Kind(IntEnum):
     MARK_ABSENT = 10  # -0.0 for either zero
     MULTIPLY_STORED = 11  # x * a as a float of `detail` bytes, unless x is absent
     ABSENT_AS_NAN = 12
-    REFUSE_NAN = 13  # with the fault a
-    REFUSE_INFINITY = 14  # with the fault a, if it is one as a float of `detail` bytes
-    REFUSE_CODES = 15  # with the fault table[x], unless that is 0
+    WRAP = 13  # x, as one of the b integers from a on that an integer type can hold
+    REFUSE_NAN = 14  # with the fault a
+    REFUSE_INFINITY = 15  # with the fault a, if it is one as a float of `detail` bytes
+    REFUSE_CODES = 16  # with the fault table[x], unless that is 0
 
 
 class Gap(IntEnum):
@@ -48,3 +50,10 @@ class Operation(NamedTuple):
     b: Any = 0.0
     detail: int = 0
     table: Array | None = None
+
+
+NO_NAN = Operation(Kind.REFUSE_NAN, Fault.MISSING)
+
+
+def no_infinity(size: int) -> Operation:
+    return Operation(Kind.REFUSE_INFINITY, Fault.TOO_LARGE, detail=size)

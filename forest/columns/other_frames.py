@@ -71,7 +71,7 @@ class NarwhalsTable(Table):
     def cells(self, place: int, rows: slice) -> Cells:
         part = self._part(place, rows)
         is_text = part.dtype in (nw.String, nw.Categorical, nw.Enum)
-        if not (is_text or part.dtype.is_numeric()):
+        if not (is_text or part.dtype.is_numeric() or part.dtype == nw.Boolean):
             return Cells([np.nan if cell is None else cell for cell in part.to_list()])
         values = part.unique().drop_nulls().to_list()
         if is_text and self._is_polars:  # twice as quick as replacing

@@ -1,7 +1,6 @@
 """Compile a schema, for one kind of input, into the tables that `_lanes.pyx` runs."""
 
 import math
-from collections.abc import Iterable
 from functools import lru_cache, partial
 from itertools import chain, groupby
 from typing import Any
@@ -10,8 +9,9 @@ from weakref import WeakKeyDictionary, proxy
 import numpy as np
 
 from forest.columns import native
-from forest.columns.folding import Signature, fold
+from forest.columns.features import find_features
 from forest.columns.formulas import Computed, Formula, Lane, Tabled
+from forest.columns.slots import Signature
 from forest.schema import Schema
 
 # CSR blocks are quicker when at most this share of the features is stored.
@@ -31,17 +31,21 @@ class Program:
     column_of_feature : int array of shape (n_features,)
     is_sparse : bool
         Whether blocks are CSR.
+    needs_sparse : bool
+        Whether they must be, because NaN has a meaning of its own there.
     row_bytes : int
     has_spare_lists : bool
         Whether the model has lists of categories that fit none of the columns.
     """
 
     def __init__(self, schema: Schema, signature: Signature) -> None:
-        slots, self.has_spare_lists = fold(schema, signature)
-        # Where NaN in a sparse matrix has a meaning of its own, the form matters.
+        slots, self.has_spare_lists = find_features(schema, signature)
         self.needs_sparse = schema.stored_nan == "highest" and slots[0].form == "sparse"
         absent = math.nan if schema.absent_entry == "missing" else 0.0
-        formulas = [_relative_to(absent, slot.formula) for slot in slots]
+        formulas = [
+            _relative_to(absent, slot.formula, always=self.needs_sparse)
+            for slot in slots
+        ]
         self.column_of_feature = np.array([formula.column for formula in formulas])
 
         table = _Table()
@@ -86,7 +90,7 @@ class _Table:
     def add(self, lane: Lane, run: list[tuple[int, Any]]) -> None:
         """Add an outlet for adjacent features, and their formulas."""
         number = self.lanes.setdefault(lane, len(self.lanes))
-        n_codes = 0 if lane.faults is None else len(lane.faults)
+        n_codes = lane.n_codes
         self.outlets.append((number, run[0][0], len(self.row_bounds) - 1, n_codes))
         rows: list[list[tuple[int, float]]] = [[] for _ in range(n_codes)]
         for feature, formula in run if n_codes else ():
@@ -106,13 +110,12 @@ def _lane_of(formula: Formula) -> Lane:
     return formula.lane
 
 
-def _relative_to(absent: float, formula: Formula) -> Formula:
-    """Make `absent` the default of a table, unless that would swell it."""
+def _relative_to(absent: float, formula: Formula, *, always: bool) -> Formula:
+    """Make `absent` the default of a table: `always`, or unless that would swell it."""
     if isinstance(formula, Computed) or _are_same(formula.default, absent):
         return formula
-    assert formula.lane.faults is not None
-    codes: Iterable[int] = range(n_codes := len(formula.lane.faults))
-    if n_codes > 4 * len(formula.listed) + 8:
+    codes = range(formula.lane.n_codes)
+    if len(codes) > 4 * len(formula.listed) + 8 and not always:
         return formula
     listed = {code: formula.listed.get(code, formula.default) for code in codes}
     return Tabled(formula.lane, absent, listed)
@@ -137,4 +140,4 @@ def program_for(schema: Schema, signature: Signature) -> Program:
 
 def general_program(schema: Schema) -> Program:
     """Return the program for columns that may hold anything, as those of dicts do."""
-    return program_for(schema, Signature("pandas", "O" * schema.n_columns))
+    return program_for(schema, Signature.untyped(schema.n_columns))

@@ -11,6 +11,7 @@ from forest.columns import native
 from forest.columns.names import find_columns
 from forest.columns.program import general_program
 from forest.columns.rows import Rows
+from forest.columns.slots import UNTYPED
 from forest.columns.tables import Cells, Table, TableRows
 from forest.schema import Schema
 
@@ -37,7 +38,7 @@ class RecordTable(Table):
     def dtype(self, place: int) -> str:
         key = self.keys[place]
         is_narrow = (type(record.get(key)) is np.float32 for record in self._records)
-        return "f" if all(is_narrow) else "O"
+        return "f" if all(is_narrow) else UNTYPED
 
     def reals(self, place: int, rows: slice) -> None:
         return None

@@ -10,9 +10,9 @@ from forest._arrays import Array, Block, Floats
 from forest.columns import native
 from forest.columns.cells import Unlisted, Vocabulary
 from forest.columns.faults import Fault, bad_value
-from forest.columns.folding import ABSENT, Form, Signature
 from forest.columns.program import Program, program_for
 from forest.columns.rows import Rows
+from forest.columns.slots import ABSENT, UNTYPED, Form, Signature
 from forest.schema import Schema
 
 
@@ -157,7 +157,7 @@ class TableRows(Rows):
 
 def _signature(table: Table, places: Sequence[int | None], schema: Schema) -> Signature:
     """Describe a table, leaving out what would not change its program."""
-    dtypes = "O" * len(places)
+    dtypes = UNTYPED * len(places)
     if schema.preprocessing:
         dtypes = "".join(ABSENT if p is None else table.dtype(p) for p in places)
     lacks_names = any(each.is_partial for each in schema.categories.values())

@@ -14,11 +14,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from forest import importers
 from forest._arrays import Array
-from forest.columns.folding import Signature, follow
+from forest.columns.folding import follow
+from forest.columns.slots import Signature
 from forest.ensemble import Ensemble
 from forest.errors import UnsupportedModelError
-from forest.importers.transformers import TRANSFORMERS, Slots, container_of
-from forest.preprocessing import Join, Preprocessing, Weigh
+from forest.importers.transformers import (
+    TRANSFORMERS,
+    Slots,
+    container_of,
+    keeps_precision,
+)
+from forest.preprocessing import Container, Join, Preprocessing, Weigh
 from forest.schema import Schema
 
 WRAPPERS = (Pipeline, BaseSearchCV, FrozenEstimator)
@@ -88,7 +94,7 @@ def to_ensemble(model: Any) -> Ensemble:
 
 def _behind(preprocessing: Preprocessing, schema: Schema) -> Schema:
     """Give the trees rules under which a wide block can always be sparse."""
-    dense_input = Signature("pandas", "O" * preprocessing.n_columns)
+    dense_input = Signature.untyped(preprocessing.n_columns)
     is_sparse = follow(preprocessing, dense_input)[0].form == "sparse"
     skips_absent = is_sparse and schema.absent_entry == "missing"
     ranks_nan = is_sparse and schema.stored_nan == "highest"
@@ -138,7 +144,7 @@ def _fold_columns(
         part = _fold(transformer, chosen, slots, (*path, name))
         weight = (step.transformer_weights or {}).get(name)
         if weight is not None and len(part):
-            part = slots.add(_weighing(part, weight))
+            part = slots.add(_weighing(part, weight, container_of(step)))
         parts += [part] if len(part) else []
     if not parts:
         return inputs[:0]
@@ -151,13 +157,15 @@ def _fold_columns(
     return slots.add(join)
 
 
-def _weighing(part: Array, weight: Any) -> Weigh:
+def _weighing(part: Array, weight: Any, container: Container) -> Weigh:
+    if container == "polars":
+        raise UnsupportedModelError("Weights are not supported with Polars output.")
     if not isinstance(weight, int | float):
         raise UnsupportedModelError(f"Its weight {weight!r} is not an int or a float.")
     return Weigh(
         inputs=part,
         weight=float(weight) if isinstance(weight, float) else int(weight),
-        weight_is_float64=isinstance(weight, np.float64),
+        weight_is_float64=keeps_precision(weight),
     )
 
 

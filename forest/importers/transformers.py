@@ -52,6 +52,12 @@ def container_of(step: Any) -> Container:
     return name if is_set else "array"
 
 
+def keeps_precision(constant: Any) -> bool:
+    """Tell whether a constant escapes rounding to the dtype of an array it meets."""
+    widens = np.result_type(np.ones(1, np.float32), np.float64(1)) == np.float64
+    return bool(widens) and isinstance(constant, np.number)  # since NumPy 2
+
+
 def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
     reading: Reading = "floats"
     if step._fit_dtype.kind == "O":
@@ -69,7 +75,10 @@ def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
         gaps = "nan"
 
     statistics = step.statistics_
-    kept = np.flatnonzero((statistics == statistics) | step.keep_empty_features)
+    keeps_all = step.keep_empty_features or (
+        step.strategy == "constant" and _constant_imputer_keeps_all()
+    )
+    kept = np.flatnonzero((statistics == statistics) | keeps_all)
     fills = _plain(statistics[kept].astype(getattr(step, "_fill_dtype", object)))
     for fill in fills:
         if not isinstance(fill, str | int | float | None):
@@ -79,13 +88,49 @@ def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
         container=container_of(step),
         reading=reading,
         gaps=gaps,
-        marker=_plain([marker])[0] if gaps == "marker" else 0,
-        marker_is_float64=isinstance(marker, np.number),
+        marker=_marker(marker) if gaps == "marker" else 0,
+        marker_is_float64=keeps_precision(marker),
         kept=kept,
         fills=fills,
         flagged=step.indicator_.features_.copy() if step.add_indicator else kept[:0],
     )
-    return slots.add(impute)
+    outputs = slots.add(impute)
+    text = np.flatnonzero([isinstance(fill, str) for fill in fills])
+    if impute.container == "pandas" and len(text) and _pandas_makes_nan_of_none():
+        none_as_nan = Impute(
+            inputs=outputs[text],
+            container="pandas",
+            reading="objects",
+            gaps="none",
+            kept=np.arange(len(text)),
+            fills=np.full(len(text), np.nan),
+            flagged=kept[:0],
+        )
+        outputs[text] = slots.add(none_as_nan)
+    return outputs
+
+
+def _marker(missing_values: Any) -> int | float | str:
+    [marker] = _plain([missing_values])
+    if not isinstance(marker, str | int | float):
+        raise UnsupportedModelError(f"It looks for {marker!r}, not text or a number.")
+    return int(marker) if isinstance(marker, bool) else marker
+
+
+@cache
+def _constant_imputer_keeps_all() -> bool:
+    """Releases differ in whether they drop a column that they would fill with NaN."""
+    imputer = SimpleImputer(strategy="constant", fill_value=np.nan)
+    imputer.set_output(transform="default")
+    with warnings.catch_warnings(action="ignore"):
+        return bool(imputer.fit_transform([[0.0]]).size)
+
+
+def _pandas_makes_nan_of_none() -> bool:
+    """From release 3 on it does so in text, whenever it makes a frame of an array."""
+    import pandas as pd
+
+    return pd.DataFrame(np.array([["text"], [None]])).iloc[1, 0] is not None
 
 
 def _scaler(
@@ -137,7 +182,7 @@ def _binarizer(step: Any, inputs: Array, slots: Slots) -> Array:
         inputs=inputs,
         container=container_of(step),
         threshold=float(step.threshold),
-        threshold_is_float64=isinstance(step.threshold, np.number),
+        threshold_is_float64=keeps_precision(step.threshold),
     )
     return slots.add(binarize)
 
@@ -164,7 +209,9 @@ def _discretizer(step: Any, inputs: Array, slots: Slots) -> Array:
     bins = slots.add(binning)
     if step.encode == "ordinal":
         return bins
-    return _encoder(step._encoder, bins, slots, dtype=None, container=binning.container)
+    # Whatever dtype it was fitted with, the encoder's output takes that of the bins.
+    encoder = copy.copy(step._encoder).set_params(dtype=np.float64)
+    return _encoder(encoder, bins, slots, dtype=None, container=binning.container)
 
 
 def _encoder(step: Any, inputs: Array, slots: Slots, **overrides: Any) -> Array:

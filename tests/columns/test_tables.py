@@ -86,7 +86,10 @@ def test_every_missing_number_is_nan(sources, source, missing):
         row | {"income": missing, "visits": missing} for row in FRESH.to_dict("records")
     ]
     assert_array_equal([model.predict(row)[0] for row in rows], expected)
-    assert_array_equal(model.predict(pd.DataFrame(rows, dtype=object)), expected)
+    objects = pd.DataFrame(rows, dtype=object)
+    if missing is None and source != "numbers":  # An encoder tells it from NaN there.
+        expected = sources[source].predict(objects)
+    assert_array_equal(model.predict(objects), expected)
 
 
 def test_columns_of_nothing_but_nulls(model):

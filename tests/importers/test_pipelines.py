@@ -260,6 +260,14 @@ def test_names_that_lightgbm_rewrote(form):
         model.predict(FORMS[form](X.assign(age_in_years=0)))
 
 
+def test_names_that_xgboost_joined_from_several_levels():
+    levels = pd.MultiIndex.from_product([["customer"], NUMBERS])
+    X = TRAINING[NUMBERS].set_axis(levels, axis=1)
+    fitted = xgboost.XGBRegressor(n_estimators=5, n_jobs=1).fit(X, TARGET)
+    swapped = forest.convert(fitted).predict(X.iloc[:, ::-1])
+    assert_allclose(swapped, fitted.predict(X), rtol=1e-5)
+
+
 def test_categories_that_lightgbm_cannot_place_need_a_frame_that_declares_them():
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.integers(3, size=(300, 2)), columns=["count", "grade"])
@@ -339,6 +347,14 @@ def test_other_refusals():
             forest.convert(unfitted)
 
 
+def test_the_depth_of_steps_is_limited():
+    X = TRAINING[["age"]]
+    scaler, tree = fit(pre.MaxAbsScaler(), TREE, X=X.to_numpy())
+    assert forest.convert(make_pipeline(*[scaler] * 256, tree)).predict(X).size
+    with pytest.raises(forest.UnsupportedModelError, match="256 steps one after"):
+        forest.convert(make_pipeline(*[scaler] * 257, tree))
+
+
 def test_stored_steps_are_validated():
     numbers = make_pipeline(SimpleImputer(), pre.StandardScaler())
     stored = forest.convert(fit(columns(numbers), TREE))._outline.schema.preprocessing
@@ -353,6 +369,10 @@ def test_stored_steps_are_validated():
         (encode, {"columns": encode.columns + 1}),
         (encode, {"bounds": encode.bounds[::-1]}),
         (encode, {"dtype": "object"}),
+        (encode, {"width": 10**6}),
+        (encode, {"names": np.array([10**400] * len(encode.names))}),
+        (impute, {"marker": 10**400}),
+        (impute, {"fills": np.array([10**400] * 3)}),
         (join, {"ends": [1]}),
     ]:
         with pytest.raises(ValueError, match="preprocessing is malformed"):

@@ -170,6 +170,28 @@ def test_none_differs_from_nan_where_a_step_says_so(marker, then):
     assert_array_equal(one_by_one, pipeline.predict(X))
 
 
+def test_none_that_an_imputer_leaves_in_a_frame():
+    X = TRAINING[NAMES].astype(object)
+    X.loc[::5, "city"] = None
+    imputer = SimpleImputer(strategy="constant").set_output(transform="pandas")
+    pipeline = fit(imputer, ENCODERS[0], X=X)
+    assert_same_features(converted(pipeline), pipeline, X)
+
+
+def test_an_imputer_that_fills_in_nan():
+    imputer = SimpleImputer(missing_values=0, strategy="constant", fill_value=np.nan)
+    columns = make_column_transformer((imputer, ["visits"]), ("passthrough", ["age"]))
+    X = TRAINING.fillna({"visits": 0})
+    pipeline = fit(columns, X=X)
+    assert_same_features(converted(pipeline), pipeline, X)
+
+
+def test_a_boolean_marker():
+    X = TRAINING[["visits"]].fillna(1)
+    pipeline = fit(SimpleImputer(missing_values=False), X=X)
+    assert_same_features(converted(pipeline), pipeline, X)
+
+
 def test_one_imputer_for_text_and_numbers():
     X = TRAINING.astype({"income": object})
     X.loc[::9, "income"] = None
@@ -223,8 +245,26 @@ def test_weights(weight, step):
         [("a", step, NUMBERS)], transformer_weights={"a": weight}
     )
     pipeline = fit(columns)
-    for dtypes in DTYPES[:4]:
-        assert_same_features(converted(pipeline), pipeline, FRESH.astype(dtypes))
+    model = converted(pipeline)
+    for dtypes in [*DTYPES, {"income": "Float32"}]:
+        X = FRESH.fillna({"income": 0.1, "visits": 0.1}).astype(dtypes)
+        assert_same_features(model, pipeline, X)
+
+
+def test_weights_are_refused_with_polars_output():
+    columns = ColumnTransformer(
+        [("a", SCALERS[0], NUMBERS)], transformer_weights={"a": 2}
+    )
+    with pytest.raises(forest.UnsupportedModelError, match="Weights .* Polars"):
+        forest.convert(fit(columns.set_output(transform="polars")))
+
+
+@pytest.mark.parametrize("dtype", ["Float32", "float32[pyarrow]"])
+@pytest.mark.parametrize("chosen", [["income"], ["income", "visits"]], ids=len)
+def test_nullable_float32_that_is_passed_through(chosen, dtype):
+    pipeline = fit(make_column_transformer(("passthrough", chosen)), SCALERS[0])
+    X = FRESH.dropna().astype(dict.fromkeys(chosen, dtype))
+    assert_same_features(converted(pipeline), pipeline, X)
 
 
 def chains(*stages):
@@ -248,6 +288,7 @@ def chains(*stages):
 def test_any_mix_of_steps(
     numbers, names, after, remainder, threshold, weight, output, dtypes
 ):
+    weight = None if output == "polars" else weight
     columns = make_column_transformer(
         (numbers, NUMBERS),
         (make_pipeline(*names), NAMES),
