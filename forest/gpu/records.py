@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array
-from forest.engine.layout import Layout
+from forest.engine.layout import LINK_COLUMN_SHIFT, Layout
 from forest.errors import RefusedValueError
 from forest.gpu.source import Kernel
 from forest.gpu.tops import STAGE_NODES, Tops
@@ -48,7 +48,7 @@ class PackedModel:
         self._tables: list[Any] = []
 
         def table(values: Any, dtype: type) -> int:
-            if values is None:
+            if values is None or not len(values):
                 return 0
             self._tables.append(place(np.ascontiguousarray(values, dtype)))
             return address_of(self._tables[-1])
@@ -77,6 +77,7 @@ class PackedModel:
             nodes=table(layout.nodes, np.int32),
             leaf_ids=table(layout.leaf_id, np.int32),
             set_cuts=table(layout.set_cuts, np.int32),
+            column_mask=(1 << layout.jump_shift) - (1 << LINK_COLUMN_SHIFT),
             jump_shift=layout.jump_shift,
             top_nodes=table(tops.nodes, np.int32),
             top_leaf_ids=table(layout.leaf_id[tops.origins], np.int32),
@@ -92,6 +93,7 @@ class PackedModel:
             linear_features=table(linear and linear.features, np.int32),
             linear_weights=table(linear and linear.weights, np.float64),
             n_margins=task.n_margins,
+            has_one_plain_sum=task.n_margins == 1 and linear is None,
             start=table(layout.start, np.float64),
             divisor=table(layout.divisor, np.float64),
             offset=table(layout.offset, np.float64),

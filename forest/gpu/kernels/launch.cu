@@ -31,10 +31,12 @@ INLINE void score_tile(const Model& model, const Job& job) {
             staged[i] = model.top_nodes[stage.first_node + i];
         }
         __syncthreads();  // The stage is whole.
-        if (has_row && model.has_tile) {
-            walk_stage(row, tile, stage, staged, result);
+        if (has_row && model.has_tile && !model.set_cuts) {
+            walk_stage<false>(row, tile, stage, staged, result);
+        } else if (has_row && model.has_tile) {
+            walk_stage<true>(row, tile, stage, staged, result);
         } else if (has_row) {
-            walk_stage(row, row, stage, staged, result);
+            walk_stage<true>(row, row, stage, staged, result);
         }
         __syncthreads();  // No thread needs it any more.
     }

@@ -41,7 +41,8 @@ struct Model {
     // The trees
     const Node* nodes;
     const int* leaf_ids;
-    const int* set_cuts;
+    const int* set_cuts;  // null if no split is on a set
+    Wide column_mask;
     Wide jump_shift;
 
     // Their tops, as in tops.py
@@ -63,6 +64,7 @@ struct Model {
 
     // What becomes of their sums
     Wide n_margins;
+    Wide has_one_plain_sum;  // one margin, and no linear leaves
     const double* start;
     const double* divisor;
     const double* offset;

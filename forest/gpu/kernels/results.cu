@@ -75,6 +75,10 @@ struct Margins {
     }
 
     INLINE void add(const Row& row, int tree, Leaf leaf) {
+        if (row.model.has_one_plain_sum) {
+            first += row.model.values[leaf.value_row];
+            return;
+        }
         const int first_margin = row.model.first_margin[tree];
         for (int i = 0; i < (int)row.model.width; i++) {
             const double value = leaf_value(row, leaf, i);

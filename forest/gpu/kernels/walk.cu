@@ -6,9 +6,11 @@ struct Leaf {
     const int* id;
 };
 
+// Most models have no splits on sets, and are spared the branch at every step.
+template <bool MAY_HAVE_SETS>
 INLINE bool goes_right(const Model& model, Node node, int key) {
     const unsigned missing_left = node.link & LINK_MISSING_LEFT;
-    if (!(node.link & LINK_SPECIAL)) {
+    if (!(MAY_HAVE_SETS && node.link & LINK_SPECIAL)) {
         // Adding 1 wraps the key of a missing value around to the smallest.
         return (int)((unsigned)key + missing_left) > node.threshold;
     }
@@ -18,14 +20,14 @@ INLINE bool goes_right(const Model& model, Node node, int key) {
 }
 
 // Moves `at` through splits until it stands on a leaf or a relay, and returns that.
-template <typename Keys>
-INLINE Node descend(const Model& model, const Keys& keys, const Node* nodes, int& at) {
-    const int shift = (int)model.jump_shift;
-    Node node = nodes[at];
+template <bool MAY_HAVE_SETS, typename Keys>
+INLINE Node descend(const Model& model, const Keys& keys, const Node*& at) {
+    Node node = *at;
     while (node.link != LINK_LEAF && node.link != LINK_RELAY) {
-        const int column = (node.link & ((1u << shift) - 1)) >> LINK_COLUMN_SHIFT;
-        at += (node.link >> shift) + goes_right(model, node, keys.key(column));
-        node = nodes[at];
+        const int column = (node.link & (unsigned)model.column_mask) >> LINK_COLUMN_SHIFT;
+        at += node.link >> (unsigned)model.jump_shift;
+        if (goes_right<MAY_HAVE_SETS>(model, node, keys.key(column))) at++;
+        node = *at;
     }
     return node;
 }
@@ -44,29 +46,31 @@ struct Stage {
 };
 
 // `staged` is a copy of the stage's nodes.
-template <typename Keys>
+template <bool MAY_HAVE_SETS, typename Keys>
 INLINE Leaf find_leaf(
     const Model& model, const Keys& keys, const Stage& stage, const Node* staged, int tree
 ) {
-    int at = model.top_bounds[tree] - stage.first_node;
-    Node node = descend(model, keys, staged, at);
+    const Node* in_top = staged + (model.top_bounds[tree] - stage.first_node);
+    Node node = descend<MAY_HAVE_SETS>(model, keys, in_top);
     if (node.link == LINK_LEAF) {
-        return {node.threshold, model.top_leaf_ids + stage.first_node + at};
+        return {node.threshold, model.top_leaf_ids + stage.first_node + (in_top - staged)};
     }
-    at = 0;  // A relay that leaves a top counts from the start of the whole table.
+    // A relay that leaves a top counts from the start of the whole table.
+    const Node* at = model.nodes;
     while (node.link == LINK_RELAY) {
         at += node.threshold;
-        node = descend(model, keys, model.nodes, at);
+        node = descend<MAY_HAVE_SETS>(model, keys, at);
     }
-    return {node.threshold, model.leaf_ids + at};
+    return {node.threshold, model.leaf_ids + (at - model.nodes)};
 }
 
-template <typename Keys, typename Result>
+template <bool MAY_HAVE_SETS, typename Keys, typename Result>
 INLINE void walk_stage(
     const Row& row, const Keys& keys, const Stage& stage, const Node* staged,
     Result& result
 ) {
     for (int tree = stage.first_tree; tree < stage.end_tree; tree++) {
-        result.add(row, tree, find_leaf(row.model, keys, stage, staged, tree));
+        const Leaf leaf = find_leaf<MAY_HAVE_SETS>(row.model, keys, stage, staged, tree);
+        result.add(row, tree, leaf);
     }
 }
