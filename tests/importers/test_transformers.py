@@ -255,7 +255,7 @@ def test_weights_are_refused_with_polars_output():
     columns = ColumnTransformer(
         [("a", SCALERS[0], NUMBERS)], transformer_weights={"a": 2}
     )
-    with pytest.raises(forest.UnsupportedModelError, match="Weights .* Polars"):
+    with pytest.raises(forest.UnsupportedModelError, match="with Polars output"):
         forest.convert(fit(columns.set_output(transform="polars")))
 
 
