@@ -81,12 +81,12 @@ def compress(
         if not isinstance(validation, tuple | list) or len(validation) != 2:
             raise ValueError("Expected validation to be a pair, (X, y).")
         judged = Examples(full._layout, validation[0], validation[1], "validation's y")
+        # This names a bad cell by its row in X. In a batch its place would be lost.
+        full.predict(X)
     if not isinstance(random_state, np.random.Generator):
         seed = check_random_state(random_state).randint(1 << 31, size=4)
         random_state = np.random.default_rng(seed)
 
-    # A bad cell is named here, by its row in X. In a batch its place would be lost.
-    full.predict(X)
     before = judged.measure(full)
     with tqdm(
         desc="Compressing",

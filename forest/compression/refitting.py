@@ -133,4 +133,5 @@ def _is_vote_among_many(task: Task) -> bool:
 
 
 def _typical(differences: Floats) -> float:
-    return float(np.linalg.norm(differences) / np.sqrt(len(differences)))
+    # Not np.linalg.norm, whose last bits depend on the number of BLAS threads
+    return float(np.sqrt(np.square(differences).sum() / len(differences)))
