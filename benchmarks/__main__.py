@@ -28,14 +28,14 @@ ON_WORKLOADS = {
     "files": serving.files,
     "frames": tables.numeric_frames,
     "shap": explanations.against_peers,
-    "compression": compression.quality,
-    "compression-speed": compression.speed,
 }
 ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "boosted": boosted.run,
     "pipelines": tables.pipelines,
     "batch": batch.scoring_files,
     "batch-memory": batch.memory_and_start,
+    "compression": compression.quality,
+    "compression-speed": compression.speed,
     "ops": ops.against_peers,
 }
 PARTS = [*ON_WORKLOADS, *ON_THEIR_OWN]

@@ -1,107 +1,134 @@
 """Compress default forests, beside two plain ways to reach the same size.
 
-`python -m benchmarks.compression quality` also draws the plot in docs/compression.md.
+`python -m benchmarks.compression` draws the plot in docs/compression.md.
 """
 
-import argparse
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn import datasets
 from sklearn.base import clone
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.utils import shuffle
 from threadpoolctl import threadpool_limits
 
 import forest
 from benchmarks import workloads
 from benchmarks.report import Table, at_least, at_most
 from benchmarks.timing import batches_of, seconds_per_call
-from benchmarks.workloads import CACHE, ROOT, Workload
 from forest.compression.quality import Examples
 from forest.reports import Figures
 
-NAMES = ("rf-flights", "rf-adult", "rf-letter", "rf-diamonds")
+REAL_TABLES = ("flights", "adult", "letter", "diamonds")
+# No setting of `compress` was chosen on these.
+OTHER_DATA = {
+    "digits": (partial(datasets.load_digits, return_X_y=True), RandomForestClassifier),
+    "friedman": (
+        partial(datasets.make_friedman1, 10_000, noise=1, random_state=1),
+        RandomForestRegressor,
+    ),
+    "clusters": (
+        partial(
+            datasets.make_classification,
+            15_000,
+            n_informative=10,
+            n_classes=8,
+            random_state=1,
+        ),
+        RandomForestClassifier,
+    ),
+}
 RATIO = 8
 PLOTTED_RATIOS = (4, 8, 16, 32)
-METHODS = ("compress", "fewer trees", "max_leaf_nodes")
-PLOT = ROOT / "docs" / "images" / "compression.png"
+PLOT = workloads.ROOT / "docs" / "images" / "compression.png"
 
 
 class Case:
     """A default forest, its training rows, and the rows that it has not seen."""
 
-    def __init__(self, workload: Workload) -> None:
-        self.workload, self.name = workload, workload.name.removeprefix("rf-")
-        X, y, n_train = workloads.real_table(self.name)
+    def __init__(self, name: str) -> None:
+        self.name = name
+        if name in REAL_TABLES:
+            X, y, n_train = workloads.real_table(name)
+            self.fitted = workloads.load(f"rf-{name}").model
+        else:
+            make_data, make_model = OTHER_DATA[name]
+            X, y = shuffle(*make_data(), random_state=0)
+            n_train = int(0.7 * len(X))
+            self.fitted = make_model(random_state=0).fit(X[:n_train], y[:n_train])
         self.X, self.y = X[:n_train], y[:n_train]
         unseen = slice(n_train, n_train + workloads.TIMED_ROWS)
-        self.full = forest.convert(workload.model, n_jobs=1)
+        self.full = forest.convert(self.fitted, n_jobs=1)
         self.measure = Examples(self.full._layout, X[unseen], y[unseen], "y").measure
 
-    def shrink(self, method: str, ratio: int) -> forest.Forest:
-        fitted = self.workload.model
-        if method == "compress":
-            return forest.compress(
-                self.full, self.X, self.y, ratio=ratio, random_state=0
-            )
-        max_nodes = self.full.n_nodes // ratio
-        if method == "fewer trees":
-            sizes = np.cumsum([tree.tree_.node_count for tree in fitted.estimators_])
-            fewer = copy(fitted)
-            fewer.estimators_ = fitted.estimators_[: np.sum(sizes <= max_nodes)]
-            return forest.convert(fewer)
-        n_leaves = (max_nodes // fitted.n_estimators + 1) // 2
-        path = CACHE / f"{self.workload.name}-{n_leaves}-leaves.forest"
+    def compressed(self, ratio: int) -> forest.Forest:
+        return forest.compress(self.full, self.X, self.y, ratio=ratio, random_state=0)
+
+    def with_fewer_trees(self, ratio: int) -> forest.Forest:
+        trees, fewer = self.fitted.estimators_, copy(self.fitted)
+        sizes = np.cumsum([tree.tree_.node_count for tree in trees])
+        fewer.estimators_ = trees[: np.sum(sizes <= self.full.n_nodes / ratio)]
+        return forest.convert(fewer)
+
+    def retrained(self, ratio: int) -> forest.Forest:
+        n_leaves = (self.full.n_nodes // ratio // self.full.n_trees + 1) // 2
+        path = workloads.CACHE / f"rf-{self.name}-{n_leaves}-leaves.forest"
         if not path.exists():
-            retrained = clone(fitted).set_params(max_leaf_nodes=n_leaves)
-            forest.convert(retrained.fit(self.X, self.y)).save(path)
+            model = clone(self.fitted).set_params(max_leaf_nodes=n_leaves)
+            forest.convert(model.fit(self.X, self.y)).save(path)
         return forest.load(path)
 
 
-def quality(chosen: Sequence[Workload], ratios: Sequence[int] = (RATIO,)) -> Any:
-    """Print the figures at `RATIO`. Return each method's at all the ratios."""
+BASELINES = {"fewer trees": Case.with_fewer_trees, "max_leaf_nodes": Case.retrained}
+
+
+def quality() -> None:
     table = Table(
         f"Forests with 1/{RATIO} of the nodes, on unseen rows",
-        *(
-            "data",
-            "model",
-            "trees",
-            "nodes",
-            "file",
-            "accuracy",
-            "AUC",
-            "Brier",
-            "RMSE",
-        ),
+        *("data", "model", "trees", "nodes", "file"),
+        *("accuracy", "AUC", "Brier", "RMSE", "CPU time"),
     )
-    curves = {}
-    for case in (Case(each) for each in chosen if each.name in NAMES):
+    for case in map(Case, [*REAL_TABLES, *OTHER_DATA]):
         full = case.measure(case.full)
+        _, training = _on_cpu_clock(clone(case.fitted).fit, case.X, case.y)
         sizes = full.trees, full.nodes, f"{full.bytes / 1e6:.1f} MB"
-        table.add(case.name, "full", *sizes, *_qualities(full, None))
-        found = {
-            method: [case.measure(case.shrink(method, ratio)) for ratio in ratios]
-            for method in METHODS
-        }
-        for method, figures in found.items():
-            small, is_ours = figures[ratios.index(RATIO)], method == "compress"
+        table.add(case.name, "full", *sizes, *_qualities(full), f"{training:.1f} s")
+
+        model, compressing = _on_cpu_clock(case.compressed, RATIO)
+        ours = case.measure(model)
+        table.add(
+            *("", "compress", ours.trees),
+            at_least(full.nodes / ours.nodes, RATIO),
+            at_least(full.bytes / ours.bytes, 4),
+            *_qualities(ours, full),
+            at_most(compressing / training, 5, "x"),
+        )
+        for name, shrink in BASELINES.items():
+            other = case.measure(shrink(case, RATIO))
             table.add(
-                *("", method, small.trees),
-                at_least(full.nodes / small.nodes, RATIO if is_ours else None),
-                at_least(full.bytes / small.bytes, 4 if is_ours else None),
-                *_qualities(small, full if is_ours else None),
+                *("", name, other.trees),
+                at_least(full.nodes / other.nodes, None),
+                at_least(full.bytes / other.bytes, None),
+                *_qualities(other),
+                "",
             )
-        curves[case.name] = full, found
-    return curves
 
 
-def _qualities(ours: Figures, full: Figures | None) -> list[str]:
+def _on_cpu_clock(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
+
+
+def _qualities(ours: Figures, full: Figures | None = None) -> list[str]:
     """Show each measure, and whether it is too far from that of the full forest."""
     cells = []
     for name in ("accuracy", "auc", "brier", "rmse"):
         value, old = getattr(ours, name), getattr(full, name, None)
-        cell = "" if value is None else f"{value:.{1 if name == 'rmse' else 4}f}"
+        cell = "" if value is None else format(value, "#.4g" if ours.rmse else ".4f")
         if old is not None and name != "brier":
             is_met = value <= 1.02 * old if name == "rmse" else value >= old - 0.01
             cell += "" if is_met else " (**misses**)"
@@ -109,64 +136,47 @@ def _qualities(ours: Figures, full: Figures | None) -> list[str]:
     return cells
 
 
-def speed(chosen: Sequence[Workload]) -> None:
+def speed() -> None:
     table = Table(
-        "The compressed forest against the full one, on one thread",
-        *("data", "50,000 rows", "one row", "compress, s", "train, s", "ratio"),
+        f"Speed with 1/{RATIO} of the nodes over that of the full forest, one thread",
+        *("data", f"{workloads.TIMED_ROWS:,} rows", "1,000 rows", "one row"),
     )
-    for case in (Case(each) for each in chosen if each.name in NAMES):
-        start = time.perf_counter()
-        small = case.shrink("compress", RATIO)
-        middle = time.perf_counter()
-        clone(case.workload.model).fit(case.X, case.y)
-        compressing, training = middle - start, time.perf_counter() - middle
-
-        method, rows, gains = case.workload.method, case.workload.rows, []
-        for size in (len(rows), 1):
-            seconds = seconds_per_call(
-                {"full": getattr(case.full, method), "small": getattr(small, method)},
-                batches_of(rows, size),
-            )
+    for case in map(Case, REAL_TABLES):
+        method = "predict_proba" if hasattr(case.full, "classes_") else "predict"
+        models = {"full": case.full, "small": case.compressed(RATIO)}
+        contenders = {name: getattr(model, method) for name, model in models.items()}
+        rows, gains = workloads.real_data(case.name)[2], []
+        for size in (len(rows), 1000, 1):
+            seconds = seconds_per_call(contenders, batches_of(rows, size), rounds=3)
             gains.append(at_least(seconds["full"] / seconds["small"], 2))
-        ratio = at_most(compressing / training, 5, "x")
-        table.add(case.name, *gains, compressing, training, ratio)
+        table.add(case.name, *gains)
 
 
-def draw(curves: dict[str, tuple[Figures, dict[str, list[Figures]]]]) -> None:
+def draw() -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(2.6 * len(curves), 2.9), layout="constrained")
-    panels = figure.subplots(1, len(curves), squeeze=False)[0]
-    for panel, (name, (full, found)) in zip(panels, curves.items(), strict=True):
-        measure = "rmse" if full.rmse else "accuracy"
+    figure = Figure(figsize=(10.4, 2.9), layout="constrained")
+    panels = figure.subplots(1, len(REAL_TABLES))
+    methods = {"compress": Case.compressed, **BASELINES}
+    for panel, case in zip(panels, map(Case, REAL_TABLES), strict=True):
+        full = case.measure(case.full)
+        measure, title = ("rmse", "RMSE") if full.rmse else ("accuracy", "accuracy")
         level = getattr(full, measure)
         panel.axhline(level, color="gray", linestyle=":", label="full forest")
-        for (method, figures), marker in zip(found.items(), "os^", strict=True):
+        for (name, shrink), marker in zip(methods.items(), "os^", strict=True):
+            figures = [case.measure(shrink(case, ratio)) for ratio in PLOTTED_RATIOS]
             shares = [each.nodes / full.nodes for each in figures]
             values = [getattr(each, measure) for each in figures]
-            panel.plot(shares, values, marker=marker, markersize=4, label=method)
+            panel.plot(shares, values, marker=marker, markersize=4, label=name)
         panel.set_xscale("log", base=2)
         ticks = {1 / ratio: f"1/{ratio}" for ratio in PLOTTED_RATIOS}
         panel.set_xticks(list(ticks), ticks.values())
-        title = "RMSE" if full.rmse else "accuracy"
-        panel.set(title=f"{name}: {title}", xlabel="share of the nodes")
+        panel.set(title=f"{case.name}: {title}", xlabel="share of the nodes")
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(PLOT, dpi=85)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("quality", "speed"))
-    parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
-    chosen = parser.parse_args()
-    loaded = [workloads.load(name) for name in chosen.workloads]
-    with threadpool_limits(1):
-        if chosen.part == "speed":
-            speed(loaded)
-        else:
-            draw(quality(loaded, PLOTTED_RATIOS))
-
-
 if __name__ == "__main__":
-    main()
+    with threadpool_limits(1):
+        draw()
