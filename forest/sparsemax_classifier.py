@@ -2,10 +2,11 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -31,11 +32,20 @@ _OPTIMIZERS = {
 }
 _BATCH_ROWS = 256
 _PATIENCE = 5  # epochs
-# Weights of zero have a loss below 1/2.
+# Weights of zero have a loss below this.
+_USELESS_LOSS = 0.5
 _DIVERGED_LOSS = 1e6
 # Gradients are means over a batch, so the usual 0.1 would dwarf their squares.
 _INITIAL_ACCUMULATOR = 1e-6
 _INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class _State(NamedTuple):
+    """What a pass changes: two optimizers, which hold the weights, and the order."""
+
+    coef: Any
+    intercept: Any
+    random: np.random.RandomState
 
 
 class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
@@ -121,19 +131,30 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit from weights of zero. A fit that diverges raises a ValueError."""
-        X, y, row_weights = self._read(X, y, sample_weight, reset=True)
-        classes = unique_labels(y)
-        state = self._start(classes, X.shape[1])
-        labels = np.searchsorted(classes, y)
-        best, n_stalled, n_passes = math.inf, 0, 0
-        while n_passes < self.max_iter and n_stalled < _PATIENCE:
-            loss = self._run_pass(state, X, labels, row_weights)
-            is_stalled = self.tol is not None and loss > best - self.tol
-            n_stalled = n_stalled + 1 if is_stalled else 0
-            best, n_passes = min(best, loss), n_passes + 1
-        self._adopt(state, classes, loss, n_passes)
-        if self.tol is not None and n_stalled < _PATIENCE:
+        """Fit from weights of zero. A fit that diverges raises a ValueError.
+
+        A call that fails leaves the model as it was.
+        """
+        with self._restored_on_error():
+            X, y, row_weights = self._read(X, y, sample_weight, reset=True)
+            classes = unique_labels(y)
+            state = self._start(classes, X.shape[1])
+            labels = np.searchsorted(classes, y)
+            best, n_stalled, n_passes = math.inf, 0, 0
+            while n_passes < self.max_iter and n_stalled < _PATIENCE:
+                loss = self._run_pass(state, X, labels, row_weights)
+                is_stalled = self.tol is not None and loss > best - self.tol
+                n_stalled = n_stalled + 1 if is_stalled else 0
+                best, n_passes = min(best, loss), n_passes + 1
+            self._adopt(state, classes, loss, n_passes)
+        if loss > _USELESS_LOSS:
+            warnings.warn(
+                f"The fit ended with a loss of {loss:.3g}, worse than weights of zero. "
+                "Lower learning_rate, or standardise the features.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        elif self.tol is not None and n_stalled < _PATIENCE:
             warnings.warn(
                 f"The loss was still falling after max_iter={self.max_iter} passes. "
                 "Raise max_iter or learning_rate, or standardise the features.",
@@ -187,6 +208,16 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    @contextmanager
+    def _restored_on_error(self) -> Iterator[None]:
+        """Undo `validate_data`, which records the new columns before any fitting."""
+        attributes = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = attributes
+            raise
+
     def _scores(self, X: Any) -> Floats:
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **_INPUT)
@@ -205,9 +236,9 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(
                 "Sample weights must contain at least one non-zero number."
             )
-        return X, y, weights
+        return X, y, weights / weights.max()  # so that their sum is finite
 
-    def _start(self, classes: Array, n_features: int) -> "_State":
+    def _start(self, classes: Array, n_features: int) -> _State:
         if len(classes) < 2:
             raise ValueError("Expected at least 2 classes, got 1 class.")
         kind: Any = self.optimizer
@@ -232,7 +263,7 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
         )
 
     def _run_pass(
-        self, state: "_State", X: Any, labels: Array, row_weights: Floats
+        self, state: _State, X: Any, labels: Array, row_weights: Floats
     ) -> float:
         """Step through the rows once, and return their mean loss with the penalties."""
         coef, intercept = state.coef.var, state.intercept.var
@@ -265,9 +296,7 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
         entries = max(X.nnz, 1) if sparse.issparse(X) else math.inf
         return max(_BATCH_ROWS, int(X.shape[0] * X.shape[1] / entries))
 
-    def _adopt(
-        self, state: "_State", classes: Array, loss: float, n_passes: int
-    ) -> None:
+    def _adopt(self, state: _State, classes: Array, loss: float, n_passes: int) -> None:
         if not (loss < _DIVERGED_LOSS and np.isfinite(state.intercept.var).all()):
             raise ValueError(
                 f"The fit diverged: its loss reached {loss:.3g}. Lower learning_rate, "
@@ -275,15 +304,6 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
             )
         self._state, self.classes_, self.n_iter_ = state, classes, n_passes
         self.coef_, self.intercept_ = state.coef.var.T, state.intercept.var
-
-
-class _State:
-    """What a pass changes: two optimizers, which hold the weights, and the order."""
-
-    def __init__(
-        self, coef: Any, intercept: Any, random: np.random.RandomState
-    ) -> None:
-        self.coef, self.intercept, self.random = coef, intercept, random
 
 
 def _step_with_penalties(optimizer: Any, grad: Floats, l1: float, l2: float) -> None:

@@ -104,7 +104,21 @@ def test_a_fit_that_diverges_raises_and_loses_nothing(rate):
     before = model.coef_.copy()
     with pytest.raises(ValueError, match="diverged"):
         model.set_params(learning_rate=rate).partial_fit(X, Y)
+    with pytest.raises(ValueError, match="diverged"):
+        model.fit(X[:, :3], Y)
     assert_array_equal(model.coef_, before)
+    assert model.n_features_in_ == X.shape[1]
+
+
+def test_a_fit_that_is_worse_than_none_warns():
+    with pytest.warns(ConvergenceWarning, match="worse than weights of zero"):
+        SparsemaxClassifier(random_state=0).fit(1e4 * X, Y)
+
+
+def test_only_the_proportions_of_weights_matter():
+    model = SparsemaxClassifier(max_iter=3, tol=None, random_state=0)
+    plain = model.fit(X, Y).coef_
+    assert_array_equal(model.fit(X, Y, np.full(len(Y), 1e308)).coef_, plain)
 
 
 def test_too_few_passes_warn():

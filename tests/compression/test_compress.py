@@ -18,6 +18,7 @@ from sklearn.datasets import load_digits, make_friedman1
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
+from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
 import forest
@@ -264,6 +265,26 @@ def test_covers_count_the_given_rows(fitted, rows, labels):
     leaves = layout.nodes[:, 1] == 0
     mean = layout.cover[leaves] @ layout.values_at(leaves) / 40 / small.n_trees
     assert_allclose(mean, small.predict_proba(rows[:40]).mean(axis=0))
+
+
+def test_shap_values_add_up_even_in_leaves_that_no_given_row_reached(
+    fitted, rows, labels
+):
+    small = forest.compress(fitted, rows[:5], labels[:5], ratio=4, random_state=0)
+    assert (small._layout.cover == 0).any()
+    totals = small.shap_values(rows).sum(axis=1)
+    assert_allclose(totals, small.predict_proba(rows)[:, 1], atol=1e-12)
+
+
+def test_threads_do_not_change_the_result():
+    X, y = load_digits(return_X_y=True)
+    fitted = ensemble.RandomForestClassifier(20, random_state=0).fit(X, y)
+    results = []
+    for n_threads in (1, 2):
+        with threadpool_limits(n_threads):
+            full = forest.convert(fitted, n_jobs=n_threads)
+            results.append(contents(forest.compress(full, X, y, random_state=0)))
+    assert results[0] == results[1]
 
 
 def test_the_extreme_ratios(fitted, rows, labels):
