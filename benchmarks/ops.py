@@ -172,6 +172,12 @@ def _sparse_races(dtype: str) -> Iterator[Race]:
     theirs = partial(torch.matmul, csr, torch.from_numpy(dense))
     yield Race(op, size, product, "PyTorch CSR", theirs, None)
 
+    vector = dense[:, 0].copy()
+    product = partial(ops.sparse_tensor_dense_matmul, a, vector[:, np.newaxis])
+    assert_allclose(product()[:, 0], first @ vector, atol=1e-4)
+    size = "20,000², 1M entries, by 1 column"
+    yield Race(op, size, product, "SciPy CSR", lambda: first @ vector, None)
+
     total, expected = ops.sparse_add(a, b), (first + second).tocoo()
     assert_array_equal(total.indices.T, expected.coords)
     assert_array_equal(total.values, expected.data)

@@ -8,6 +8,7 @@
 #include "dispatch.h"
 
 enum { CACHE_LINE = 64, ENTRIES_AHEAD = 16, VECTOR_BYTES = 32, STRIP_VECTORS = 8 };
+enum { INDEX_BYTES_AHEAD = 4096 };
 
 /* Each entry names a row of `left` and one of `right`. */
 typedef struct {
@@ -68,10 +69,12 @@ typedef double Doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may
         }                                                                                \
     }
 
-/* The later entry is not yet checked, but a prefetch cannot fault. */
+/* Fetch later indices, and a later entry's row. Neither is known to be in range, but a
+ * prefetch cannot fault. */
 static inline __attribute__((always_inline)) void prefetch_ahead(
     Product job, ptrdiff_t entry, const uint64_t *indices, const void *matrix,
     size_t item_bytes, size_t bytes) {
+    prefetch((const void *)((size_t)(indices + 2 * entry) + INDEX_BYTES_AHEAD));
     if (bytes < VECTOR_BYTES || entry + ENTRIES_AHEAD >= job.count) return;
     size_t row = indices[2 * (entry + ENTRIES_AHEAD)];
     size_t start = (size_t)matrix + row * job.width * item_bytes;
