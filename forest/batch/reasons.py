@@ -43,7 +43,7 @@ class ReasonColumns:
     def columns(self, table: pa.Table, n_threads: int) -> list[pa.Array]:
         """Explain rows that the model is known to take."""
         parts = [[from_texts([]), from_texts([]), from_numpy(np.empty(0))] * self._top]
-        step = self._explainer.block_rows * n_threads
+        step = self._explainer.for_one_output.block_rows * n_threads
         for start in range(0, len(table), step):
             if self.abandoned.is_set():
                 raise CancelledError

@@ -18,52 +18,54 @@ cdef extern from "edges.h" nogil:
     enum:
         GROUP_LANES
 
-    ctypedef struct Edge:
+    ctypedef struct Grid:
         size_t n_groups
         size_t n_points
-        const double* held
-        double* holds
+        const double* points
+        const double* inverse_gaps
         double* if_holds
         double* if_lost
 
-    void descend(const Edge*, const double*, int, double, const double*, double*)
-    void descend_avx2(const Edge*, const double*, int, double, const double*, double*)
-    void ascend(const Edge*, const double*, double*, double*)
-    void ascend_avx2(const Edge*, const double*, double*, double*)
+    ctypedef struct Edge:
+        double share
+        bint is_held
+        double* holds
+        double* goes_right
+        double* inverse
+        double* slope
+        double* path
+        double* sum
+
+    void descend(Grid*, Edge*, Edge*, Edge*, int, double, double, double*)
+    void descend_avx2(Grid*, Edge*, Edge*, Edge*, int, double, double, double*)
+    void ascend(Grid*, Edge*, Edge*, double*, double*)
+    void ascend_avx2(Grid*, Edge*, Edge*, double*, double*)
+
+
+cdef enum:
+    BOTH_SEEN = 2
+    MARK_BITS = 64
 
 
 cdef struct Frame:
     # A node on the path from the root, and the edge that leads to it
     Py_ssize_t node
-    int next_side  # 0, 1, or 2 once both children have been seen
+    int next_side  # 0, 1 or BOTH_SEEN
     bint has_sum
     uint32_t column
-    Py_ssize_t earlier  # the depth of the path's last edge on that column, or 0
-    double share  # of the training rows that meet all its conditions on the column
-    # For each row
-    double* holds
-    double* goes_right
-    # For each point: 1 / f and (1 - share) / f, where f = share + (1 - share) * point
-    double* inverse
-    double* slope
-    # For each row and point: the path's polynomial, and that of the leaves below
-    double* path
-    double* sum
-
-
-cdef struct Rule:
-    Py_ssize_t n_points
-    const double* points
-    const double* weights
-    const double* inverse_gaps  # 1 / (1 - point)
+    int32_t earlier  # the depth of the path's last edge on that column, or 0
+    Edge edge
 
 
 cdef struct Tile:
     Py_ssize_t n_rows
     const int32_t* keys  # of shape (columns, rows)
+    const int32_t* target_of_column
     Frame* frames
     int32_t* last_depth  # of an edge on each column, or 0
-    Edge edge
+    uint64_t* nonzero  # for each node of the tree; see `mark_nonzero`
+    const double* weights  # of the points
+    Grid grid
     bint avx2
 
 
@@ -123,11 +125,14 @@ cdef class Trees:
             The most distinct features on one path.
         means : float64 array of shape (n_trees, width)
             The leaves, weighed by their covers.
+        steps : float64 array of shape (n_trees, width)
+            The summed depths of the leaves that are not zero, which bound the work.
         """
         cdef:
             Py_ssize_t tree, depth, i, left, n_trees = self.bounds.shape[0] - 1
             int32_t[::1] n_distinct = np.zeros(n_trees, np.int32)
             double[:, ::1] means = np.zeros((n_trees, self.values.shape[1]))
+            double[:, ::1] steps = np.zeros_like(means)
             int32_t[::1] uses = np.zeros(self.n_columns, np.int32)
             Py_ssize_t[::1] path = np.empty(self.max_depth + 1, np.intp)
             int32_t[::1] next_side = np.empty(self.max_depth + 1, np.int32)
@@ -148,8 +153,9 @@ cdef class Trees:
                         leaf = &self.values[node.threshold, 0]
                         for i in range(means.shape[1]):
                             means[tree, i] += share[depth] * leaf[i]
+                            steps[tree, i] += depth * (leaf[i] != 0)
                         depth -= 1
-                    elif side == 2:
+                    elif side == BOTH_SEEN:
                         uses[column] -= 1
                         in_use -= uses[column] == 0
                         depth -= 1
@@ -161,15 +167,15 @@ cdef class Trees:
                         depth += 1
                         path[depth], next_side[depth] = self.past_relays(left + side), 0
                         share[depth] = share[depth - 1] * self.share_of(left, side)
-        return np.asarray(n_distinct), np.asarray(means)
+        return np.asarray(n_distinct), np.asarray(means), np.asarray(steps)
 
     def add_credits(
         self,
         const int32_t[:, ::1] keys,
         const double[:, ::1] rules,
         const int32_t[:, ::1] rule_of_tree,
-        const int32_t[::1] output_of_margin,
         const int32_t[::1] target_of_column,
+        Py_ssize_t margin,
         double[:, :, ::1] credits,
         bint avx2,
     ):
@@ -179,55 +185,56 @@ cdef class Trees:
         ----------
         keys : array of shape (columns, rows)
         rules : array of shape (3, n)
-            The points, weights and inverse gaps of some quadrature rules, end to end.
+            The points, weights and inverse gaps of some quadrature rules, end to end,
+            and three more of each, since they are read four at a time.
         rule_of_tree : array of shape (trees, 2)
             Where each tree's rule starts, and its number of points.
-        output_of_margin, target_of_column : arrays
-            Where in `credits` each one goes. A margin with -1 is left out.
-        credits : array of shape (outputs, targets, rows)
+        target_of_column : array of shape (columns,)
+            Where in `credits` each one goes.
+        margin : int
+            The first of the margins to explain.
+        credits : array of shape (margins, targets, rows)
         """
         cdef:
-            Py_ssize_t tree, first, i, start, output, n_rows = keys.shape[1]
-            Py_ssize_t width = self.values.shape[1]
+            Py_ssize_t tree, first, i, start, stop, at, n_rows = keys.shape[1]
             Py_ssize_t max_points = np.max(rule_of_tree[:, 1])
+            Py_ssize_t room = max_points + (-max_points & 3)
             double[:, ::1] scratch = _aligned_rows(
-                self.max_depth + 2, 2 * (n_rows + max_points + n_rows * max_points)
+                self.max_depth + 2, 2 * (n_rows + room + n_rows * max_points)
             )
             char[::1] frames = np.empty((self.max_depth + 1) * sizeof(Frame), np.int8)
             int32_t[::1] last_depth = np.zeros(self.n_columns, np.int32)
             uint64_t[::1] nonzero = np.empty(self.max_size, np.uint64)
             Tile tile
-            Rule rule
         if keys.shape[0] != self.n_columns or n_rows % 4 or credits.shape[2] != n_rows:
             raise ValueError("The keys and the credits must be those of one tile.")
         tile.n_rows, tile.keys, tile.avx2 = n_rows, &keys[0, 0], avx2
         tile.frames, tile.last_depth = <Frame*>&frames[0], &last_depth[0]
-        tile.edge.n_groups = n_rows // GROUP_LANES
-        tile.edge.if_holds = &scratch[self.max_depth + 1, 0]
-        tile.edge.if_lost = tile.edge.if_holds + max_points
+        tile.target_of_column, tile.nonzero = &target_of_column[0], &nonzero[0]
+        tile.grid.n_groups = n_rows // GROUP_LANES
+        tile.grid.if_holds = &scratch[self.max_depth + 1, 0]
+        tile.grid.if_lost = tile.grid.if_holds + room
         with nogil:
             for i in range(self.max_depth + 1):
-                place_frame(&tile.frames[i], &scratch[i, 0], n_rows, max_points)
+                place(&tile.frames[i].edge, &scratch[i, 0], n_rows, max_points, room)
             for tree in range(self.bounds.shape[0] - 1):
-                start, first = rule_of_tree[tree, 0], self.first_margin[tree]
-                rule = Rule(
-                    rule_of_tree[tree, 1], &rules[0, start], &rules[1, start],
-                    &rules[2, start],
-                )
-                for i in range(width):
-                    if i % 64 == 0:
-                        self.mark_nonzero(tree, i, min(i + 64, width), &nonzero[0])
-                    output = output_of_margin[first + i]
-                    if output >= 0:
-                        self.add_tree(
-                            &tile, &rule, tree, i, &nonzero[0], &target_of_column[0],
-                            &credits[output, 0, 0],
-                        )
+                at, tile.grid.n_points = rule_of_tree[tree, 0], rule_of_tree[tree, 1]
+                tile.grid.points, tile.weights = &rules[0, at], &rules[1, at]
+                tile.grid.inverse_gaps = &rules[2, at]
+                # The indices in its leaves of the margins that are wanted
+                first = self.first_margin[tree] - margin
+                start = max(-first, 0)
+                stop = min(credits.shape[0] - first, self.values.shape[1])
+                for i in range(start, stop):
+                    at = (i - start) % MARK_BITS
+                    if at == 0:
+                        self.mark_nonzero(tree, i, stop, tile.nonzero)
+                    self.add_tree(&tile, tree, i, at, &credits[first + i, 0, 0])
 
     cdef void mark_nonzero(
         self, Py_ssize_t tree, Py_ssize_t start, Py_ssize_t stop, uint64_t* nonzero
     ) noexcept nogil:
-        """Give each node a bit for each value that some leaf below it holds.
+        """Give each node a bit for each value from `start` that a leaf below it holds.
 
         Most subtrees of a grown classifier lack most classes, and can be skipped.
         """
@@ -238,7 +245,7 @@ cdef class Trees:
         for at in range(self.bounds[tree + 1] - root - 1, -1, -1):
             node, bits = self.nodes[root + at], 0
             if node.link == LINK_LEAF:
-                for i in range(stop - start):
+                for i in range(min(stop - start, <Py_ssize_t>MARK_BITS)):
                     bits |= <uint64_t>(self.values[node.threshold, start + i] != 0) << i
             elif node.link == LINK_RELAY:
                 bits = nonzero[at + node.threshold]
@@ -248,41 +255,42 @@ cdef class Trees:
             nonzero[at] = bits
 
     cdef void add_tree(
-        self, Tile* tile, const Rule* rule, Py_ssize_t tree, Py_ssize_t index,
-        const uint64_t* nonzero, const int32_t* target_of_column, double* credits,
+        self, Tile* tile, Py_ssize_t tree, Py_ssize_t index, Py_ssize_t bit,
+        double* credits,
     ) noexcept nogil:
         """Credit the features with the value of this index in one tree's leaves."""
         cdef:
             Py_ssize_t left, root = self.bounds[tree]
             Frame* frame = tile.frames
             Frame* child
+            uint32_t column
             double scale
             int side
-        start_at_root(tile, rule, self.past_relays(root))
+        start_at_root(tile, self.past_relays(root))
         if self.nodes[frame.node].link == LINK_LEAF:
             return
         while True:
             side = frame.next_side
-            if side == 2:
+            if side == BOTH_SEEN:
                 if frame == tile.frames:
                     return
-                leave(tile, rule, frame, credits, target_of_column)
+                leave(tile, frame, credits)
                 frame -= 1
                 continue
             frame.next_side += 1
-            if side == 0:
+            column = column_of(self.nodes[frame.node].link, self.jump_shift)
+            if side == 0 and tile.frames[tile.last_depth[column]].edge.is_held:
                 self.route(tile, frame)
             left = self.left_of(frame.node)
-            if not nonzero[left + side - root] >> (index % 64) & 1:
+            if not tile.nonzero[left + side - root] >> bit & 1:
                 continue
             child = frame + 1
-            child.node = self.past_relays(left + side)
-            child.column = column_of(self.nodes[frame.node].link, self.jump_shift)
+            child.node, child.column = self.past_relays(left + side), column
             child.next_side, scale = 0, 1
             if self.nodes[child.node].link == LINK_LEAF:
-                child.next_side = 2
+                child.next_side = BOTH_SEEN
                 scale = self.values[self.nodes[child.node].threshold, index]
-            enter(tile, rule, child, side, self.share_of(left, side), scale)
+            enter(tile, child, side, self.share_of(left, side), scale)
             frame = child
 
     cdef inline void route(self, const Tile* tile, Frame* frame) noexcept nogil:
@@ -293,7 +301,7 @@ cdef class Trees:
             Py_ssize_t column = column_of(node.link, self.jump_shift)
             const int32_t* keys = tile.keys + column * n_rows
             uint32_t missing_left = node.link & LINK_MISSING_LEFT
-            double* goes_right = frame.goes_right
+            double* goes_right = frame.edge.goes_right
         if node.link & LINK_SPECIAL:
             for row in range(n_rows):
                 goes_right[row] = (
@@ -323,86 +331,64 @@ cdef inline bint is_in_set(const int32_t* counted_cuts, int32_t key) noexcept no
     return (below + (counted_cuts[below + 1] < key)) & 1
 
 
-cdef inline void place_frame(
-    Frame* frame, double* scratch, Py_ssize_t n_rows, Py_ssize_t n_points
+cdef inline void place(
+    Edge* edge, double* scratch, Py_ssize_t n_rows, Py_ssize_t n_points, Py_ssize_t room
 ) noexcept nogil:
-    frame.path = scratch
-    frame.sum = frame.path + n_rows * n_points
-    frame.holds = frame.sum + n_rows * n_points
-    frame.goes_right = frame.holds + n_rows
-    frame.inverse = frame.goes_right + n_rows
-    frame.slope = frame.inverse + n_points
+    edge.path = scratch
+    edge.sum = edge.path + n_rows * n_points
+    edge.holds = edge.sum + n_rows * n_points
+    edge.goes_right = edge.holds + n_rows
+    edge.inverse = edge.goes_right + n_rows
+    edge.slope = edge.inverse + room
 
 
-cdef inline void start_at_root(
-    Tile* tile, const Rule* rule, Py_ssize_t node
-) noexcept nogil:
+cdef inline void start_at_root(Tile* tile, Py_ssize_t node) noexcept nogil:
     """Make the root an edge that every row meets, and which carries the weights."""
     cdef:
         Frame* root = tile.frames
-        double* path = root.path
-        Py_ssize_t i, point
-    tile.edge.n_points = rule.n_points
-    root.node, root.next_side, root.has_sum, root.share = node, 0, False, 1
+        double* path = root.edge.path
+        Py_ssize_t i, point, n_points = tile.grid.n_points
+    root.node, root.next_side, root.has_sum = node, 0, False
+    root.edge.share, root.edge.is_held = 1, True
     for i in range(tile.n_rows):
-        root.holds[i] = 1
-    for point in range(rule.n_points):
-        root.inverse[point], root.slope[point] = 1, 0
-    for _ in range(tile.edge.n_groups):
-        for point in range(rule.n_points):
+        root.edge.holds[i] = 1
+    for point in range(n_points + (-n_points & 3)):
+        root.edge.inverse[point], root.edge.slope[point] = 1, 0
+    for _ in range(tile.grid.n_groups):
+        for point in range(n_points):
             for i in range(GROUP_LANES):
-                path[i] = rule.weights[point]
+                path[i] = tile.weights[point]
             path += GROUP_LANES
 
 
 cdef inline void enter(
-    Tile* tile, const Rule* rule, Frame* frame, int side, double share, double scale
+    Tile* tile, Frame* frame, int side, double share, double scale
 ) noexcept nogil:
-    """Extend the path by an edge, whose factor replaces its column's earlier one."""
     cdef:
-        const Frame* parent = frame - 1
-        const Frame* earlier = tile.frames + tile.last_depth[frame.column]
-        Edge* edge = &tile.edge
+        Edge* edge = &frame.edge
+        Edge* parent = &(frame - 1).edge
+        Edge* earlier = &tile.frames[tile.last_depth[frame.column]].edge
         # A leaf's polynomial, times its value, is already the sum below its edge.
-        double* longer = frame.sum if frame.next_side == 2 else frame.path
-        double lost, kept, total = earlier.share * share
-        Py_ssize_t point
-    frame.earlier, frame.share, frame.has_sum = earlier - tile.frames, total, False
+        double* longer = edge.sum if frame.next_side == BOTH_SEEN else edge.path
+    frame.earlier, frame.has_sum = tile.last_depth[frame.column], False
     tile.last_depth[frame.column] = frame - tile.frames
-    for point in range(rule.n_points):
-        lost = total * (1 - rule.points[point])
-        kept = lost + rule.points[point]
-        frame.inverse[point] = 1 / kept
-        frame.slope[point] = (1 - total) * frame.inverse[point]
-        edge.if_lost[point] = scale * earlier.inverse[point] * lost
-        edge.if_holds[point] = scale * earlier.inverse[point] * kept
-    edge.held, edge.holds = earlier.holds, frame.holds
     if tile.avx2:
-        descend_avx2(edge, parent.goes_right, side, scale * share, parent.path, longer)
+        descend_avx2(&tile.grid, edge, parent, earlier, side, share, scale, longer)
     else:
-        descend(edge, parent.goes_right, side, scale * share, parent.path, longer)
+        descend(&tile.grid, edge, parent, earlier, side, share, scale, longer)
 
 
-cdef inline void leave(
-    Tile* tile, const Rule* rule, Frame* frame, double* credits,
-    const int32_t* target_of_column,
-) noexcept nogil:
-    """Credit an edge's column, less what its earlier edge will wrongly be given."""
+cdef inline void leave(Tile* tile, Frame* frame, double* credits) noexcept nogil:
     cdef:
         Frame* parent = frame - 1
-        const Frame* earlier = tile.frames + frame.earlier
-        Edge* edge = &tile.edge
-        double* sibling = parent.sum if parent.has_sum else NULL
-        double* credit = credits + target_of_column[frame.column] * tile.n_rows
-        Py_ssize_t point
+        Edge* earlier = &tile.frames[frame.earlier].edge
+        double* sibling = parent.edge.sum if parent.has_sum else NULL
+        double* credit = credits + tile.target_of_column[frame.column] * tile.n_rows
     tile.last_depth[frame.column] = frame.earlier
-    for point in range(rule.n_points):
-        edge.if_holds[point] = frame.slope[point] - earlier.slope[point]
-        edge.if_lost[point] = rule.inverse_gaps[point] + earlier.slope[point]
-    edge.held, edge.holds = earlier.holds, frame.holds
     if tile.avx2:
-        ascend_avx2(edge, frame.sum, sibling, credit)
+        ascend_avx2(&tile.grid, &frame.edge, earlier, sibling, credit)
     else:
-        ascend(edge, frame.sum, sibling, credit)
+        ascend(&tile.grid, &frame.edge, earlier, sibling, credit)
     if not parent.has_sum:
-        parent.sum, frame.sum, parent.has_sum = frame.sum, parent.sum, True
+        parent.edge.sum, frame.edge.sum = frame.edge.sum, parent.edge.sum
+        parent.has_sum = True

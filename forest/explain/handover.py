@@ -1,5 +1,7 @@
 """Hand SHAP values to the `shap` package, for its plots."""
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,9 @@ def to_shap_explanation(explainer: Explainer, rows: Rows, n_jobs: int | None) ->
 
     layout, columns = explainer.engine.layout, explainer.columns
     values = explainer.values(rows, n_jobs)
-    cells = rows.cells(slice(0, rows.n_rows), np.tile(columns, (rows.n_rows, 1)))
+    cells = np.empty((0, len(columns)), object)
+    if rows.n_rows:
+        cells = rows.cells(slice(0, rows.n_rows), np.tile(columns, (rows.n_rows, 1)))
     numbers = np.vectorize(_as_number, [float])(cells)
     contributions, bias = values[:, :, columns].transpose(0, 2, 1), values[:, :, -1]
     output_names = None
@@ -42,4 +46,4 @@ def to_shap_explanation(explainer: Explainer, rows: Rows, n_jobs: int | None) ->
 
 def _as_number(cell: Any) -> float:
     """shap colours points by these, and NaN, as text deserves, is grey."""
-    return float(cell) if isinstance(cell, int | float) else np.nan
+    return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else np.nan

@@ -1,6 +1,5 @@
 """Each row's strongest SHAP values, with the names and values behind them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from forest._arrays import Array, Block, Floats
 from forest.columns import Rows
 from forest.engine import Output
-from forest.explain.shapley import Explainer, explained_margins
+from forest.explain.shapley import Explainer, each_block, explained_margins
 from forest.tasks import Classification, Task
 
 _PRINTED_ROWS = 10
@@ -75,26 +74,30 @@ def find_reasons(
     explainer: Explainer, rows: Rows, top: int, output: int | None, n_jobs: int | None
 ) -> Reasons:
     """Rank each block's values as they come, so that all are never held at once."""
-    engine, candidates = explainer.engine, explainer.columns
-    task, schema = engine.layout.task, engine.layout.schema
+    engine, task = explainer.engine, explainer.engine.layout.task
     if not _is_integer(top) or top < 1:
         raise ValueError(f"Expected top to be a positive integer, got {top!r}.")
-    choose = _output_chooser(task, output)
-    shape = rows.n_rows, min(top, len(candidates))
+    _check_output(task, output)
+    follows_prediction = output is None and len(explainer.margins) > 1
+    shape = rows.n_rows, min(top, len(explainer.columns))
+    # Columns that no split reads only make up the number.
+    idle = np.setdiff1d(explainer.columns[: shape[1]], explainer.tested, True)
+    candidates = np.append(explainer.tested, idle)
     columns, cells = np.empty(shape, object), np.empty(shape, object)
-    contributions, outputs = np.empty(shape), np.empty(rows.n_rows, np.intp)
-    labels = np.array(list(map(schema.label, candidates.tolist())), object)
+    contributions, outputs = np.empty(shape), np.full(rows.n_rows, output or 0, np.intp)
+    label = np.frompyfunc(rows.schema.label, 1, 1)
 
     def rank(at: slice, block: Block) -> None:
-        values = np.zeros(explainer.shape(at.stop - at.start))
-        explainer.fill(values, block)
-        outputs[at] = choose(engine.score(block, Output.MARGINS))
-        chosen = values[np.arange(len(values)), outputs[at]][:, candidates]
-        order = np.argsort(-abs(chosen), kind="stable")[:, : shape[1]]
-        contributions[at] = np.take_along_axis(chosen, order, axis=1)
-        columns[at], cells[at] = labels[order], rows.cells(at, candidates[order])
+        if follows_prediction:
+            outputs[at] = engine.score(block, Output.MARGINS).argmax(axis=1)
+        values = explainer.values_for(block, outputs[at])
+        values = np.hstack([values, np.zeros((len(values), len(idle)))])
+        order = np.argsort(-abs(values), kind="stable")[:, : shape[1]]
+        contributions[at] = np.take_along_axis(values, order, axis=1)
+        strongest = candidates[order]
+        columns[at], cells[at] = label(strongest), rows.cells(at, strongest)
 
-    explainer.each_block(rows, n_jobs, rank)
+    each_block(rows, explainer.for_one_output, n_jobs, rank)
     classes = _classes_of_outputs(task)
     return Reasons(
         columns, cells, contributions, None if classes is None else classes[outputs]
@@ -107,17 +110,15 @@ def needs_output(task: Task) -> bool:
     return task.n_margins > 1 and not has_one_target
 
 
-def _output_chooser(task: Task, output: int | None) -> Callable[[Floats], Any]:
-    """Return the way from a block's margins to the output to explain in each row."""
-    n_outputs = len(explained_margins(task))
+def _check_output(task: Task, output: int | None) -> None:
     if output is None and not needs_output(task):
-        return lambda margins: margins.argmax(axis=1) if n_outputs > 1 else 0
+        return
+    n_outputs = len(explained_margins(task))
     if output is None or not _is_integer(output) or not 0 <= output < n_outputs:
         raise ValueError(
             f"Expected output, the one to explain, to be from 0 to {n_outputs - 1}, "
             f"got {output!r}."
         )
-    return lambda margins: output
 
 
 def _classes_of_outputs(task: Task) -> Array | None:
@@ -133,6 +134,8 @@ def _is_integer(value: Any) -> bool:
 
 
 def _show(value: Any) -> str:
-    if isinstance(value, float):
-        return "missing" if value != value else f"{value:.7g}"
+    if isinstance(value, float | np.floating):
+        # Seven digits hide a float32's noise, but must not cut a large amount short.
+        form = ".0f" if 1e6 <= abs(float(value)) < 1e16 else ".7g"
+        return "missing" if np.isnan(value) else format(value, form)
     return "missing" if value is None else str(value)

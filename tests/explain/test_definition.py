@@ -1,9 +1,8 @@
 """SHAP values against their definition, and the properties that follow from it."""
 
+import _thread
 import math
 import pickle
-import signal
-import time
 import tracemalloc
 from dataclasses import replace
 from itertools import combinations
@@ -198,27 +197,40 @@ def test_bad_input_is_refused_as_in_predict(fitted, rows):
             assert str(caught.value) == str(expected.value)
 
 
-def test_scratch_does_not_grow_with_the_rows():
-    model = forest_of(random_tree(5, bushiness=1, n_features=500))
-    X = np.broadcast_to(np.zeros(500), (40_000, 500))  # 160 MB of values
+def peak_bytes(call, X):
     tracemalloc.start()
     try:
-        model.explain(X)
-        assert tracemalloc.get_traced_memory()[1] < 32e6
-        assert model.shap_values(X).nbytes + 32e6 > tracemalloc.get_traced_memory()[1]
+        call(X)
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
 
-def test_ctrl_c_stops_a_long_call():
-    model = forest_of(random_tree(50_000, bushiness=1, n_features=20), n_jobs=2)
-    X = np.zeros((1_000_000, 20), np.float32)  # several minutes' work
-    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        start = time.monotonic()
-        signal.setitimer(signal.ITIMER_REAL, 0.3)
-        with pytest.raises(KeyboardInterrupt):
-            model.shap_values(X)
-        assert time.monotonic() - start < 30
-    finally:
-        signal.signal(signal.SIGALRM, handler)
+def test_scratch_does_not_grow_with_the_rows():
+    model = forest_of(random_tree(100, bushiness=1, n_features=100))
+    X = np.broadcast_to(np.zeros(100), (60_000, 100))
+    assert peak_bytes(model.explain, X) < 24e6 < X.nbytes
+    assert peak_bytes(model.shap_values, X) < X.nbytes + 24e6
+
+
+def test_reasons_need_no_scratch_for_columns_that_no_split_reads():
+    model = forest_of(random_tree(5, bushiness=1, n_features=200_000))
+    assert peak_bytes(model.explain, sparse.csr_array((64, 200_000))) < 16e6
+
+
+@pytest.mark.parametrize(("n_splits", "width"), [(20_000, 1), (500, 100)])
+def test_ctrl_c_stops_a_long_call(n_splits, width, monkeypatch):
+    model = forest_of(random_tree(n_splits, 1, n_features=4, width=width), n_jobs=2)
+    credits, begun = shapley.Explainer._credits, []
+
+    def interrupt_once(explainer, keys, *options):
+        begun.append(len(keys))
+        if len(begun) == 1:
+            _thread.interrupt_main()
+        return credits(explainer, keys, *options)
+
+    monkeypatch.setattr(shapley.Explainer, "_credits", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        model.shap_values(np.zeros((20_000, 4), np.float32))
+    assert max(begun) * n_splits * width < 1e8, "a block must soon be done"
+    assert sum(begun) < 20_000

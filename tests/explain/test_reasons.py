@@ -1,4 +1,5 @@
 import runpy
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from xgboost import XGBRegressor
+from xgboost import XGBClassifier, XGBRegressor
 
 import forest
 from tests.support import ROOT
@@ -73,6 +74,27 @@ def test_a_column_that_the_pipeline_drops_is_never_a_reason(penguins):
     frame, pipeline = penguins
     reasons = forest.convert(pipeline).explain(frame.iloc[0].to_dict(), top=99)
     assert {*reasons.columns[0]} == {"island", "sex", "bill_length_mm", "body_mass_g"}
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_one_class_is_explained_as_it_is_among_all(rows, strategy):
+    labels = np.digitize(rows[:, 0] + rows[:, 1] * rows[:, 2], [-1, 0, 1])
+    fitted = XGBClassifier(n_estimators=4, multi_strategy=strategy, n_jobs=1)
+    model = forest.convert(fitted.fit(rows, labels))
+    values = model.shap_values(rows)
+    for output, classes in ((None, fitted.predict(rows)), (2, np.full(len(rows), 2))):
+        reasons = model.explain(rows, top=5, output=output)
+        assert_array_equal(reasons.classes, classes)
+        own = values[np.arange(len(rows)), classes]
+        expected = np.take_along_axis(own, reasons.columns.astype(int), axis=1)
+        assert_array_equal(reasons.contributions, expected)
+
+
+def test_columns_that_no_split_reads_come_last(rows):
+    model = forest.convert(RandomForestRegressor(1, max_depth=1).fit(rows, rows[:, 1]))
+    reasons = model.explain(rows[:1], top=4)
+    assert reasons.columns.tolist() == [[1, 0, 2, 3]]
+    assert reasons.contributions[0].astype(bool).tolist() == [True, False, False, False]
 
 
 def test_a_binary_model_is_explained_toward_its_second_class(fitted, rows):
@@ -153,6 +175,16 @@ def test_shap_gets_the_values_with_names_and_cells(penguins):
         "sex",
     ]
     assert explanation.display_data[0].tolist() == ["Torgersen", 39.1, 3750, "male"]
+
+
+def test_any_kind_of_number_prints_and_reaches_shap(fitted):
+    row = [np.float32(0.1), np.int64(3), Decimal("1.5"), np.float32("nan"), 12345678.0]
+    model, X = forest.convert(fitted), np.array([row], object)
+    lines = str(model.explain(X, top=5)).splitlines()[1:]
+    shown = {line.split(" = ")[1] for line in lines}
+    assert shown == {"0.1", "3", "1.5", "missing", "12345678"}
+    assert_array_equal(model.shap_explanation(X).data, X.astype(float))
+    assert model.shap_explanation(sparse.csr_array((0, 5))).shape == (0, 5)
 
 
 def test_the_example_draws_both_plots(tmp_path, monkeypatch, capsys):
