@@ -68,6 +68,8 @@ def cells_of(column: Any) -> Cells:
         indices, dictionary = chunk.indices, chunk.dictionary
         if len(dictionary) > len(chunk):
             used = pc.dictionary_encode(indices)
+            if pa.types.is_string_view(dictionary.type):  # which has no `take`
+                dictionary = dictionary.cast(pa.large_string())
             indices, dictionary = used.indices, dictionary.take(used.dictionary)
         positions.append(_numbers(indices.cast(pa.int64()), -len(values)) + len(values))
         values += _objects(dictionary)
@@ -97,5 +99,4 @@ def _dtype_of(kind: Any) -> np.dtype[Any]:
 
 
 def _objects(array: Any) -> list[Any]:
-    values: list[Any] = array.to_pylist()
-    return [np.nan if v is None else v for v in values] if array.null_count else values
+    return [np.nan if cell is None else cell for cell in array.to_pylist()]

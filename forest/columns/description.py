@@ -10,6 +10,7 @@ from forest.columns import native
 from forest.columns.cells import Unlisted
 from forest.columns.faults import Fault
 from forest.columns.formulas import Lane
+from forest.columns.operations import Kind
 from forest.columns.program import general_program
 from forest.schema import Schema
 
@@ -75,20 +76,18 @@ def _describe(position: int, name: str | None, lanes: list[Lane]) -> InputColumn
         is_text=is_text,
         categories=tuple(names) if encoded else None,
         refuses_unseen=any(
-            _fault(lane, lane.vocabulary.unlisted(unseen)) == Fault.UNSEEN
+            lane.faults[lane.vocabulary.unlisted(unseen)] == Fault.UNSEEN
             for lane in lanes
             if lane.vocabulary
         ),
-        allows_missing=not any(
-            _fault(lane, lane.vocabulary.unlisted(Unlisted.NAN))
-            if lane.vocabulary
-            else _fault(lane, np.nan)
-            for lane in lanes
-        ),
+        allows_missing=not any(map(_refuses_nan, lanes)),
     )
 
 
-def _fault(lane: Lane, value: float) -> int:
-    operations = native.lanes.Operations([lane.all_operations()])
-    refusal = operations.run(np.array([[value]], np.float64))
-    return refusal[0] if refusal else 0
+def _refuses_nan(lane: Lane) -> bool:
+    if lane.vocabulary:
+        return bool(lane.faults[lane.vocabulary.unlisted(Unlisted.NAN)])
+    operations = lane.all_operations()
+    if all(operation.kind == Kind.REFUSE_INFINITY for operation in operations):
+        return False  # as for most models, which can have very many columns
+    return bool(native.lanes.Operations([operations]).run(np.array([[np.nan]])))

@@ -144,6 +144,11 @@ def _scale(step: Scale, slots: list[Slot]) -> list[Slot]:
 def _weigh(step: Weigh, slots: list[Slot]) -> list[Slot]:
     outputs = []
     for formula, dtype, form in slots:
+        if form == "polars" and dtype not in f"dq{ABSENT}":
+            raise ValueError(
+                "Expected Float64 or Int64 in the Polars columns that this Pipeline "
+                "passes through with a weight. Cast them, or pass a pandas frame."
+            )
         stays_whole = isinstance(step.weight, int) and dtype in "bBhHiIlLqQ"
         # Data frames take any float as they would a Python one.
         widens = step.weight_is_float64 and form in ("array", "sparse")

@@ -53,12 +53,16 @@ class RecordTable(Table):
                 f"Expected the column {key!r} in every dict, got none in row {row}. "
                 "Give None or NaN for a missing value."
             ) from None
-        if self.n_rows == 1 and isinstance(values[0], list | tuple | np.ndarray):
+        if self.n_rows == 1 and _is_column(values[0]):
             raise ValueError(
                 f"Expected a dict with one value for each column, got several for "
                 f"{key!r} in row 0. For many rows, pass a list of dicts or a table."
             )
         return Cells(values)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list | tuple) or bool(getattr(value, "shape", ()))
 
 
 class RecordReader:

@@ -53,7 +53,10 @@ class Rows(ABC):
 def check_shape(shape: tuple[int, ...], schema: Schema) -> None:
     """Make sure that a matrix has the model's columns."""
     if len(shape) != 2:
-        hint = " For a single row, pass [row]." if len(shape) == 1 else ""
+        row = (
+            "a dict, or [row] in the model's order" if schema.column_names else "[row]"
+        )
+        hint = f" For a single row, pass {row}." if len(shape) == 1 else ""
         raise ValueError(
             f"Expected X with 2 dimensions, (rows, {schema.n_columns}), "
             f"got {len(shape)}: shape {shape}.{hint}"

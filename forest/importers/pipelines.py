@@ -81,6 +81,7 @@ def to_ensemble(model: Any) -> Ensemble:
     if not slots.steps:
         return ensemble
     _check_width(model, len(outputs), ensemble.schema.n_features)
+    _check_order(model, ensemble.schema.feature_names, outputs, slots)
     preprocessing = Preprocessing(
         n_columns=n_columns,
         column_names=None if names is None else tuple(map(str, names)),
@@ -124,9 +125,15 @@ def _fold(step: Any, inputs: Array, slots: Slots, path: tuple[str, ...]) -> Arra
         _refuse_overrides(step, base)
         check_is_fitted(step)
         _check_width(step, len(inputs), getattr(step, "n_features_in_", len(inputs)))
+        _check_order(step, getattr(step, "feature_names_in_", None), inputs, slots)
         if base is ColumnTransformer:
-            return _fold_columns(step, inputs, slots, path)
-        return TRANSFORMERS[base](step, inputs, slots)
+            outputs = _fold_columns(step, inputs, slots, path)
+        else:
+            outputs = TRANSFORMERS[base](step, inputs, slots)
+        if container_of(step) != "array" and hasattr(step, "feature_names_in_"):
+            names = step.get_feature_names_out()
+            slots.name_of.update(zip(outputs.tolist(), names, strict=False))
+        return outputs
     except _StepRefusedError:
         raise
     except UnsupportedModelError as error:
@@ -221,6 +228,16 @@ def _check_width(step: Any, n_given: int, n_wanted: int) -> None:
         raise UnsupportedModelError(
             f"This {type(step).__name__} was fitted on {n_wanted} columns, but the "
             f"steps before it give {n_given}."
+        )
+
+
+def _check_order(step: Any, wanted: Any, inputs: Array, slots: Slots) -> None:
+    """Steps that were fitted apart may go by names, whereas slots go by position."""
+    given = [slots.name_of.get(slot) for slot in inputs.tolist()]
+    if wanted is not None and list(wanted) != given and set(wanted) == set(given):
+        raise UnsupportedModelError(
+            f"This {type(step).__name__} was fitted on its columns in another order "
+            "than the steps before it give."
         )
 
 

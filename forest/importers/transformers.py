@@ -36,6 +36,7 @@ class Slots:
 
     def __init__(self, n_columns: int) -> None:
         self.steps: list[Step] = []
+        self.name_of: dict[int, str] = {}  # for those in a frame that a step returns
         self._count = n_columns
 
     def add(self, step: Step) -> Array:
@@ -95,7 +96,7 @@ def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
         flagged=step.indicator_.features_.copy() if step.add_indicator else kept[:0],
     )
     outputs = slots.add(impute)
-    text = np.flatnonzero([isinstance(fill, str) for fill in fills])
+    text = np.flatnonzero([isinstance(fill, str | None) for fill in fills])
     if impute.container == "pandas" and len(text) and _pandas_makes_nan_of_none():
         none_as_nan = Impute(
             inputs=outputs[text],

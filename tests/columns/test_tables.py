@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.compose import make_column_transformer
@@ -99,6 +100,23 @@ def test_columns_of_nothing_but_nulls(model):
         table = table.append_column(name, pa.nulls(len(table)))
     assert_array_equal(model.predict(table), expected)
     assert_array_equal(model.predict(pl.from_arrow(table)), expected)
+
+
+def test_rarer_arrow_encodings(model):
+    table, expected = pa.table(FRESH), model.predict(FRESH)
+    runs = pa.table({name: pc.run_end_encode(table[name]) for name in FRESH})
+    assert_array_equal(model.predict(runs), expected)
+    views = FORMS["arrow views"](FRESH.astype({"city": "category"}))
+    assert_array_equal(model.predict(views[5:7]), expected[5:7])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_booleans_with_gaps_as_categories(form):
+    X = TRAINING[["member"]].astype(object).mask(TRAINING.age > 60)
+    fitted = make_pipeline(OneHotEncoder(), RandomForestRegressor(2)).fit(X, TARGET)
+    assert_array_equal(
+        forest.convert(fitted).predict(FORMS[form](X)), fitted.predict(X)
+    )
 
 
 def test_decimals_become_the_nearest_floats():
@@ -203,6 +221,8 @@ def test_bad_tables(model):
     for X, message in [
         ([*rows, {"age": 1}], "column 'income' in every dict, got none in row 300"),
         ([*rows, [1, 2]], "got list in row 300"),
+        (dict(FRESH), "got several for 'age'"),
+        (FRESH.iloc[0], "For a single row, pass a dict"),
         ({}, "a dict of 0 that lacks 'age'"),
         (pl.from_pandas(FRESH).lazy(), "LazyFrame. Collect it first"),
         (pa.table(FRESH.assign(age=dates)), "a real number, got .*2020"),

@@ -347,6 +347,15 @@ def test_other_refusals():
             forest.convert(unfitted)
 
 
+def test_steps_that_were_fitted_on_another_order_are_refused():
+    X = TRAINING[NUMBERS]
+    scaler = pre.StandardScaler().set_output(transform="pandas").fit(X)
+    by_name = make_column_transformer(("passthrough", ["age"]))
+    for rest in (fit(by_name, TREE, X=X.iloc[:, ::-1]), fit(TREE, X=X.iloc[:, ::-1])):
+        with pytest.raises(forest.UnsupportedModelError, match="in another order"):
+            forest.convert(make_pipeline(scaler, rest))
+
+
 def test_the_depth_of_steps_is_limited():
     X = TRAINING[["age"]]
     scaler, tree = fit(pre.MaxAbsScaler(), TREE, X=X.to_numpy())

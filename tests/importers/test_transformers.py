@@ -170,10 +170,11 @@ def test_none_differs_from_nan_where_a_step_says_so(marker, then):
     assert_array_equal(one_by_one, pipeline.predict(X))
 
 
-def test_none_that_an_imputer_leaves_in_a_frame():
+@pytest.mark.parametrize("strategy", ["constant", "most_frequent"])
+def test_none_that_an_imputer_leaves_in_a_frame(strategy):
     X = TRAINING[NAMES].astype(object)
-    X.loc[::5, "city"] = None
-    imputer = SimpleImputer(strategy="constant").set_output(transform="pandas")
+    X.loc[::2, "city"] = None
+    imputer = SimpleImputer(strategy=strategy).set_output(transform="pandas")
     pipeline = fit(imputer, ENCODERS[0], X=X)
     assert_same_features(converted(pipeline), pipeline, X)
 
@@ -251,10 +252,14 @@ def test_weights(weight, step):
         assert_same_features(model, pipeline, X)
 
 
-def test_weights_are_refused_with_polars_output():
+def test_weights_are_refused_where_polars_would_choose_the_dtype():
     columns = ColumnTransformer(
-        [("a", SCALERS[0], NUMBERS)], transformer_weights={"a": 2}
+        [("a", "passthrough", NUMBERS)], transformer_weights={"a": 0.3}
     )
+    pipeline, X = fit(columns), pl.from_pandas(FRESH)
+    assert_same_features(converted(pipeline), pipeline, X)
+    with pytest.raises(ValueError, match="Float64 or Int64 in the Polars columns"):
+        converted(pipeline).predict(X.cast({"age": pl.Int8}))
     with pytest.raises(forest.UnsupportedModelError, match="with Polars output"):
         forest.convert(fit(columns.set_output(transform="polars")))
 
