@@ -60,6 +60,11 @@ def text_buffer(texts: pa.Array) -> pa.Buffer:
     return data[start:stop]
 
 
+def value_type(kind: pa.DataType) -> pa.DataType:
+    """Look through a dictionary."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
 def whole(column: pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)

@@ -20,6 +20,7 @@ from forest.batch.arrays import (
     text_scalar,
     to_numpy,
 )
+from forest.batch.categories import categories_by_text
 from forest.batch.needs import Needs, fold
 from forest.batch.pieces import Piece, show
 from forest.columns import InputColumn
@@ -186,9 +187,8 @@ class _Spellings:
     """Finds the category that a text stands for."""
 
     def __init__(self, column: InputColumn) -> None:
-        self._names = {
-            name for name in column.categories or () if isinstance(name, str)
-        }
+        texts = (name for name in column.categories or () if isinstance(name, str))
+        self._names = {*texts, *categories_by_text(column)}
         self._near: list[tuple[Callable[[str], str], dict[str, list[str]]]] = []
         for spell in (str.strip, fold):
             names_of = defaultdict(list)

@@ -7,6 +7,7 @@ from itertools import islice
 
 import pyarrow as pa
 
+from forest.batch.arrays import value_type
 from forest.batch.errors import InputError
 from forest.batch.inputs import Input
 from forest.batch.needs import Needs
@@ -41,9 +42,12 @@ def common_types(found: Iterable[list[pa.DataType]]) -> list[pa.DataType]:
 def conform(
     rows: pa.RecordBatch, types: Sequence[pa.DataType] | None, file: str
 ) -> pa.RecordBatch:
-    """Convert the first columns to `types`. Without any, only decode dictionaries."""
+    """Convert the first columns to `types`. Without any, only decode dictionaries.
+
+    Each piece has a dictionary of its own, and an Arrow file can hold only one.
+    """
     columns, names = rows.columns, rows.schema.names
-    for index, kind in enumerate(types or map(_decoded, rows.schema.types)):
+    for index, kind in enumerate(types or map(value_type, rows.schema.types)):
         column = columns[index]
         try:
             columns[index] = (
@@ -60,13 +64,8 @@ def conform(
 def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
     if pa.json_() in kinds:
         return pa.string()
-    schemas = [pa.schema({"": _decoded(kind)}) for kind in kinds]
+    schemas = [pa.schema({"": value_type(kind)}) for kind in kinds]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
         return pa.string()
-
-
-def _decoded(kind: pa.DataType) -> pa.DataType:
-    """Each piece has a dictionary of its own, and an Arrow file can hold only one."""
-    return kind.value_type if pa.types.is_dictionary(kind) else kind

@@ -1,6 +1,7 @@
 """The columns that give each row's strongest reasons."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from forest.batch.arrays import from_numpy, from_texts
 from forest.batch.errors import OptionError
-from forest.columns import read_rows
+from forest.columns import Rows
 from forest.explain.reasons import find_reasons, needs_output
 from forest.model import Forest
 
@@ -31,7 +32,6 @@ class ReasonColumns:
                 "explain(X, output=...) in Python."
             )
         self._explainer = model._scorer.get().explainer.get()
-        self._schema = model._outline.schema
         self._top = min(top, len(self._explainer.columns))
         self.names = [
             f"reason_{rank + 1}{part}"
@@ -40,14 +40,16 @@ class ReasonColumns:
         ]
         self.abandoned = threading.Event()
 
-    def columns(self, table: pa.Table, n_threads: int) -> list[pa.Array]:
+    def columns(
+        self, table: pa.Table, read: Callable[[pa.Table], Rows], n_threads: int
+    ) -> list[pa.Array]:
         """Explain rows that the model is known to take."""
         parts = [[from_texts([]), from_texts([]), from_numpy(np.empty(0))] * self._top]
         step = self._explainer.for_one_output.block_rows * n_threads
         for start in range(0, len(table), step):
             if self.abandoned.is_set():
                 raise CancelledError
-            rows = read_rows(table.slice(start, step), self._schema)
+            rows = read(table.slice(start, step))
             reasons = find_reasons(self._explainer, rows, self._top, None, n_threads)
             parts.append([])
             for rank in range(self._top):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,7 +44,7 @@ class Results:
                 raise OptionError(f"The output would have two columns named {name!r}.")
         return names
 
-    def margins(self, rows: pa.Table, n_threads: int) -> Floats:
+    def margins(self, rows: Any, n_threads: int) -> Floats:
         return self._scorer.get().score(rows, "margins", n_threads)
 
     def columns(self, blocks: list[Floats]) -> list[pa.Array]:

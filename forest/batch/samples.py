@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from forest.batch.categories import categories_by_text
 from forest.batch.errors import InputError
 from forest.batch.inputs import Input
 from forest.batch.options import Options
@@ -41,7 +42,8 @@ def read_sample(model: Forest, inputs: Sequence[Input], options: Options) -> Any
         cells[name] = np.zeros(n_rows)
         if name in scorer.needs.names:
             values = [value for table in tables for value in table[name].to_pylist()]
-            values = [np.nan if value is None else value for value in values]
+            restored = {None: np.nan, **categories_by_text(column)}
+            values = [restored.get(value, value) for value in values]
             cells[name] = np.array(values, object if column.is_text else None)
     if not scorer.needs.by_name:
         return np.column_stack(list(cells.values()))[:SAMPLE_ROWS]

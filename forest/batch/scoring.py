@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forest._arrays import Array, Floats
-from forest.batch.arrays import from_numpy, from_texts, to_numpy
+from forest.batch.arrays import from_numpy, from_texts, to_numpy, value_type
+from forest.batch.categories import categories_by_text, rows_of
 from forest.batch.needs import Needs
 from forest.batch.pieces import Piece, show
 from forest.batch.reasons import ReasonColumns
 from forest.batch.results import Results
-from forest.columns import InputColumn
+from forest.columns import InputColumn, Rows
 from forest.errors import BadValueError, UnsupportedModelError
 from forest.model import Forest
 
@@ -49,9 +50,13 @@ class PieceScorer:
                 name += "_"
             self.bad_names.append(name)
         self._columns = list(zip(self.needs.names, self.needs.columns, strict=True))
+        self._schema = schema
+        self._by_text = list(map(categories_by_text, self.needs.columns))
         self._known = {
-            name: frozenset(column.categories)
-            for name, column in self._columns
+            name: frozenset([*column.categories, *by_text])
+            for (name, column), by_text in zip(
+                self._columns, self._by_text, strict=True
+            )
             if column.categories is not None
         }
 
@@ -67,8 +72,10 @@ class PieceScorer:
         """
         unseen = {}
         for index, (name, column) in enumerate(self._columns):
-            cells = _check_type(piece.features[index], name, column, piece)
-            piece.features[index] = cells
+            cells = piece.features[index]
+            # Dates, for one, may come in their own type as well as in text.
+            if not self._by_text[index] or not _is_scalar(value_type(cells.type)):
+                cells = piece.features[index] = _check_type(cells, name, column, piece)
             if not column.allows_missing:
                 for row in np.flatnonzero(_find_missing(cells)).tolist():
                     piece.refuse(row, name, _MISSING)
@@ -88,8 +95,10 @@ class PieceScorer:
             counts.unseen[name] += len(_good_among(rows, piece))
         columns = _take(piece.kept, good) + self._results.columns(margins)
         if self._reasons:
-            table = pa.Table.from_arrays(_take(piece.features, good), self.needs.names)
-            columns += self._reasons.columns(table, n_threads)
+            features = _take(piece.features, good)
+            columns += self._reasons.columns(
+                pa.Table.from_arrays(features, self.needs.names), self._rows, n_threads
+            )
         return pa.RecordBatch.from_arrays(columns, self.names)
 
     def abandon(self) -> None:
@@ -111,6 +120,9 @@ class PieceScorer:
         ]
         return pa.RecordBatch.from_arrays(columns, self.bad_names)
 
+    def _rows(self, features: pa.Table) -> Rows:
+        return rows_of(features, self._by_text, self._schema)
+
     def _margins(self, piece: Piece, rows: Array, n_threads: int) -> Iterator[Floats]:
         """Score those of some rows that turn out to be good."""
         rows = _good_among(rows, piece)
@@ -119,7 +131,7 @@ class PieceScorer:
         features = _take(piece.features, rows)
         try:
             table = pa.Table.from_arrays(features, self.needs.names)
-            yield self._results.margins(table, n_threads)
+            yield self._results.margins(self._rows(table), n_threads)
             return
         except BadValueError as error:
             index = error.column
@@ -140,7 +152,7 @@ def _check_type(
     cells: pa.Array, name: str, column: InputColumn, piece: Piece
 ) -> pa.Array:
     """A column of the wrong type is the fault of the file, not of its rows."""
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    kind = value_type(cells.type)
     tests: tuple[Any, ...] = (pa.types.is_string, pa.types.is_large_string)
     if not column.is_text:
         tests = (pa.types.is_floating, pa.types.is_integer)
@@ -155,6 +167,10 @@ def _check_type(
         _refuse(piece, name, cells, present[:1], reason)
         raise piece.first_error()
     return pa.nulls(len(cells), pa.string() if column.is_text else pa.float64())
+
+
+def _is_scalar(kind: pa.DataType) -> bool:
+    return pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
 
 
 def _find_missing(cells: pa.Array) -> Array:

@@ -25,6 +25,8 @@ __all__ = [
 
 def read_rows(X: Any, schema: Schema) -> Rows:
     """Check the shape and type of X against a model's schema."""
+    if isinstance(X, Rows):
+        return X
     if _is_instance(X, "scipy.sparse", "spmatrix", "sparray"):
         return read_sparse(X, schema)
     if isinstance(X, Mapping):  # which one sparse format is too

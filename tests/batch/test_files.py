@@ -275,3 +275,27 @@ def test_scoring_imports_no_slow_library(model_file, people, tmp_path):
         print({"pandas", "sklearn", "scipy", "openpyxl", "dask"} & set(sys.modules))
     """
     assert run_python(code, model_file, tmp_path) == "set()"
+
+
+@pytest.mark.parametrize(
+    ("names", "kinds"),
+    [
+        (pd.cut([1, 5, 9], 3), ["csv", "xlsx"]),
+        (pd.date_range("2024-02-01", periods=3), ["csv", "xlsx", "parquet"]),
+        ([Decimal("0.10"), Decimal("0.25"), Decimal("1.00")], ["csv", "arrow"]),
+        ([1, 2, "more"], ["csv"]),
+    ],
+)
+def test_categories_that_are_neither_text_nor_numbers(names, kinds):
+    y = np.arange(60) % 3
+    X = pd.DataFrame({"k": pd.Series(names, dtype="category")[y].array})
+    fitted = LGBMClassifier(n_estimators=3, verbose=-1, n_jobs=1, min_child_samples=2)
+    if names[2] != "more":
+        fitted = ensemble.HistGradientBoostingClassifier(max_iter=3, min_samples_leaf=2)
+    fitted.fit(X, y)
+    for kind in kinds:
+        summary = forest.score_file(fitted, write(X, f"in.{kind}"), "o.csv", reasons=1)
+        assert not summary.unseen
+        assert_array_equal(read("o.csv")["prediction"], y)
+        reasons = forest.convert(fitted).explain(X).contributions[:, 0]
+        assert_array_equal(read("o.csv")["reason_1_contribution"], reasons)
