@@ -23,7 +23,13 @@ from forest.importers._common import (
     require,
     require_trees,
 )
-from forest.importers._splits import Cuts, Test, category_cuts, settle_splits
+from forest.importers._splits import (
+    Cuts,
+    Test,
+    category_cuts,
+    just_below,
+    settle_splits,
+)
 from forest.schema import Categories, Schema
 from forest.tasks import Classification, Link, Task
 
@@ -38,6 +44,7 @@ _LINKS = {
         ["reg:pseudohubererror", "reg:absoluteerror", "reg:quantileerror"],
         Link.IDENTITY,
     ),
+    "reg:expectileerror": Link.SOFTPLUS_GAPS,
     **dict.fromkeys(["rank:pairwise", "rank:ndcg", "rank:map"], Link.IDENTITY),
     **dict.fromkeys(["binary:logistic", "reg:logistic"], Link.SIGMOID),
     **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], Link.EXP),
@@ -45,6 +52,21 @@ _LINKS = {
     **dict.fromkeys(["multi:softprob", "multi:softmax"], Link.SOFTMAX),
     "binary:hinge": Link.STEP,
 }
+# Nearly every field that XGBoost has added to these has changed the answers.
+_BOOSTER_FIELDS = {"name", "gbtree", "model", "weight_drop"}
+_MODEL_FIELDS = {
+    *("gbtree_model_param", "trees", "tree_info", "iteration_indptr"),
+    *("weight_drop", "cats"),
+}
+_TREE_FIELDS = {
+    *("id", "tree_param", "parents", "left_children", "right_children"),
+    *("split_indices", "split_conditions", "split_type", "default_left"),
+    *("categories", "categories_nodes", "categories_segments", "categories_sizes"),
+    *("base_weights", "leaf_weights", "loss_changes", "sum_hessian"),
+}
+# UBJSON holds these types of category as signed numbers of so many bits.
+_UNSIGNED_BITS = {12: 16, 14: 32}
+_EPSILON = np.float32(1e-6)
 # Without its C extension, ubjson reads past the end of an empty counted list.
 _EMPTY_LIST = re.compile(rb"(feature_names|feature_types|\x03enc)\[#L\x00{8}")
 # The start of a list: the type of its items if they share one, and that of its length
@@ -67,14 +89,22 @@ def to_ensemble(model: Any) -> Ensemble:
         return _ensemble_of(document, _task(document), stops_at_best=False)
     document = decode_ubjson(bytes(model.get_booster().save_raw("ubj")))
     task = _wrapper_task(document, is_classifier=hasattr(model, "predict_proba"))
-    missing = np.nan if model.missing is None else model.missing
-    return _ensemble_of(document, task, stops_at_best=True, missing=missing)
+    return _ensemble_of(document, task, stops_at_best=True, missing=model.missing)
 
 
 def from_document(document: Document) -> Ensemble:
     """Import what `save_model` wrote, with the trees that its writer predicts with."""
-    by_wrapper = "scikit_learn" in document["learner"]["attributes"]
-    return _ensemble_of(document, _task(document), stops_at_best=by_wrapper)
+    if document["version"] < [1, 6]:
+        raise UnsupportedModelError(
+            f"Expected a file of XGBoost 1.6 or later, got one of {_source(document)}. "
+            "Load it with a later release and save it again."
+        )
+    wrapper = document["learner"]["attributes"].get("scikit_learn")
+    # Only wrappers before 2.0 save their settings.
+    missing = json.loads(wrapper or "{}").get("missing")
+    return _ensemble_of(
+        document, _task(document), stops_at_best=wrapper is not None, missing=missing
+    )
 
 
 def decode_ubjson(content: bytes) -> Document:
@@ -112,6 +142,10 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
     }
 
 
+def _source(document: Document) -> str:
+    return "XGBoost " + ".".join(map(str, document["version"]))
+
+
 def _objective(document: Document) -> tuple[str, Link, int]:
     """Return the objective's name, its link, and the number of margins."""
     learner = document["learner"]
@@ -119,7 +153,12 @@ def _objective(document: Document) -> tuple[str, Link, int]:
     if name not in _LINKS:
         raise UnsupportedModelError(f"XGBoost's objective {name!r} is not supported.")
     n_margins = max(int(sizes["num_class"]), int(sizes.get("num_target", 1)))
-    return name, _LINKS[name], checked_margins(n_margins)
+    link = _LINKS[name]
+    if name == "reg:quantileerror" and document["version"] >= [3, 4]:
+        link = Link.SORTED
+    if n_margins == 1 and link in (Link.SORTED, Link.SOFTPLUS_GAPS):
+        link = Link.IDENTITY
+    return name, link, checked_margins(n_margins)
 
 
 def _task(document: Document, *, is_classifier: bool | None = None) -> Task:
@@ -146,17 +185,16 @@ def _wrapper_task(document: Document, *, is_classifier: bool) -> Task:
 
 
 def _ensemble_of(
-    document: Document, task: Task, *, stops_at_best: bool, missing: float = np.nan
+    document: Document, task: Task, *, stops_at_best: bool, missing: float | None = None
 ) -> Ensemble:
     learner = document["learner"]
     booster = learner["gradient_booster"]
-    if booster["name"] not in ("gbtree", "dart"):
-        raise UnsupportedModelError(
-            f"Expected a booster of trees, got the linear booster {booster['name']!r}."
-        )
-    model = booster.get("gbtree", booster)["model"]
+    model = _model_of(booster)
     trees, first_margin = model["trees"], model["tree_info"]
-    weights = booster.get("weight_drop", [1] * len(trees))
+    # XGBoost 3.4 moved DART's weights. Trees added without dropout have none.
+    weights = [*booster.get("weight_drop", model.get("weight_drop", ()))]
+    if booster["name"] != "dart":
+        weights += [1] * (len(trees) - len(weights))
     require(
         int(model["gbtree_model_param"]["num_trees"]) == len(trees)
         and len(trees) == len(first_margin) == len(weights),
@@ -178,26 +216,50 @@ def _ensemble_of(
     if values is None:
         values = condition[is_leaf, np.newaxis]
     weight = np.repeat(np.array(weights[: len(trees)], np.float32), sizes)
+    default_left = _joined(trees, "default_left", sizes, bool)
+    test = np.where(is_categorical, Test.NOT_IN, Test.BELOW)
+    cuts = _listed_categories(trees, bounds)
+    if document["version"] < [1, 7, 3]:
+        # Back then, a code outside a split's bitset went the way of a missing value.
+        turned = is_categorical & ~default_left
+        test[turned], cuts = Test.IN, _rest_of_bitsets(cuts, turned)
     has_cover = all("sum_hessian" in tree for tree in trees)
     return Ensemble(
         schema=_schema(document, model, missing),
         task=task,
-        source="XGBoost " + ".".join(map(str, document["version"])),
+        source=_source(document),
         tree_bounds=bounds,
         feature=np.where(is_leaf, 0, _joined(trees, "split_indices", sizes, np.int64)),
         **settle_splits(
-            np.where(is_categorical, Test.NOT_IN, Test.BELOW),
+            test,
             condition,
             if_true=left,
             if_false=np.where(is_leaf, LEAF, right),
-            missing_is_true=_joined(trees, "default_left", sizes, bool),
-            cuts=[_listed_categories(trees, bounds)],
+            missing_is_true=default_left,
+            cuts=[cuts],
         ),
         values=values * weight[is_leaf, np.newaxis],
         first_margin=np.array(first_margin[: len(trees)]),
-        start=_start(learner["learner_model_param"]["base_score"], task),
+        start=_start(document, task),
         cover=_joined(trees, "sum_hessian", sizes, np.float32) if has_cover else None,
     )
+
+
+def _model_of(booster: Document) -> Document:
+    """Return the part that holds the trees, if all of its fields are known."""
+    if booster["name"] not in ("gbtree", "dart"):
+        raise UnsupportedModelError(
+            f"Expected a booster of trees, got the linear booster {booster['name']!r}."
+        )
+    model: Document = booster.get("gbtree", booster)["model"]
+    unknown = booster.keys() - _BOOSTER_FIELDS | model.keys() - _MODEL_FIELDS
+    unknown |= set().union(*model["trees"]) - _TREE_FIELDS
+    if unknown:
+        raise UnsupportedModelError(
+            f"XGBoost's field {min(unknown)!r} is unknown, and may change the answers. "
+            "It may come from a newer release of XGBoost."
+        )
+    return model
 
 
 def _count_trees(model: Document, n_rounds: int, n_margins: int) -> int:
@@ -258,18 +320,36 @@ def _listed_categories(trees: Sequence[Document], bounds: Array) -> Cuts:
     return category_cuts(np.repeat(bounds[tree] + node, size), codes)
 
 
-def _start(base_score: str, task: Task) -> Floats:
+def _rest_of_bitsets(listed: Cuts, is_chosen: Array) -> Cuts:
+    """Give the chosen nodes the codes that fit their 32-bit words, and are not set."""
+    last = np.flatnonzero(np.diff(listed.node, append=-1))
+    last = last[is_chosen[listed.node[last]]]
+    ends = 32 * np.ceil(listed.value[last] / 32)
+    node = np.concatenate([listed.node[last], listed.node, listed.node[last]])
+    value = np.concatenate([just_below(0 * ends), listed.value, just_below(ends)])
+    order = np.argsort(node, kind="stable")
+    return Cuts(node[order], value[order])
+
+
+def _start(document: Document, task: Task) -> Floats:
     """Take the stored start back through the link, in XGBoost's own precision."""
+    base_score = document["learner"]["learner_model_param"]["base_score"]
     score = np.array(base_score.strip("[]").split(","), np.float32)
     with np.errstate(divide="ignore", invalid="ignore"):
         if task.link == Link.SIGMOID:
-            score = -np.log(1 / np.clip(score, 1e-6, 1 - 1e-6) - 1)
+            if document["version"] >= [3, 2]:
+                score = np.clip(score, _EPSILON, 1 - _EPSILON)
+            score = -np.log(1 / score - 1)
         elif task.link == Link.EXP:
             score = np.log(score)
+        elif task.link == Link.SOFTPLUS_GAPS:
+            score = np.broadcast_to(score, task.n_margins)
+            gaps = np.maximum(np.diff(score) - _EPSILON, _EPSILON)
+            score = np.append(score[0], gaps + np.log(-np.expm1(-gaps)))
     return np.broadcast_to(score, task.n_margins).astype(np.float64)
 
 
-def _schema(document: Document, model: Document, missing: float) -> Schema:
+def _schema(document: Document, model: Document, missing: float | None) -> Schema:
     learner = document["learner"]
     schema = Schema(
         int(learner["learner_model_param"]["num_feature"]),
@@ -277,7 +357,7 @@ def _schema(document: Document, model: Document, missing: float) -> Schema:
         absent_entry="missing",
         categories=_categories(document, model),
     )
-    if np.isnan(missing):
+    if missing is None or np.isnan(missing):
         return schema
     with np.errstate(over="ignore"):
         ranges = np.full((schema.n_features, 2), np.float32(missing), np.float64)
@@ -285,8 +365,8 @@ def _schema(document: Document, model: Document, missing: float) -> Schema:
 
 
 def _categories(document: Document, model: Document) -> dict[int, Categories]:
-    # Up to 3.2, XGBoost counts pandas' names in characters, and keeps that many bytes.
-    is_whole = document["version"][:2] > [3, 2]
+    # Up to 3.3, XGBoost counts pandas' names in characters, and keeps that many bytes.
+    is_whole = document["version"] >= [3, 4]
     stored = dict(enumerate(model.get("cats", {}).get("enc", ())))
     categories = {}
     for feature, kind in enumerate(document["learner"].get("feature_types", ())):
@@ -309,7 +389,8 @@ def _category_names(
     if stored is None or not len(stored["values"]):
         return [], True
     if "offsets" not in stored:
-        return list(stored["values"]), False
+        bits = _UNSIGNED_BITS.get(stored["type"])
+        return [name % 2**bits if bits else name for name in stored["values"]], False
     content = bytes(byte & 0xFF for byte in stored["values"])
     spans = list(pairwise(stored["offsets"]))
     if content.isascii() or is_whole:
