@@ -125,6 +125,7 @@ _LINKS: dict[Link, Callable[[Floats], Array]] = {
     Link.SIGMOID: lambda m: 1 / (1 + np.exp(-m)),
     Link.SOFTMAX: _softmax,
     Link.EXP: np.exp,
+    Link.CAPPED_EXP: lambda m: np.exp(m.clip(-19, 19)),
     Link.SOFTPLUS: lambda m: np.logaddexp(0, m),
     Link.SIGNED_SQUARE: lambda m: m * np.abs(m),
     Link.STEP: lambda m: (m > 0).astype(np.float64),

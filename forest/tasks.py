@@ -23,6 +23,7 @@ class Link(IntEnum):
     MEAN_AND_VARIANCE = 7
     SORTED = 8
     SOFTPLUS_GAPS = 9
+    CAPPED_EXP = 10
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -94,6 +94,7 @@ def test_the_start_is_averaged_and_the_offset_is_not():
         (Link.SIGNED_SQUARE, [-4, 16]),
         (Link.STEP, [0, 1]),
         (Link.MEAN_AND_VARIANCE, [-2, math.e**8]),
+        (Link.CAPPED_EXP, [math.e**-2, math.e**4]),
         (Link.SOFTPLUS_GAPS, [-2, -2 + 1e-6 + math.log(1 + math.e**4)]),
     ],
 )

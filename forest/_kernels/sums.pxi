@@ -6,7 +6,7 @@ cdef enum:
 # As in forest.tasks.Link
 cdef enum:
     IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP, MEAN_AND_VARIANCE
-    SORTED, SOFTPLUS_GAPS
+    SORTED, SOFTPLUS_GAPS, CAPPED_EXP
 
 
 cdef struct Values:
@@ -168,6 +168,8 @@ cdef inline double linked(int link, double margin, Py_ssize_t index) noexcept no
         return 1 / (1 + exp(-margin))
     if link == EXP:
         return exp(margin)
+    if link == CAPPED_EXP:
+        return exp(19 if margin > 19 else -19 if margin < -19 else margin)
     if link == SOFTPLUS:
         return max(margin, 0.0) + log1p(exp(-fabs(margin)))
     if link == SIGNED_SQUARE:

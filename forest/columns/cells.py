@@ -44,6 +44,8 @@ class Vocabulary:
             code = self.code_of.get(cell)
         except TypeError:
             return self.unlisted(Unlisted.UNHASHABLE)
+        if code is None and isinstance(cell, bytes):
+            code = self.code_of.get(cell.decode(errors="surrogateescape"))
         if code is None and number is not None and self.has_floats:
             code = self.code_of.get(number)
         if code is not None:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeAlias
@@ -106,7 +107,11 @@ def from_document(document: Document) -> Ensemble:
         return _ensemble_of(document, None, "CatBoost")
     if loss is not None and loss not in _LINKS:
         raise UnsupportedModelError(f"CatBoost's objective {loss!r} is not supported.")
-    return _ensemble_of(document, _LINKS[loss or "RMSE"], "CatBoost")
+    # A sum of models has a loss but no parameters, and CatBoost gives its margin.
+    link = (
+        _LINKS[loss] if loss and "params" in document["model_info"] else Link.IDENTITY
+    )
+    return _ensemble_of(document, link, "CatBoost")
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -134,6 +139,14 @@ def _document_of(model: Any) -> Document:
         text=model.get_text_feature_indices(),
         embedding=model.get_embedding_feature_indices(),
     )
+    if not (
+        model._object._is_oblivious() or model._object._has_leaf_weights_in_model()
+    ):
+        # CatBoost would crash the interpreter.
+        raise UnsupportedModelError(
+            "This CatBoost model lacks its leaf weights, as after loading from ONNX. "
+            "Pass the ONNX file to forest.load instead."
+        )
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.json")
         model.save_model(str(path), format="json")
@@ -175,9 +188,10 @@ def _ensemble_of(document: Document, link: Link | None, source: str) -> Ensemble
         }
     )
     features = described["float_features"]
+    # After drop_unused_features, some columns are not listed.
+    columns = [each["flat_feature_index"] for each in features]
     require(
-        all(each["flat_feature_index"] == i for i, each in enumerate(features)),
-        "its features are out of order",
+        all(a < b for a, b in pairwise([-1, *columns])), "its features are out of order"
     )
     is_symmetric = "oblivious_trees" in document
     trees = document["oblivious_trees" if is_symmetric else "trees"]
@@ -187,7 +201,8 @@ def _ensemble_of(document: Document, link: Link | None, source: str) -> Ensemble
         all(split["split_type"] == "FloatFeature" for split in nodes.splits),
         "a split is of an unknown type",
     )
-    feature = np.array([0] + [split["float_feature_index"] for split in nodes.splits])
+    place = {column: index for index, column in enumerate(columns)}
+    feature = np.array([0] + [place[s["float_feature_index"]] for s in nodes.splits])
     border = np.array([0] + [split["border"] for split in nodes.splits], np.float32)
     nan_is_low = np.array(
         [each["nan_value_treatment"] != "AsTrue" for each in features]
@@ -201,8 +216,13 @@ def _ensemble_of(document: Document, link: Link | None, source: str) -> Ensemble
     else:
         task = boosting_task(values.shape[1], link)
     names = tuple(str(each.get("feature_id", "")) for each in features)
+    missing_left = nan_is_low[feature]
+    if all(names):
+        schema = Schema(len(names), names)
+    else:
+        schema, feature = Schema(columns[-1] + 1), np.take(columns, feature)
     return Ensemble(
-        schema=Schema(len(features), names if all(names) else None),
+        schema=schema,
         task=task,
         source=source,
         tree_bounds=nodes.bounds,
@@ -210,7 +230,7 @@ def _ensemble_of(document: Document, link: Link | None, source: str) -> Ensemble
         right=nodes.right,
         feature=feature[nodes.split],
         threshold=border.astype(np.float64)[nodes.split],
-        missing_left=nan_is_low[feature][nodes.split],
+        missing_left=missing_left[nodes.split],
         values=values,
         offset=offset,
         cover=nodes.cover,
@@ -297,19 +317,18 @@ def _as_classifier(
     document: Document, values: Floats, offset: Floats
 ) -> tuple[Task, Floats, Floats]:
     loss, params, width = _loss(document), _class_params(document), values.shape[1]
-    names = params.get("class_names")
-    if names and params.get("class_label_type") == "Float":
+    names = params.get("class_names") or []
+    if params.get("class_label_type") == "Float":
         names = list(map(float, names))
     if loss in ("MultiLogloss", "MultiCrossEntropy"):
         classes = [np.arange(2)] * width
     elif width == 1:
-        classes = [as_names(names or [0, 1])]
+        # With allow_const_label there can be one name alone.
+        classes = [as_names(names * 2 if len(names) == 1 else names or [0, 1])]
     else:
         # A class that training never met has no margin of its own, and never wins.
         seen = np.array(params.get("class_to_label") or range(width), np.intp)
-        count = checked_margins(
-            len(names or ()) or params.get("classes_count") or width
-        )
+        count = checked_margins(len(names) or params.get("classes_count") or width)
         require(len(set(seen)) == width and seen.min() >= 0, "its classes do not fit")
         all_values, all_offsets = (
             leaf_table(len(values), count),

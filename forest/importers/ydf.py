@@ -1,5 +1,7 @@
 """Import YDF's boosted trees, random forests and CART trees."""
 
+import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,10 +34,10 @@ _LINKS = {
     **dict.fromkeys([2, 4, 5, 8, 9, 10], Link.IDENTITY),
     **dict.fromkeys([1, 6], Link.SIGMOID),
     3: Link.SOFTMAX,
-    7: Link.EXP,
+    7: Link.CAPPED_EXP,
 }
-_MAX_EXPONENT = 19
 _MAX_INTEGERIZED = 1 << 24
+_SPELLED = "true|false|0|-?[1-9][0-9]{0,17}"
 
 
 def to_ensemble(model: Any) -> Ensemble:
@@ -147,6 +149,9 @@ def _categories(column: Any) -> Categories:
     elif "BOOL" in dtype[column.dtype].name:
         code_of = {name == "true": code for name, code in code_of.items()}
     else:
+        # In a column of objects, YDF takes integers and booleans for their spelling.
+        spelled = {name for name in code_of if re.fullmatch(_SPELLED, name)}
+        code_of |= {json.loads(name): code_of[name] for name in sorted(spelled)}
         code_of[""] = np.nan
     return Categories(as_names(list(code_of)), np.array([*code_of.values()]), 0.0)
 
@@ -225,10 +230,6 @@ def _boosted_sums(model: Any, leaves: Sequence[Any]) -> dict[str, Any]:
         "link": Link.IDENTITY if _skips_link(model) else _LINKS[loss],
         "shows_margin": True,
     }
-    if common["link"] == Link.EXP and start.max() > _MAX_EXPONENT:
-        raise UnsupportedModelError(
-            f"YDF caps a Poisson margin at {_MAX_EXPONENT}, and this one starts above."
-        )
     task: Task = Regression(**common)
     if _classifies(model):
         # The second class wins from one half up, to which float32 rounds this close.

@@ -67,6 +67,7 @@ def test_regressors(loss, kind, tmp_path):
     [
         *[({}, "binary", labels) for labels in ([7, 3], [0.0, 1.5], [False, True])],
         ({"class_names": ["z", "a"]}, "binary", ["a", "z"]),
+        ({"allow_const_label": True, "loss_function": "Logloss"}, "binary", ["a"] * 2),
         ({"target_border": 0.3}, "real", None),
         ({"loss_function": "CrossEntropy"}, "fraction", None),
         ({"loss_function": "Focal:focal_alpha=0.3;focal_gamma=2"}, "binary", None),
@@ -133,6 +134,24 @@ def test_early_stopping_scale_and_sums_of_models(tmp_path):
     assert_matches_in_every_form(catboost.sum_models([fitted] * 2, [1, 3]), X, tmp_path)
 
 
+def test_a_sum_of_poisson_models_gives_its_margin(tmp_path):
+    X, y = numbers(0)
+    fitted = CatBoostRegressor(loss_function="Poisson", **SMALL).fit(X, abs(y))
+    total = catboost.to_regressor(catboost.sum_models([fitted] * 2))
+    assert_matches_in_every_form(total, X, tmp_path)
+
+
+@pytest.mark.parametrize("names", [None, [*"abcdef"]])
+def test_unused_features_that_were_dropped(names):
+    X, y = numbers(0)
+    rows = np.column_stack([0 * y, np.nan_to_num(X[:, :4]), 2 * y])
+    rows[::9, -1] = np.nan
+    rows = pd.DataFrame(rows, columns=names) if names else rows
+    fitted = CatBoostRegressor(nan_mode="Max", **SMALL).fit(rows, y)
+    fitted.drop_unused_features()
+    assert_matches(forest.convert(fitted, check=rows), fitted, rows)
+
+
 def test_columns_are_matched_by_name():
     X, score = numbers(0)
     frame = pd.DataFrame(X, columns=[*"abcd", "é f"])
@@ -160,5 +179,8 @@ def test_refusals(tmp_path):
         fitted.save_model(str(tmp_path / "model"), format=kind)
         with pytest.raises(forest.UnsupportedModelError, match="categorical features"):
             forest.load(tmp_path / "model")
+    CatBoostRegressor(**SMALL).fit(X, y).save_model(str(tmp_path / "model"), "onnx")
+    with pytest.raises(forest.UnsupportedModelError, match="leaf weights"):
+        forest.convert(CatBoostRegressor().load_model(str(tmp_path / "model"), "onnx"))
     with pytest.raises(ValueError, match="not fitted"):
         forest.convert(CatBoostRegressor())

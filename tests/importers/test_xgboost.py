@@ -1,4 +1,8 @@
 import json
+import re
+import zlib
+from base64 import b64decode
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -236,6 +240,33 @@ def test_a_file_without_names_takes_the_codes_of_a_frame(tmp_path):
     del document["learner"]["gradient_booster"]["model"]["cats"]
     (tmp_path / "model").write_text(json.dumps(document))
     assert_matches(forest.load(tmp_path / "model"), booster, frame)
+
+
+@pytest.mark.parametrize(
+    "release", ["1.6.2", "1.7.2", "1.7.3", "3.1.1", "3.3.0", "3.4.1"]
+)
+def test_a_file_answers_as_the_release_that_wrote_it(release, tmp_path):
+    path = Path(__file__).with_name("releases") / f"xgboost-{release}.json"
+    for case in json.loads(path.read_text()).values():
+        (tmp_path / "model").write_bytes(zlib.decompress(b64decode(case["file"])))
+        model, names = forest.load(tmp_path / "model"), case.get("names")
+        X = pd.DataFrame({"c": pd.Categorical(names, names)}) if names else case["rows"]
+        for method in ("decision_function", "predict"):
+            assert_close(getattr(model, method)(X), case[method], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"split_type"', '"bias":[],"split_type"', "field 'bias' is unknown"),
+        (r'"version":\[.*?\]', '"version":[1,5,2]', "1.6 or later"),
+    ],
+)
+def test_a_file_of_an_unknown_release_is_refused(old, new, message, tmp_path):
+    text = train({}, *numbers(0)).save_raw("json").decode()
+    (tmp_path / "model").write_text(re.sub(old, new, text))
+    with pytest.raises(forest.UnsupportedModelError, match=message):
+        forest.load(tmp_path / "model")
 
 
 def test_refusals():

@@ -126,6 +126,25 @@ def test_every_kind_of_column(seed, learner, n_levels, params):
     assert_matches(forest.convert(source), source, rows)
 
 
+def test_a_poisson_prediction_is_capped():
+    X, score = numbers(0)
+    data = as_frame(X).assign(y=np.exp(18 + score.clip(-3, 3)))
+    source = train(BOOSTED, data, loss="POISSON", **REGRESSION)
+    model = forest.convert(source)
+    assert model.decision_function(X).min() < 19 < model.decision_function(X).max()
+    assert_matches(model, source, as_frame(X))
+
+
+@pytest.mark.parametrize(
+    "values", [[True, False, None], ["a", 7, -20, "07"], [b"a", "é".encode(), b"7"]]
+)
+def test_objects_stand_for_their_spelling(values):
+    frame = pd.DataFrame({"a": np.array(values * 20, object)})
+    data = frame.assign(y=np.arange(len(frame)) % len(values) * 1.0)
+    source = train(BOOSTED, data, **REGRESSION)
+    assert_matches(forest.convert(source), source, frame)
+
+
 def test_columns_of_codes_and_unrolled_arrays():
     X, y = numbers(0, nan=False, n_levels=6)
     X[:, 4] -= 1
@@ -149,7 +168,6 @@ def test_refusals():
         ),
         (train(FOREST, data.assign(t=X[:, 0] > 0), **uplift), "CATEGORICAL_UPLIFT"),
         (ydf.IsolationForestLearner(num_trees=1).train(as_frame(X)), "IsolationForest"),
-        (train(BOOSTED, data.assign(y=1e9), loss="POISSON", **REGRESSION), "caps"),
         (BOOSTED(label="y"), "got GradientBoostedTreesLearner"),
     ]:
         with pytest.raises(forest.UnsupportedModelError, match=message):

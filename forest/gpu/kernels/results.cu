@@ -4,7 +4,7 @@
 // As in forest.tasks.Link
 enum {
     IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP, MEAN_AND_VARIANCE,
-    SORTED, SOFTPLUS_GAPS
+    SORTED, SOFTPLUS_GAPS, CAPPED_EXP
 };
 
 template <typename Item>
@@ -32,6 +32,7 @@ INLINE double linked(int link, double margin, int index) {
     switch (link) {
         case SIGMOID: return 1 / (1 + exp(-margin));
         case EXP: return exp(margin);
+        case CAPPED_EXP: return exp(margin > 19 ? 19.0 : margin < -19 ? -19.0 : margin);
         case SOFTPLUS: return (margin > 0 ? margin : 0.0) + log1p(exp(-fabs(margin)));
         case SIGNED_SQUARE: return margin * fabs(margin);
         case STEP: return margin > 0 ? 1.0 : 0.0;
