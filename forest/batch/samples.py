@@ -42,7 +42,7 @@ def read_sample(model: Forest, inputs: Sequence[Input], options: Options) -> Any
         cells[name] = np.zeros(n_rows)
         if name in scorer.needs.names:
             values = [value for table in tables for value in table[name].to_pylist()]
-            restored = {None: np.nan, **categories_by_text(column)}
+            restored: dict[Any, Any] = {None: np.nan, **categories_by_text(column)}
             values = [restored.get(value, value) for value in values]
             cells[name] = np.array(values, object if column.is_text else None)
     if not scorer.needs.by_name:
