@@ -6,7 +6,6 @@
 import time
 from collections.abc import Callable
 from copy import copy
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,22 +23,19 @@ from forest.compression.quality import Examples
 from forest.reports import Figures
 
 REAL_TABLES = ("flights", "adult", "letter", "diamonds")
-# No setting of `compress` was chosen on these.
-OTHER_DATA = {
-    "digits": (partial(datasets.load_digits, return_X_y=True), RandomForestClassifier),
-    "friedman": (
-        partial(datasets.make_friedman1, 10_000, noise=1, random_state=1),
-        RandomForestRegressor,
+_CLASSIFIER, _REGRESSOR = RandomForestClassifier, RandomForestRegressor
+OTHER_DATA: dict[str, tuple[Callable[[], Any], Any]] = {
+    "digits": (lambda: datasets.load_digits(return_X_y=True), _CLASSIFIER),
+    "hastie": (lambda: datasets.make_hastie_10_2(12_000, random_state=0), _CLASSIFIER),
+    "friedman3": (
+        lambda: datasets.make_friedman3(12_000, noise=0.1, random_state=0),
+        _REGRESSOR,
     ),
-    "clusters": (
-        partial(
-            datasets.make_classification,
-            15_000,
-            n_informative=10,
-            n_classes=8,
-            random_state=1,
+    "blobs": (
+        lambda: datasets.make_blobs(
+            8000, 10, centers=60, cluster_std=3.5, random_state=1
         ),
-        RandomForestClassifier,
+        _CLASSIFIER,
     ),
 }
 RATIO = 8

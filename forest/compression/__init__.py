@@ -1,6 +1,5 @@
 """`compress`: fewer and shallower trees, refitted to answer as the full model does."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
@@ -15,7 +14,7 @@ from forest.compression import averages
 from forest.compression.leaves import LeafFinder
 from forest.compression.pruning import Hierarchy, prune
 from forest.compression.quality import Examples, with_report
-from forest.compression.refitting import N_STEPS, refit
+from forest.compression.refitting import N_STEPS, refit, sharpen
 from forest.compression.sampling import Sampler
 from forest.compression.sharing import share_values
 from forest.conversion import convert
@@ -27,11 +26,8 @@ from forest.model import Forest
 from forest.reports import CompressionReport
 from forest.tasks import OutlierDetection
 
-# A forest keeps ratio ** -_TREE_EXPONENT of its trees, and pruning does the rest.
-_TREE_EXPONENT = 0.6
-_MIN_NODES_PER_TREE = 31
-# The file should shrink by half of the ratio, with a little to spare.
-_FILE_SHARE = 1.9
+# The file should shrink by at least half of the ratio, with room for its header.
+_FILE_SHARE = 1.6
 _NODE_BYTES = 14  # with a leaf's number and a cover
 _QUIET_SECONDS = 2.0
 
@@ -132,8 +128,7 @@ def _shrink(
         averages.check_needs_no_bounds(full, sampler)
         small = prune(small, _leaf_weights(small, sampler), max_nodes)
     else:
-        n_trees = math.ceil(small.n_trees * ratio**-_TREE_EXPONENT)
-        n_trees = max(1, min(n_trees, max_nodes // _MIN_NODES_PER_TREE))
+        n_trees = averages.count_trees_to_keep(average, max_nodes)
         small = averages.choose_trees(average, full, sampler, n_trees)
         small = prune(small, _leaf_weights(small, sampler), max_nodes)
         small = averages.plain_mean(small)
@@ -143,6 +138,8 @@ def _shrink(
         small, finder, full, sampler, is_average=average is not None, on_step=on_step
     )
     values = share_values(values, max_bytes - _NODE_BYTES * small.n_nodes, random)
+    if average is not None:
+        values = sharpen(small.task, values)
     return _with_covers(replace(small, values=values), finder.count(sampler))
 
 

@@ -1,5 +1,6 @@
 """Forests whose trees are equal voters, so that any few can stand in for all."""
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,6 +16,8 @@ from forest.tasks import Classification, Link, Task
 # Sources that keep their leaves as float32 miss 0 and 1 by up to this.
 _ROUNDING = 1e-4
 _JUDGING_ROWS = 10_000
+_MIN_NODES_PER_TREE = 31
+_CACHE_LINE_VALUES = 8
 
 
 def gives_probabilities_directly(task: Task) -> bool:
@@ -67,6 +70,16 @@ def check_needs_no_bounds(full: Engine, sampler: Sampler) -> None:
 
 def plain_mean(ensemble: Ensemble) -> Ensemble:
     return replace(ensemble, start=0.0, divisor=ensemble.n_trees, offset=0.0)
+
+
+def count_trees_to_keep(forest: Ensemble, max_nodes: int) -> int:
+    """Divide the shrinking between dropping trees and pruning the others.
+
+    More trees average out more noise, but wide leaves are slow to add up.
+    """
+    exponent = 0.6 if forest.task.n_margins > _CACHE_LINE_VALUES else 0.45
+    n_trees = math.ceil(forest.n_trees * (max_nodes / forest.n_nodes) ** exponent)
+    return max(1, min(n_trees, max_nodes // _MIN_NODES_PER_TREE))
 
 
 def choose_trees(

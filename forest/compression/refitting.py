@@ -24,6 +24,7 @@ _RATE = 1.0
 _PRIOR_ROWS = 10.0
 # Among many classes, one has clearly won once it is 1 / _SHARPNESS ahead.
 _SHARPNESS = 2.0
+_FINAL_SHARPNESS = 1.3
 
 
 def refit(
@@ -43,7 +44,6 @@ def refit(
     """
     task, values = small.task, small.values.copy()
     lowest, highest = values.min(axis=0), values.max(axis=0)
-    spans = simplex_spans(task)
     wanted_rows = np.clip(_DRAWS_PER_ROW * sampler.n_rows // N_STEPS, *_BATCH_ROWS)
     n_rows = sampler.fitting(wanted_rows, small.n_trees + task.n_margins)
     product = _LeafProduct(small, n_rows)
@@ -67,13 +67,23 @@ def refit(
             rate = _RATE * error / product.reach
             optimizer = ops.Adagrad(values, lr=rate, initial_accumulator_value=prior)
         optimizer.step(product.values_grad(leaves, grad))
-        for span in spans:
-            values[:, span] = ops.sparsemax(values[:, span])
-        if is_average and not spans:
+        if simplex_spans(task):
+            values[:] = _onto_simplices(task, values)
+        elif is_average:
             values.clip(lowest, highest, out=values)
     if not np.isfinite(values).all():
         raise ValueError("Refitting the leaves diverged: their values are too large.")
     return values
+
+
+def sharpen(task: Task, values: Floats) -> Floats:
+    """Take the traces of other classes out of votes among many.
+
+    Refitting leaves them too flat, and sharing leaves few zeros for the engine to skip.
+    """
+    if not _is_vote_among_many(task):
+        return values
+    return _onto_simplices(task, _FINAL_SHARPNESS * values)
 
 
 class _LeafProduct:
@@ -118,14 +128,17 @@ def _compared(task: Task, margins: Floats) -> Floats:
     rows whose class is already clear.
     """
     if _is_vote_among_many(task):
-        spans = simplex_spans(task)
-        return np.hstack([ops.sparsemax(_SHARPNESS * margins[:, s]) for s in spans])
+        return _onto_simplices(task, _SHARPNESS * margins)
     if task.link == Link.SIGMOID:
         return np.sign(task.scale) * expit(task.scale * margins)
     if task.link == Link.SOFTMAX:
         parts = np.split(task.scale * margins, task.target_bounds[1:-1], axis=1)
         return np.sign(task.scale) * np.hstack([ops.entmax(p, alpha=1) for p in parts])
     return margins
+
+
+def _onto_simplices(task: Task, scores: Floats) -> Floats:
+    return np.hstack([ops.sparsemax(scores[:, span]) for span in simplex_spans(task)])
 
 
 def _is_vote_among_many(task: Task) -> bool:

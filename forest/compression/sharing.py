@@ -6,7 +6,7 @@ from scipy import sparse
 from forest._arrays import Array, Floats
 
 # With fewer rows than this for each class, too much quality would be lost.
-_MIN_ROWS_PER_MARGIN = 32
+_MIN_ROWS_PER_MARGIN = 8
 _MAX_ROWS = 4096
 _SAMPLES_PER_ROW = 16
 _N_ROUNDS = 3

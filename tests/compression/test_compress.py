@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import ensemble, metrics
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_digits, make_friedman1
+from sklearn.datasets import load_digits, make_blobs, make_friedman1
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -105,6 +105,16 @@ def test_many_classes_give_a_small_file_and_beat_fewer_trees():
     assert_allclose(small.predict_proba(X).sum(axis=1), 1)
     fitted.estimators_ = fitted.estimators_[:12]
     assert report.after.accuracy > fitted.score(X[1::2], y[1::2])
+
+
+def test_dozens_of_classes_share_a_few_sparse_leaves():
+    X, y = make_blobs(1000, 6, centers=40, random_state=0)
+    fitted = ensemble.RandomForestClassifier(30, random_state=0).fit(X, y)
+    small = forest.compress(fitted, X, y, ratio=2, random_state=0)
+    values = small._layout.values
+    assert len(values) < small.n_nodes / 4
+    assert np.mean(values > 0) < 0.2
+    assert small.compression_report_.after.accuracy > 0.95
 
 
 def test_refitting_brings_a_boosted_model_closer(monkeypatch):
