@@ -193,7 +193,7 @@ def _choose_rules(n_distinct: Ints) -> tuple[Floats, Ints]:
 def _refuse_unexplainable(layout: Layout) -> None:
     if layout.linear is not None:
         reason = "has linear leaves"
-    elif layout.cover is None:
+    elif layout.cover is None or _has_weightless_tree(layout.cover, layout.tree_bounds):
         reason = "has no node covers, the weights of the training rows at its nodes"
     elif not 0 <= layout.cover.min() <= layout.cover.max() < np.inf:
         reason = "has node covers that are negative or not finite"
@@ -202,6 +202,12 @@ def _refuse_unexplainable(layout: Layout) -> None:
     raise UnsupportedModelError(
         f"This model from {layout.source} has no SHAP values: it {reason}."
     )
+
+
+def _has_weightless_tree(cover: Array, bounds: Ints) -> bool:
+    """Trees that were built by hand or converted often have zeros for covers."""
+    is_weightless = np.maximum.reduceat(cover, bounds[:-1]) == 0
+    return bool(is_weightless[np.diff(bounds) > 1].any())
 
 
 def _refuse_long_paths(n_distinct: int, depth: int) -> None:

@@ -67,7 +67,6 @@ def to_ensemble(model: Any) -> Ensemble:
         tree_bounds=bounds,
         **_splits(model, nodes, is_split, root),
         **(_boosted_sums if is_boosted else _forest_sums)(model, leaves),
-        cover=np.array([n.num_pos_training_examples_without_weight for n in nodes]),
         leaf_id=leaves_before[:-1] - leaves_before[root],
     )
 
@@ -200,7 +199,8 @@ def _splits(
     order = np.argsort(bounds_of(np.where(is_split, 1, -1))[:-1], kind="stable")
     positive = np.zeros(len(nodes), np.int64)
     positive[order[:-1]] = order[1:]
-    return {"feature": feature} | settle_splits(
+    cover = _covers(nodes, np.flatnonzero(is_split), positive)
+    return {"feature": feature, "cover": cover} | settle_splits(
         test,
         threshold,
         if_true=np.where(is_split, positive - root, LEAF),
@@ -208,6 +208,17 @@ def _splits(
         missing_is_true=missing_is_true,
         cuts=[category_cuts(np.array(listing), np.array(codes))],
     )
+
+
+def _covers(nodes: Sequence[Any], splits: Array, positive: Array) -> Array:
+    """A node's own count leaves out the rows' weights, but a condition has them."""
+    cover = np.array([n.num_pos_training_examples_without_weight for n in nodes], float)
+    conditions = [nodes[index].condition for index in splits.tolist()]
+    total = np.array([each.num_training_examples_with_weight for each in conditions])
+    passed = [each.num_pos_training_examples_with_weight for each in conditions]
+    cover[splits] = total
+    cover[positive[splits]], cover[splits + 1] = passed, np.maximum(total - passed, 0)
+    return cover
 
 
 def _listed(details: Any) -> list[int]:

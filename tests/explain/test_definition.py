@@ -75,6 +75,7 @@ def explainable(ensemble):
     cover = random.choice(
         [0, 1, 2.5, 70, 0.1][: random.integers(4, 6)], ensemble.n_nodes
     )
+    cover[ensemble.tree_bounds[:-1]] = 1
     task = Regression(n_margins=ensemble.task.n_margins)
     return replace(ensemble, linear=None, cover=cover, task=task)
 
@@ -158,7 +159,7 @@ def test_relays_and_more_than_64_outputs():
 
 
 def test_a_single_leaf_is_all_bias():
-    leaf = stump(tree_bounds=[0, 1], left=[LEAF], right=[LEAF], values=[[7.0]], cover=1)
+    leaf = stump(tree_bounds=[0, 1], left=[LEAF], right=[LEAF], values=[[7.0]], cover=0)
     assert forest_of(leaf).shap_values([[3.0]]).tolist() == [[0, 7]]
     assert forest_of(leaf).shap_values(np.empty((0, 1))).shape == (0, 2)
 
@@ -167,6 +168,7 @@ def test_a_single_leaf_is_all_bias():
     ("ensemble", "cause"),
     [
         (stump(), "no node covers"),
+        (stump(cover=0), "no node covers"),
         (stump(cover=[1, 2, -1]), "negative or not finite"),
         (stump(cover=[1, np.nan, 1]), "negative or not finite"),
         (
