@@ -128,7 +128,12 @@ def score_parts(
                 future.result()
                 advance(sizes[future] or 0)
             total = sum(client.gather(list(sizes)), Summary())
-        except (distributed.KilledWorker, distributed.CancelledError) as error:
+        # A RuntimeError is how Dask says that forest is not installed out there.
+        except (
+            distributed.KilledWorker,
+            distributed.CancelledError,
+            RuntimeError,
+        ) as error:
             raise ClusterError(f"The cluster could not finish: {error}") from None
     folders.finish()
     return total

@@ -12,8 +12,12 @@ from forest.batch.pieces import PIECE_ANSWERS, PIECE_ROWS, show
 from forest.columns import InputColumn, describe_columns
 from forest.schema import Schema
 
-# Byte-order marks and full-width ASCII. NFKC would go further, and make 102 of 10².
-_PLAIN = {0xFEFF: None} | {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+# Invisible marks and full-width ASCII. NFKC would go further, and make 102 of 10².
+_PLAIN = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff")) | {
+    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
+}
+# How pandas names an index that it saves to Parquet or Arrow unasked
+_PANDAS_INDEX = "__index_level_"
 
 
 class Positions(NamedTuple):
@@ -121,7 +125,7 @@ class Needs:
                 )
         kept = [found[name][0] for name in self.keep]
         if not self.by_name:
-            return Positions(self._by_position(len(header), kept, where), kept)
+            return Positions(self._by_position(header, kept, where), kept)
         features = [found[name][0] for name in self.names]
         for place, count in Counter(features).most_common(1):
             if count > 1:
@@ -137,13 +141,18 @@ class Needs:
         found = self.find(header, lenient=True)
         return Counter(name for name in found if name not in exact)
 
-    def _by_position(self, width: int, kept: list[int], where: str) -> list[int]:
-        for places in (range(width), sorted(set(range(width)) - set(kept))):
+    def _by_position(
+        self, header: Sequence[str], kept: list[int], where: str
+    ) -> list[int]:
+        own = [
+            at for at, name in enumerate(header) if not name.startswith(_PANDAS_INDEX)
+        ]
+        for places in (own, sorted(set(own) - set(kept))):
             if len(places) == self.n_columns:
-                return list(places)
+                return places
         raise InputError(
             f"{where}: the model has no column names, so it takes {self.n_columns:,} "
-            f"columns in order, but there are {width:,}; name any others with --keep"
+            f"columns in order, but there are {len(own):,}; name any others with --keep"
         )
 
 

@@ -84,10 +84,11 @@ class PieceScorer:
                 if column.refuses_unseen:
                     _refuse(piece, name, cells, rows, "is not a known category")
 
-        margins = list(self._margins(piece, np.arange(len(piece.places)), n_threads))
+        good = _good_among(np.arange(len(piece.places)), piece)
+        margins = list(self._margins(piece, good, n_threads))
         if piece.faults and not sets_aside:
             raise piece.first_error()
-        good = _good_among(np.arange(len(piece.places)), piece)
+        good = _good_among(good, piece)
         counts = piece.counts
         counts.rows, counts.bad_rows = len(good), len(piece.faults)
         counts.bad_cells.update(name for name, _ in piece.faults.values() if name)
@@ -125,7 +126,6 @@ class PieceScorer:
 
     def _margins(self, piece: Piece, rows: Array, n_threads: int) -> Iterator[Floats]:
         """Score those of some rows that turn out to be good."""
-        rows = _good_among(rows, piece)
         if not len(rows):
             return
         features = _take(piece.features, rows)
@@ -139,12 +139,12 @@ class PieceScorer:
                 index = self.needs.names.index(index)
             same = features[index].dictionary_encode(null_encoding="encode").indices
             values = to_numpy(same, null=-1)
-            bad = rows[values == values[error.row]]
+            is_bad = values == values[error.row]
             name = self.needs.names[index]
-            _refuse(piece, name, piece.features[index], bad, error.reason)
+            _refuse(piece, name, piece.features[index], rows[is_bad], error.reason)
         # The model names one bad cell at a time. Halving keeps the search for many
         # from taking a whole pass for each.
-        for half in np.array_split(rows, 2):
+        for half in np.array_split(rows[~is_bad], 2):
             yield from self._margins(piece, half, n_threads)
 
 

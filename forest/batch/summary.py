@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field, fields
 
+_MOST_COLUMNS = 50
+
 
 @dataclass
 class Summary:
@@ -53,11 +55,16 @@ class Summary:
             ("Headers matched despite case or spaces", self.matched_headers),
         ):
             if counts:
-                listed = (
-                    f"{count:,} in {name!r}" for name, count in counts.most_common()
-                )
-                lines.append(f"{title}: {', '.join(listed)}.")
+                lines.append(f"{title}: {_by_column(counts)}.")
         return "\n".join(lines)
+
+
+def _by_column(counts: Counter[str]) -> str:
+    ranked = counts.most_common()
+    listed = [f"{count:,} in {name!r}" for name, count in ranked[:_MOST_COLUMNS]]
+    if rest := [count for _, count in ranked[_MOST_COLUMNS:]]:
+        listed.append(f"{sum(rest):,} in {count_of(len(rest), 'other column')}")
+    return ", ".join(listed)
 
 
 def count_of(count: int, noun: str) -> str:

@@ -41,6 +41,9 @@ SAVED = {
     ),
     "upper case": lambda f: to_csv(f).upper(),
     "decomposed accents": lambda f: to_csv(f).replace("é", "e\u0301"),
+    "invisible marks": lambda f: (
+        to_csv(f).replace("age", "age\u200b").replace("EU", "\u200eEU")
+    ),
     "full width": lambda f: to_csv(f).replace("EU", "\uff25\uff35"),
     "notes over lines": lambda f: to_csv(f.assign(note='a\n"b",\r\n\nc')),
     "inch marks": lambda f: to_csv(f.assign(note="5in")).replace("5in", '5"'),
@@ -71,6 +74,13 @@ def test_the_summary_counts_what_was_matched(model, people, word):
     assert summary.matched_missing == {"net income": 18, "plan": 16}
     assert summary.unseen == {"region": (people["region"] == "EU").sum()}
     assert "Words read as missing: 18 in 'net income', 16 in 'plan'." in str(summary)
+
+
+def test_the_summary_of_a_wide_file_stays_short():
+    X = pd.DataFrame(np.eye(60)).add_prefix("x")
+    summary = score_text(DecisionTreeRegressor().fit(X, X["x0"]), to_csv(X).upper())
+    assert len(summary.matched_headers) == 60
+    assert str(summary).endswith("1 in 'x49', 10 in 10 other columns.")
 
 
 @pytest.mark.parametrize("kind", ["parquet", "arrow", "jsonl"])
@@ -207,6 +217,9 @@ def test_models_without_names_take_columns_in_order(identity):
             score_text(model, text)
     with pytest.raises(ValueError, match="line 1: the row has 3 cells instead of 2"):
         score_text(model, "1,2,0\n2,0\n")
+    pd.DataFrame({"a": [2, 1], "b": 0}, index=["p", "q"]).to_parquet("in.parquet")
+    forest.score_file(model, "in.parquet", "out.csv")
+    assert read("out.csv")["prediction"].tolist() == [2, 1]
     score_text(identity, "7,0\n", header=False)
     assert read("out.csv")["prediction"].tolist() == [7]
 
