@@ -189,7 +189,7 @@ def _ensemble_of(document: Document, link: Link | None, source: str) -> Ensemble
     )
     features = described["float_features"]
     # After drop_unused_features, some columns are not listed.
-    columns = [each["flat_feature_index"] for each in features]
+    columns = [int(each["flat_feature_index"]) for each in features]
     require(
         all(a < b for a, b in pairwise([-1, *columns])), "its features are out of order"
     )

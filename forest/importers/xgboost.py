@@ -108,6 +108,7 @@ def from_document(document: Document) -> Ensemble:
 
 
 def decode_ubjson(content: bytes) -> Document:
+    """Decode with py-ubjson: its fork bjdata misreads big-endian typed lists."""
     if not ubjson.EXTENSION_ENABLED:
         content = _EMPTY_LIST.sub(rb"\1[]", content)
     document: Document = ubjson.loadb(content)
@@ -249,7 +250,7 @@ def _model_of(booster: Document) -> Document:
     """Return the part that holds the trees, if all of its fields are known."""
     if booster["name"] not in ("gbtree", "dart"):
         raise UnsupportedModelError(
-            f"Expected a booster of trees, got the linear booster {booster['name']!r}."
+            f"Expected a booster of trees, got the booster {booster['name']!r}."
         )
     model: Document = booster.get("gbtree", booster)["model"]
     unknown = booster.keys() - _BOOSTER_FIELDS | model.keys() - _MODEL_FIELDS

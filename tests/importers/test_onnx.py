@@ -120,7 +120,7 @@ def test_every_mode_of_the_regressor(seed, output, aggregate, dtype):
 def test_every_mode_of_the_newer_operator(seed, output, aggregate, dtype):
     random, (n_targets, link) = np.random.default_rng(seed), output
     modes = random.integers(7, size=6).astype(np.uint8)
-    members = [[*random.choice(VALUES[:5], 3), np.nan] for _ in modes[modes == 6]]
+    members = [[*random.choice([-1, 0, 2, 3], 3), np.nan] for _ in modes[modes == 6]]
     tensors = {
         "nodes_splits": random.choice(VALUES, 6),
         "leaf_weights": random.normal(size=8),
@@ -143,7 +143,9 @@ def test_every_mode_of_the_newer_operator(seed, output, aggregate, dtype):
         **{k: numpy_helper.from_array(v.astype(dtype)) for k, v in tensors.items()},
     )
     nodes = [node, helper.make_node(link, "a", "Y")]
-    assert_matches(graph_of(nodes, dtype=dtype, version=5), random_rows(random))
+    # ONNX Runtime cuts the fraction off a value before it tests for membership.
+    rows = np.trunc(random_rows(random)) if members else random_rows(random)
+    assert_matches(graph_of(nodes, dtype=dtype, version=5), rows)
     node.attribute.append(helper.make_attribute("post_transform", 1))
     with pytest.raises(forest.UnsupportedModelError, match="SOFTMAX"):
         forest.convert(graph_of(nodes, dtype=dtype, version=5))
@@ -283,6 +285,7 @@ def test_exports_of_catboost(kind, tmp_path):
 def test_refusals():
     random, node = np.random.default_rng(0), helper.make_node
     two = {"gives": "LY", "classlabels_int64s": [0, 1]}
+    three = two | {"classlabels_int64s": [0, 1, 2]}
     for nodes, message in [
         ([random_trees(random, 1, gives="a"), node("Tanh", "a", "Y")], "Tanh.*after"),
         ([node("Abs", "X", "a"), random_trees(random, 1, given="a")], "Abs.*before"),
@@ -297,6 +300,12 @@ def test_refusals():
         ([random_trees(random, 1, aggregate_function="MAX")], "MAX"),
         ([random_trees(random, 2, post_transform="PROBIT")], "PROBIT"),
         ([random_trees(random, 2, **two)], "two classes"),
+        ([random_trees(random, 1, gives="LY", classlabels_int64s=[0])], "one class"),
+        ([random_trees(random, 1, n_targets=2, base_values=[1.0, 1.0])], "base value"),
+        (
+            [random_trees(random, 3, **three, class_ids=[0, 1, 1, 0, 1, 2] * 6)],
+            "negative weights",
+        ),
         ([node("Relu", "X", "Y")], "got 0 among Relu"),
     ]:
         with pytest.raises(forest.UnsupportedModelError, match=message):

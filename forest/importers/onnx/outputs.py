@@ -23,7 +23,8 @@ _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
     """Complete the fields of an `Ensemble` that `read_trees` began."""
     fields, node = dict(fields), graph.trees
-    n_scores = fields.pop("n_scores")
+    is_weighted = fields.pop("is_weighted")
+    n_scores = len(is_weighted)
     aggregate = _choice(node, "aggregate_function", _AGGREGATES, "SUM")
     transform = _choice(node, "post_transform", _TRANSFORMS, "NONE")
     if aggregate not in ("SUM", "AVERAGE"):
@@ -34,12 +35,15 @@ def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
     base, link = node.array("base_values", np.float64), _LINKS[transform]
     if node.op == "TreeEnsembleClassifier":
         _check_classifier_chains(graph, n_scores)
-        return fields | _classifier(node, fields, base, link)
+        return fields | _classifier(node, fields, base, link, is_weighted)
 
     require(len(base) in (0, n_scores), "it needs a base value for each target")
     if n_scores == 1 and link != Link.IDENTITY:
         # ONNX Runtime has ignored it in some releases.
         node.refuse(f"with one target and the post_transform {transform}")
+    if n_scores > 1 and len(base) and base[~is_weighted].any():
+        # ONNX Runtime leaves out the base value where a row reaches no weight.
+        node.refuse("with a base value for a target that can lack weights")
     n_trees = len(fields["tree_bounds"]) - 1
     divisor = np.full(n_scores, float(n_trees if aggregate == "AVERAGE" else 1))
     offset = base if len(base) else np.zeros(n_scores)
@@ -107,9 +111,11 @@ def _check_classifier_chains(graph: Graph, n_classes: int) -> None:
 
 
 def _classifier(
-    node: Node, fields: dict[str, Any], base: Floats, link: Link
+    node: Node, fields: dict[str, Any], base: Floats, link: Link, is_weighted: Array
 ) -> dict[str, Any]:
     classes = node.classes
+    if len(classes) == 1:
+        node.refuse("with one class")
     task = Classification(
         n_margins=len(classes),
         classes=(classes,),
@@ -121,8 +127,8 @@ def _classifier(
     if len(classes) == 2:
         return _binary(task, fields["values"], base, weighted, is_signed=is_signed)
     require(len(base) in (0, len(classes)), "it needs a base value for each class")
-    if is_signed and not len(base) and len(weighted) < len(classes):
-        node.refuse("with negative weights and a class that has none")
+    if is_signed and not len(base) and not is_weighted.all():
+        node.refuse("with negative weights and a class that can lack any")
     return {"task": task, "offset": base if len(base) else 0.0}
 
 

@@ -53,7 +53,10 @@ class _Table(NamedTuple):
 
 
 def read_trees(node: Node) -> dict[str, Any]:
-    """Return the fields of an `Ensemble` that describe trees, and `n_scores`."""
+    """Return the fields of an `Ensemble` that describe trees, and `is_weighted`.
+
+    That tells for each score whether every row is sure to reach a weight for it.
+    """
     table = _indexed_table(node) if node.op == "TreeEnsemble" else _listed_table(node)
     n_nodes = len(table.mode)
     require(
@@ -65,7 +68,7 @@ def read_trees(node: Node) -> dict[str, Any]:
     origin, bounds, if_true, if_false = _unfold(table)
     mode = table.mode[origin]
     n_scores = checked_margins(node.get("n_targets") or len(node.classes) or 1)
-    values, first_margin = _leaves(table, origin, bounds, n_scores)
+    values, first_margin, is_weighted = _leaves(table, origin, bounds, n_scores)
     return {
         "tree_bounds": bounds,
         "feature": np.where(mode == _LEAF, 0, table.feature[origin]),
@@ -81,7 +84,7 @@ def read_trees(node: Node) -> dict[str, Any]:
         "values": values,
         "first_margin": first_margin,
         "leaf_id": table.leaf_id[origin],
-        "n_scores": n_scores,
+        "is_weighted": is_weighted,
     }
 
 
@@ -228,8 +231,11 @@ def _members(node: Node, table: _Table, origin: Array) -> tuple[Array, Floats]:
 
 def _leaves(
     table: _Table, origin: Array, bounds: Array, n_scores: int
-) -> tuple[Floats, Array]:
-    """Return the values, one to a leaf if each tree serves one score, and which."""
+) -> tuple[Floats, Array, Array]:
+    """Return the values, each tree's first score, and the scores that a tree fills.
+
+    A leaf has one value if each tree serves one score.
+    """
     require(
         ((table.target >= 0) & (table.target < n_scores)).all()
         and (table.weighted_node >= 0).all(),
@@ -247,5 +253,10 @@ def _leaves(
     if not is_narrow:
         first_margin[:] = 0
     values = leaf_table(len(leaves), 1 if is_narrow else n_scores)
-    np.add.at(values, (leaf, target - first_margin[tree]), table.weight[entry])
-    return values, first_margin
+    cells, is_given = (leaf, target - first_margin[tree]), np.zeros_like(values, bool)
+    np.add.at(values, cells, table.weight[entry])
+    is_given[cells] = True
+    first_leaf = np.searchsorted(leaves, bounds[:-1])
+    full_tree, column = np.nonzero(np.logical_and.reduceat(is_given, first_leaf))
+    is_weighted = np.isin(np.arange(n_scores), first_margin[full_tree] + column)
+    return values, first_margin, is_weighted
