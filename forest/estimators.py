@@ -81,8 +81,10 @@ class _EngineMixin:
             except ValueError:
                 pass  # The checks raise scikit-learn's own error.
         check_is_fitted(self)
-        X = self._validate_X_predict(X)
-        return getattr(self.forest_, method)(X)
+        numbers = self._validate_X_predict(X)
+        # The engine takes the names of categories, and not their codes.
+        has_categories = getattr(self, "is_categorical_", None) is not None
+        return getattr(self.forest_, method)(X if has_categories else numbers)
 
 
 class _ClassifierMixin(_EngineMixin):

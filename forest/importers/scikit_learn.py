@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from forest._arrays import Array, Floats
 from forest.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 from forest.errors import UnsupportedModelError
-from forest.importers import pipelines
+from forest.importers import _category_sets, pipelines
 from forest.schema import Categories, Schema
 from forest.tasks import Classification, Link, OutlierDetection, Regression, Task
 
@@ -132,10 +132,11 @@ def _from_isolation_forest(model: Any) -> Ensemble:
     ]
     typical = len(trees) * _average_path_length([model._max_samples])[0]
     uses_subsets = model._max_features != model.n_features_in_
+    # Before 1.10 the walk over sparse rows has no test for NaN, which goes right.
+    sees_nan = hasattr(trees[0], "split_kind")
     return _ensemble_of(
         trees,
-        # The walk over sparse rows has no test for NaN, which therefore goes right.
-        Schema(**_columns_of(model), stored_nan="highest"),
+        Schema(**_columns_of(model), stored_nan="missing" if sees_nan else "highest"),
         OutlierDetection(offset=float(model.offset_)),
         np.concatenate(lengths)[:, np.newaxis],
         subsets=model.estimators_features_ if uses_subsets else None,
@@ -177,10 +178,14 @@ def _from_hist_gradient_boosting(model: Any) -> Ensemble:
     predictors = list(chain.from_iterable(model._predictors))
     nodes = np.concatenate([predictor.nodes for predictor in predictors])
     is_leaf = nodes["is_leaf"].astype(bool)
-    has_set = nodes["is_categorical"].astype(bool) & ~is_leaf
     left, right = (
         np.where(is_leaf, LEAF, nodes[side].astype(np.intp))
         for side in ("left", "right")
+    )
+    ways = _ways_with_sets(
+        {"left": left, "right": right, "missing_left": nodes["missing_go_to_left"] > 0},
+        nodes["is_categorical"].astype(bool) & ~is_leaf,
+        _category_sets.sets_of_predictors(predictors),
     )
     order, categories = _encoded_columns(model)
     n_margins = model.n_trees_per_iteration_
@@ -194,14 +199,9 @@ def _from_hist_gradient_boosting(model: Any) -> Ensemble:
         task=_boosting_task(model, n_margins, cut=0.0),
         source=_SOURCE,
         tree_bounds=np.cumsum([0] + [len(each.nodes) for each in predictors]),
-        # A split sends its listed categories left, and a set sends its values right.
-        left=np.where(has_set, right, left),
-        right=np.where(has_set, left, right),
-        missing_left=nodes["missing_go_to_left"].astype(bool) ^ has_set,
+        **ways,
         feature=order[nodes["feature_idx"]],
         threshold=nodes["num_threshold"],
-        value_set=np.where(has_set, np.cumsum(has_set) - 1, NO_SET),
-        sets=_listed_categories(predictors),
         values=nodes["value"][is_leaf, np.newaxis],
         first_margin=np.arange(len(predictors), dtype=np.int32) % n_margins,
         start=np.ravel(model._baseline_prediction),
@@ -216,32 +216,20 @@ def _encoded_columns(model: Any) -> tuple[Array, dict[int, Categories]]:
     encoder = model._preprocessor.named_transformers_["encoder"]
     # The encoded columns are moved to the front.
     order = np.argsort(~model.is_categorical_, kind="stable")
-    categories = {}
-    for column, names in zip(order.tolist(), encoder.categories_, strict=False):
-        if len(names) and names[-1] != names[-1]:
-            names = names[:-1]
-        categories[column] = Categories(
-            names.copy(), np.arange(len(names), dtype=float), allows_infinity=False
-        )
-    return order, categories
+    return order, _category_sets.encoded_categories(encoder, model.is_categorical_)
 
 
-def _listed_categories(predictors: list[Any]) -> ValueSets:
-    """Return the set of each categorical split, in the order of the nodes."""
-    bitsets = []
-    for predictor in predictors:
-        splits = predictor.nodes[predictor.nodes["is_leaf"] == 0]
-        chosen = splits["bitset_idx"][splits["is_categorical"] != 0]
-        bitsets.append(predictor.raw_left_cat_bitsets[chosen])
-    words = np.concatenate(bitsets).astype("<u4")
-    listed = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
-    # Codes are whole numbers, so each change of side needs just one cut. A last one,
-    # above every code, keeps a set of no categories from having no cuts.
-    changes = np.diff(listed, axis=1, prepend=0, append=0) != 0
-    changes[:, -1] = True
-    split, code = np.nonzero(changes)
-    bounds = np.searchsorted(split, np.arange(len(listed) + 1))
-    return ValueSets(bounds.astype(np.int32), code.astype(np.float64) - 0.5)
+def _ways_with_sets(
+    ways: dict[str, Any], has_set: Array, sets: ValueSets
+) -> dict[str, Any]:
+    # A split sends its listed categories left, and a set sends its values right.
+    return {
+        "left": np.where(has_set, ways["right"], ways["left"]),
+        "right": np.where(has_set, ways["left"], ways["right"]),
+        "missing_left": ways["missing_left"] ^ has_set,
+        "value_set": np.where(has_set, np.cumsum(has_set) - 1, NO_SET),
+        "sets": sets,
+    }
 
 
 def _trees_of(model: Any, members: Sequence[Any]) -> list[Any]:
@@ -255,7 +243,17 @@ def _trees_of(model: Any, members: Sequence[Any]) -> list[Any]:
                 f"got one of {type(member).__name__}."
             )
         _refuse_overrides(member, base)
+    if any(map(_has_categories, members)) and not _has_categories(model):
+        raise UnsupportedModelError(
+            f"Each tree of this {type(model).__name__} encodes its own "
+            "categorical_features. Encode the categories ahead of the model."
+        )
     return [member.tree_ for member in members]
+
+
+def _has_categories(model: Any) -> bool:
+    """Trees and forests can have them from scikit-learn 1.10."""
+    return getattr(model, "is_categorical_", None) is not None
 
 
 def _refuse_overrides(model: Any, base: type) -> None:
@@ -298,16 +296,17 @@ def _ensemble_of(
         cover[here], feature[here] = each.weighted_n_node_samples, each.feature
         if subsets is not None:
             feature[here] = subsets[index][np.maximum(feature[here], 0)]
+    ways = {"left": left, "right": right, "missing_left": missing_left}
+    if schema.categories:
+        ways = _ways_with_sets(ways, *_category_sets.sets_of_trees(trees))
     return Ensemble(
         schema=schema,
         task=task,
         source=_SOURCE,
         tree_bounds=bounds,
-        left=left,
-        right=right,
+        **ways,
         feature=feature,
         threshold=threshold,
-        missing_left=missing_left,
         cover=cover,
         values=values,
         **sums,
@@ -324,11 +323,17 @@ def _columns_of(model: Any) -> dict[str, Any]:
 
 def _tree_schema(model: Any, member: Any | None) -> Schema:
     """The rules of a model that leaves missing values to `member`, if it has one."""
+    categories = {}
+    if _has_categories(model):
+        encoder, columns = model._categorical_encoder, model.is_categorical_
+        categories = _category_sets.encoded_categories(encoder, columns)
     return Schema(
         **_columns_of(model),
         allows_nan=member is not None and member._support_missing_values(np.empty(0)),
         allows_infinity=False,
         stored_nan="refused",
+        absent_entry="refused" if categories else "zero",
+        categories=categories,
     )
 
 

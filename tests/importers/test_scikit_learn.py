@@ -223,6 +223,56 @@ def test_categories_in_frames_are_matched_by_value(adult, dtype):
         assert_array_equal(model.predict_proba(other), expected)
 
 
+with_categorical_trees = pytest.mark.skipif(
+    "categorical_features" not in tree.DecisionTreeRegressor().get_params(),
+    reason="Trees split on categories from scikit-learn 1.10, which needs Python 3.12.",
+)
+
+
+@with_categorical_trees
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")  # from fit
+@pytest.mark.parametrize(
+    ("model", "n_codes"),
+    [
+        (tree.DecisionTreeClassifier(), 250),
+        (tree.ExtraTreeRegressor(), 3),
+        (ensemble.RandomForestRegressor(5), 40),
+        (ensemble.ExtraTreesClassifier(5), 400),
+        (forest.RandomForestClassifier(5), 40),
+        (forest.ExtraTreesRegressor(5), 40),
+    ],
+)
+def test_trees_and_forests_that_split_on_categories(model, n_codes):
+    random = np.random.default_rng(n_codes)
+    X = pd.DataFrame(
+        {
+            "size": random.choice([*random.normal(size=30), np.nan], 1500),
+            "town": pd.Categorical(random.choice([*"abcdefg", None], 1500)),
+            "code": 3.0 * random.integers(n_codes, size=1500) - 5,
+        }
+    )
+    y = (X["code"] % 7 > 3) ^ (X["size"] > 1) ^ X["town"].isin(["a", "d", None])
+    model.set_params(categorical_features=[1, 2], random_state=0)
+    fitted = getattr(ensemble, type(model).__name__, type(model))(**model.get_params())
+    unseen = X.assign(town=X["town"].cat.rename_categories({"b": "z"}), code=X.code + 1)
+    codes = X.assign(town=X["town"].cat.codes).to_numpy()
+    for training, fresh in ((X, unseen), (codes, codes + 1)):
+        fitted.fit(training[:1000], y[:1000])
+        converted = model.fit(training[:1000], y[:1000])
+        if not hasattr(model, "forest_"):
+            converted = forest.convert(model)
+        for rows in (training, fresh, training[:1]):
+            assert_same_answers(converted, fitted, rows)
+
+
+@with_categorical_trees
+def test_bagged_trees_with_categories_of_their_own_are_refused(rows):
+    member = tree.DecisionTreeRegressor(categorical_features=[0])
+    fitted = ensemble.BaggingRegressor(member, 2).fit(rows.round() + 9, rows[:, 0])
+    with pytest.raises(forest.UnsupportedModelError, match="categorical_features"):
+        forest.convert(fitted)
+
+
 def test_none_can_be_a_category_apart_from_nan():
     X = pd.DataFrame({"c": pd.Series(["a", None, np.nan, "b"] * 30, dtype=object)})
     fitted = ensemble.HistGradientBoostingRegressor(categorical_features=["c"])
