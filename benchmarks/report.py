@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from forest._runtime.cpu import has_avx2, usable_cores
+from forest._runtime.cpu import has_avx2, has_avx512, usable_cores
 
 
 class Table:
@@ -52,7 +52,7 @@ def describe_machine() -> str:
     with suppress(OSError, IndexError):
         details = Path("/proc/cpuinfo").read_text()
         processor = details.split("model name")[1].splitlines()[0].strip("\t :")
-    kernels = "AVX2" if has_avx2() else "portable"
+    kernels = "AVX-512" if has_avx512() else "AVX2" if has_avx2() else "portable"
     return (
         f"{processor}, {usable_cores()} cores, {kernels} kernels, "
         f"Python {platform.python_version()}"

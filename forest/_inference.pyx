@@ -39,7 +39,15 @@ cdef extern from "vector.h" nogil:
     )
     size_t retire_avx2(Cursors*, int, size_t, size_t)
 
+cdef extern from "avx512.h" nogil:
+    size_t row_of_sum(size_t place)
+    void find_exits_avx512(
+        const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
+    )
+    void add_exits_avx512(const uint32_t*, int, const uint8_t*, size_t, double*)
+
 cdef enum:
+    CACHE_LINE = 64
     MAX_PREFETCH_BYTES = 1 << 20
 
 # As in forest.engine.Output
@@ -90,9 +98,10 @@ cdef class Schedule(_Holder):
         Py_ssize_t span_rows
 
     def __init__(self, plan):
-        self.pace = Pace(
-            plan.first_steps, plan.later_steps, 0, plan.avx2, plan.looks_ahead, False
-        )
+        self.pace.first_steps = plan.first_steps
+        self.pace.later_steps = plan.later_steps
+        self.pace.most_cursors, self.pace.few_cursors = plan.most, plan.few
+        self.pace.avx2, self.pace.looks_ahead = plan.avx2, plan.looks_ahead
         self.stretch_rows = plan.stretch_rows
         self.span_rows = plan.span_rows
         self.has_tops = plan.tops is not None
@@ -104,6 +113,10 @@ cdef class Schedule(_Holder):
         self.tops.n_levels = self.ints(tops.n_levels)
         self.tops.exit_nodes = <const uint32_t*>self.ints(tops.exit_nodes)
         self.tops.exit_values = self.floats(tops.exit_values)
+        self.tops.avx2, self.tops.avx512 = plan.avx2, plan.avx512
+        if plan.avx512 and tops.exit_halves is not None:
+            self.tops.exit_halves = <const uint32_t*>self.ints(tops.exit_halves)
+            self.tops.n_slots = tops.exit_halves.shape[3]
         self.tops.adding_order = self.ints(tops.adding_order)
         self.tops.steps_left = self.ints(tops.steps_left)
         self.tops.n_ladders = len(tops.ladder_columns)
@@ -225,8 +238,6 @@ cdef class Kernel(_Holder):
             job.block = dense_block(X)
         else:
             raise TypeError("A dense block must be an aligned matrix of floats.")
-        if min(job.span_rows, GROUP_ROWS) * self.reader.n_columns > TAG_ROW_MASK:
-            raise ValueError("The keys of one group must fit a cursor's tag.")
 
         if output == KEYS:
             return keys_of(&self.reader, &job.block)

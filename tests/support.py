@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from forest import reference
-from forest._runtime.cpu import has_avx2
+from forest._runtime.cpu import has_avx2, has_avx512
 from forest.columns import read_rows
 from forest.engine import Engine, Output, Route
 from forest.engine.layout import lay_out
@@ -73,10 +73,11 @@ def every_plan(layout, is_sparse):
         yield replace(walk, stretch_rows=1, span_rows=1, looks_ahead=True)
         yield replace(walk, stretch_rows=37, span_rows=5, first_steps=1, later_steps=1)
         for each in tops:
-            bits = plan_bits(layout, each, sparse=is_sparse, avx2=avx2)
-            if bits is not None:
-                yield bits
-            yield replace(walk, tops=each, stretch_rows=49, span_rows=3)
+            for avx512 in {False, avx2 and has_avx512()}:
+                vectors = {"avx2": avx2, "avx512": avx512}
+                if bits := plan_bits(layout, each, sparse=is_sparse, **vectors):
+                    yield bits
+                yield replace(walk, tops=each, stretch_rows=49, span_rows=3, **vectors)
 
 
 def assert_kernels_match_reference(ensemble, X):

@@ -10,6 +10,8 @@ cdef struct Tops:
     const int32_t* n_levels  # of each tree whose top is symmetric, else 0
     const uint32_t* exit_nodes
     const double* exit_values  # NULL unless every exit is a leaf of one or two values
+    const uint32_t* exit_halves  # the same for `add_exits_avx512`, or NULL
+    int n_slots
     const int32_t* adding_order
     const int32_t* steps_left  # the longest walk from an exit of each tree
     Py_ssize_t n_ladders
@@ -24,6 +26,8 @@ cdef struct Tops:
     Py_ssize_t n_tests
     Py_ssize_t n_row_sets
     Py_ssize_t max_cuts
+    bint avx2
+    bint avx512
 
 
 cdef struct Tile:
@@ -169,7 +173,7 @@ cdef void build_sparse_tile(
 
 
 cdef void find_exits(
-    const Tops* tops, Tile* tile, Py_ssize_t tree, bint avx2, uint8_t* exits
+    const Tops* tops, Tile* tile, Py_ssize_t tree, uint8_t* exits
 ) noexcept nogil:
     """Write the exit that each of the tile's rows takes from the top of a tree."""
     cdef:
@@ -189,7 +193,9 @@ cdef void find_exits(
         tile.set_of_test[first_test + index] = spare * ROW_SET_BYTES
         spare += 1
     cdef int levels = tops.n_levels[tree]
-    if avx2:
+    if tops.avx512:
+        find_exits_avx512(splits, n_splits, levels, tile.sets, tile.set_of_test, exits)
+    elif tops.avx2:
         find_exits_avx2(splits, n_splits, levels, tile.sets, tile.set_of_test, exits)
     else:
         find_exits_portable(

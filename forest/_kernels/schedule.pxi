@@ -2,11 +2,10 @@
 #
 # A block is cut into stretches, which go through the tops of all trees; a stretch into
 # spans, whose keys are held together and meet one tree after another; and a span into
-# groups of at most MAX_CURSORS rows and trees, which walk together.
+# groups of at most GROUP_SIZE pairs of a row and a tree, which walk together.
 
 cdef enum:
-    GROUP_ROWS = 128
-    CACHE_LINE = 64
+    GROUP_SIZE = 2048
 
 
 cdef struct Job:
@@ -28,9 +27,13 @@ cdef struct Job:
     double* linear_values  # (rows, trees)
     # Scratch
     Cursors* cursors
+    uint32_t* starts
+    uint32_t* tags
+    uint32_t* found
     int32_t* keys
     uint8_t* exits
     Py_ssize_t exit_stride
+    double* sums
     Tile tile
 
 
@@ -51,7 +54,11 @@ cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
         Py_ssize_t n_rows = min(job.stretch_rows, job.block.n_rows)
         Py_ssize_t n_keys = min(job.span_rows, n_rows) * job.reader.n_columns
         Py_ssize_t n_entries = indptr[job.block.n_rows] if indptr else 0
+        Py_ssize_t group_size = min(GROUP_SIZE, n_rows * job.trees.n_trees)
     job.cursors = <Cursors*>carve(&address, sizeof(Cursors))
+    job.starts = <uint32_t*>carve(&address, 4 * group_size)
+    job.tags = <uint32_t*>carve(&address, 4 * group_size)
+    job.found = <uint32_t*>carve(&address, 4 * group_size)
     job.keys = <int32_t*>carve(&address, 4 * (n_keys + HELD_KEYS))
     if tops:
         job.exit_stride = (n_rows + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
@@ -60,6 +67,7 @@ cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
             FUSED_TREES * TILE_ROWS if adds_at_exits(job)
             else job.trees.n_trees * job.exit_stride,
         )
+        job.sums = <double*>carve(&address, 2 * TILE_ROWS * sizeof(double))
         job.tile.set_of_test = <uint32_t*>carve(&address, 4 * tops.n_tests)
         job.tile.position = <int32_t*>carve(&address, 4 * (tops.max_cuts + 2))
         job.tile.entry_bounds = <int32_t*>carve(&address, 4 * (tops.n_ladders + 2))
@@ -83,9 +91,7 @@ cdef void add_whole_trees(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept 
             tree = tops.adding_order[turn]
             if values.first_margin[tree] != margin:
                 break
-            find_exits(
-                tops, &job.tile, tree, job.pace.avx2, job.exits + n_fused * TILE_ROWS
-            )
+            find_exits(tops, &job.tile, tree, job.exits + n_fused * TILE_ROWS)
             tables[n_fused] = (
                 tops.exit_values + (tops.split_bounds[tree] + tree) * values.width
             )
@@ -95,6 +101,34 @@ cdef void add_whole_trees(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept 
             tables, n_fused, values.width, job.exits, stop - start,
             job.margins + start * job.stride + margin, job.stride,
         )
+
+
+cdef void add_small_trees(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Do the same when each tree's values fit in AVX-512's registers."""
+    cdef:
+        const Tops* tops = job.tops
+        const int32_t* first_margin = job.values.first_margin
+        Py_ssize_t width = job.values.width, n_rows = stop - start
+        Py_ssize_t tree, margin, i, turn = 0
+        double* margins
+    while turn < job.trees.n_trees:
+        margin = first_margin[tops.adding_order[turn]]
+        margins = job.margins + start * job.stride + margin
+        for i in range(width):
+            load_sums(job.sums + i * TILE_ROWS, margins + i, n_rows, job.stride)
+        while turn < job.trees.n_trees:
+            tree = tops.adding_order[turn]
+            if first_margin[tree] != margin:
+                break
+            find_exits(tops, &job.tile, tree, job.exits)
+            for i in range(width):
+                add_exits_avx512(
+                    tops.exit_halves + 2 * tops.n_slots * (tree * width + i),
+                    tops.n_slots, job.exits, n_rows, job.sums + i * TILE_ROWS,
+                )
+            turn += 1
+        for i in range(width):
+            store_sums(job.sums + i * TILE_ROWS, margins + i, n_rows, job.stride)
 
 
 cdef void run_tops(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -112,12 +146,14 @@ cdef void run_tops(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
                 job.tops, &job.tile, job.keys + (tile - start) * n_columns, n_columns,
                 tile_stop - tile,
             )
-        if adds_at_exits(job):
+        if adds_at_exits(job) and job.tops.exit_halves:
+            add_small_trees(job, tile, tile_stop)
+        elif adds_at_exits(job):
             add_whole_trees(job, tile, tile_stop)
         else:
             for tree in range(job.trees.n_trees):
                 find_exits(
-                    job.tops, &job.tile, tree, job.pace.avx2,
+                    job.tops, &job.tile, tree,
                     job.exits + tree * job.exit_stride + tile - start,
                 )
         tile = tile_stop
@@ -132,7 +168,7 @@ cdef void deliver_linear_leaves(
         double value
     for tree in range(first_tree, first_tree + n_trees):
         for row in range(start, start + n_rows):
-            leaf = job.trees.nodes[leaves[row - start]].threshold
+            leaf = leaves[row - start]
             value = linear_value(
                 job.linear, job.reader, &job.block, row, leaf, job.values.dense[leaf]
             )
@@ -147,61 +183,57 @@ cdef void run_group(
     Job* job, Py_ssize_t first_tree, Py_ssize_t n_trees, Py_ssize_t start,
     Py_ssize_t n_rows, const int32_t* keys, const uint8_t* exits,
 ) noexcept nogil:
-    """Walk a few rows through a few trees, and deliver their leaves."""
+    """Walk some rows through some trees, and deliver their leaves."""
     cdef:
-        uint32_t room[MAX_CURSORS]
-        const uint32_t* leaves
+        Group group = Group(
+            n_trees * n_rows, keys, job.starts, job.tags, job.found, job.leaves != NULL
+        )
         const Tops* tops = job.tops
-        uint32_t* nodes = job.cursors.node[0]
-        uint32_t* tags = job.cursors.tag
         const uint32_t* exit_nodes
         const uint8_t* taken
+        uint32_t* starts = job.starts
         Pace pace = job.pace
-        uint32_t tag, next_row = (1 << TAG_NUMBER_SHIFT) + job.reader.n_columns
-        Py_ssize_t i, row, tree
+        Py_ssize_t row, tree
 
-    if n_rows == 1 and not tops:
-        pace.holds_keys = (
-            pace.avx2 and not pace.looks_ahead and job.reader.n_columns <= HELD_KEYS
-        )
-        memcpy(nodes, job.trees.bounds + first_tree, n_trees * sizeof(uint32_t))
-        for i in range(n_trees):
-            tags[i] = <uint32_t>i << TAG_NUMBER_SHIFT
-    else:
-        pace.max_steps = 0 if tops else pace.max_steps
-        for i in range(n_trees):
-            tree = first_tree + i
-            if tops:
-                pace.max_steps = max(pace.max_steps, tops.steps_left[tree])
-                exit_nodes = tops.exit_nodes + tops.split_bounds[tree] + tree
-                taken = exits + tree * job.exit_stride
-                for row in range(n_rows):
-                    nodes[row] = exit_nodes[taken[row]]
-            else:
-                for row in range(n_rows):
-                    nodes[row] = job.trees.bounds[tree]
-            tag = <uint32_t>(i * n_rows) << TAG_NUMBER_SHIFT
+    if tops:
+        pace.max_steps = 0
+        for tree in range(first_tree, first_tree + n_trees):
+            pace.max_steps = max(pace.max_steps, tops.steps_left[tree])
+            exit_nodes = tops.exit_nodes + tops.split_bounds[tree] + tree
+            taken = exits + tree * job.exit_stride
             for row in range(n_rows):
-                tags[row] = tag
-                tag += next_row
-            nodes += n_rows
-            tags += n_rows
-
-    leaves = walk(job.trees, &pace, keys, job.cursors, n_trees * n_rows, room)
-
-    if job.linear.constants and not job.leaves:
-        deliver_linear_leaves(job, leaves, first_tree, n_trees, start, n_rows)
-    elif job.margins:
-        add_leaves(
-            job.values, job.trees.nodes, leaves, first_tree, n_trees, n_rows,
-            job.margins + start * job.stride, job.stride,
-        )
+                starts[row] = exit_nodes[taken[row]]
+            starts += n_rows
+    elif n_rows == 1:
+        group.starts = <const uint32_t*>job.trees.bounds + first_tree
     else:
+        for tree in range(first_tree, first_tree + n_trees):
+            for row in range(n_rows):
+                starts[row] = job.trees.bounds[tree]
+            starts += n_rows
+    walk(job.trees, &pace, &group, job.cursors)
+    deliver(job, job.found, first_tree, n_trees, start, n_rows)
+
+
+cdef inline void deliver(
+    Job* job, const uint32_t* found, Py_ssize_t first_tree, Py_ssize_t n_trees,
+    Py_ssize_t start, Py_ssize_t n_rows,
+) noexcept nogil:
+    """Put what some rows found in some trees into the result."""
+    cdef Py_ssize_t i
+    if job.leaves:
         for i in range(n_trees):
             memcpy(
                 job.leaves + (first_tree + i) * job.block.n_rows + start,
-                leaves + i * n_rows, n_rows * sizeof(uint32_t),
+                found + i * n_rows, n_rows * sizeof(uint32_t),
             )
+    elif job.linear.constants:
+        deliver_linear_leaves(job, found, first_tree, n_trees, start, n_rows)
+    else:
+        add_leaves(
+            job.values, found, first_tree, n_trees, n_rows,
+            job.margins + start * job.stride, job.stride,
+        )
 
 
 cdef inline void prefetch_tree(
@@ -217,18 +249,18 @@ cdef inline void prefetch_tree(
             line += CACHE_LINE
 
 
-cdef inline void prefetch_keys(
-    const Job* job, Py_ssize_t row, Py_ssize_t n_rows, Py_ssize_t span_rows
+cdef inline void write_tags(
+    uint32_t* tags, uint32_t n_trees, uint32_t n_rows, uint32_t n_columns
 ) noexcept nogil:
-    """Stream a group's keys in, if they are too wide for the processor to foresee."""
-    cdef:
-        Py_ssize_t row_bytes = 4 * job.reader.n_columns
-        const char* line = <const char*>job.keys + row * row_bytes
-        const char* end = line + n_rows * row_bytes
-    if row_bytes > 3 * CACHE_LINE and span_rows * row_bytes > MAX_PREFETCH_BYTES:
-        while line < end:
-            prefetch(line)
-            line += CACHE_LINE
+    cdef uint32_t i
+    for i in range(n_rows):
+        tags[i] = i * ((1 << TAG_NUMBER_SHIFT) + n_columns)
+    if n_rows == 1:
+        for i in range(n_trees):
+            tags[i] = i << TAG_NUMBER_SHIFT
+    else:
+        for i in range(n_rows, n_trees * n_rows):
+            tags[i] = tags[i - n_rows] + (n_rows << TAG_NUMBER_SHIFT)
 
 
 cdef void run_span(
@@ -236,19 +268,31 @@ cdef void run_span(
 ) noexcept nogil:
     """Walk the rows whose keys are held through every tree."""
     cdef:
-        Py_ssize_t group_rows = min(n_rows, GROUP_ROWS)
-        Py_ssize_t group_trees = 1 if n_rows >= GROUP_ROWS else MAX_CURSORS // n_rows
+        Py_ssize_t n_columns = job.reader.n_columns, row_bytes = 4 * n_columns
+        Py_ssize_t group_rows = min(n_rows, GROUP_SIZE, 1 + TAG_ROW_MASK // n_columns)
+        Py_ssize_t group_trees = GROUP_SIZE // n_rows if group_rows == n_rows else 1
         Py_ssize_t row, n_trees, tree = 0
+    group_trees = min(group_trees, job.trees.n_trees)
+    if n_rows > MAX_CURSORS:
+        group_trees = 1
+    job.pace.holds_keys = (
+        n_rows == 1 and n_columns <= HELD_KEYS
+        and job.pace.avx2 and not job.pace.looks_ahead
+    )
+    job.pace.prefetched_row_bytes = row_bytes * (
+        group_trees == 1
+        and row_bytes > 3 * CACHE_LINE and n_rows * row_bytes > MAX_PREFETCH_BYTES
+    )
+    write_tags(job.tags, group_trees, group_rows, n_columns)
     while tree < job.trees.n_trees:
         n_trees = min(group_trees, job.trees.n_trees - tree)
         if n_trees == 1:
             prefetch_tree(job.trees, tree, n_rows)
         row = 0
         while row < n_rows:
-            prefetch_keys(job, row, min(group_rows, n_rows - row), n_rows)
             run_group(
                 job, tree, n_trees, start + row, min(group_rows, n_rows - row),
-                job.keys + row * job.reader.n_columns, exits + row if exits else NULL,
+                job.keys + row * n_columns, exits + row if exits else NULL,
             )
             row += group_rows
         tree += n_trees

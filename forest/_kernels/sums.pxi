@@ -33,8 +33,8 @@ cdef struct Head:
 
 
 cdef inline void add_dense(
-    const Values* values, Py_ssize_t width, const Node* nodes, const uint32_t* leaves,
-    Py_ssize_t n_rows, double* margins, Py_ssize_t stride,
+    const Values* values, Py_ssize_t width, const uint32_t* leaves, Py_ssize_t n_rows,
+    double* margins, Py_ssize_t stride,
 ) noexcept nogil:
     cdef:
         const double* dense = values.dense
@@ -42,7 +42,7 @@ cdef inline void add_dense(
         double first, second
         Py_ssize_t row, i
     for row in range(n_rows):
-        leaf = dense + nodes[leaves[row]].threshold * width
+        leaf = dense + leaves[row] * width
         if width == 2:
             # Both are read before either is written, so they become one addition.
             first, second = margins[0] + leaf[0], margins[1] + leaf[1]
@@ -54,22 +54,21 @@ cdef inline void add_dense(
 
 
 cdef inline void add_terms(
-    const Values* values, const Node* nodes, const uint32_t* leaves, Py_ssize_t n_rows,
-    double* margins, Py_ssize_t stride,
+    const Values* values, const uint32_t* leaves, Py_ssize_t n_rows, double* margins,
+    Py_ssize_t stride,
 ) noexcept nogil:
     cdef:
         const int32_t* bounds
         Py_ssize_t row, term
     for row in range(n_rows):
-        bounds = values.term_bounds + nodes[leaves[row]].threshold
+        bounds = values.term_bounds + leaves[row]
         for term in range(bounds[0], bounds[1]):
             margins[values.term_margins[term]] += values.terms[term]
         margins += stride
 
 
 cdef inline void add_to_one_row(
-    const Values* values, const Node* nodes, const uint32_t* leaves,
-    Py_ssize_t n_trees, double* margins,
+    const Values* values, const uint32_t* leaves, Py_ssize_t n_trees, double* margins
 ) noexcept nogil:
     """Keep one or two sums in registers, where a store would delay the next tree."""
     cdef:
@@ -77,34 +76,38 @@ cdef inline void add_to_one_row(
         double first = margins[0], second = margins[last]
         const double* leaf
     for tree in range(n_trees):
-        leaf = values.dense + nodes[leaves[tree]].threshold * values.width
+        leaf = values.dense + leaves[tree] * values.width
         first += leaf[0]
         second += leaf[last]
     margins[0], margins[last] = first, second
 
 
 cdef void add_leaves(
-    const Values* values, const Node* nodes, const uint32_t* leaves,
-    Py_ssize_t first_tree, Py_ssize_t n_trees, Py_ssize_t n_rows, double* margins,
-    Py_ssize_t stride,
+    const Values* values, const uint32_t* leaves, Py_ssize_t first_tree,
+    Py_ssize_t n_trees, Py_ssize_t n_rows, double* margins, Py_ssize_t stride,
 ) noexcept nogil:
-    """Add `leaves`, of shape (n_trees, n_rows), to rows of margins."""
+    """Add the values in the rows `leaves`, of shape (n_trees, n_rows), to margins."""
     cdef:
         double* target = margins + values.first_margin[first_tree]
         Py_ssize_t tree
     if n_rows == 1 and values.width <= 2 and values.all_first_margins_equal:
-        add_to_one_row(values, nodes, leaves, n_trees, target)
+        add_to_one_row(values, leaves, n_trees, target)
+        return
+    if n_rows == 1 and values.width == 1:
+        for tree in range(first_tree, first_tree + n_trees):
+            target = margins + values.first_margin[tree]
+            target[0] += values.dense[leaves[tree - first_tree]]
         return
     for tree in range(first_tree, first_tree + n_trees):
         target = margins + values.first_margin[tree]
         if values.term_bounds:
-            add_terms(values, nodes, leaves, n_rows, target, stride)
+            add_terms(values, leaves, n_rows, target, stride)
         elif values.width == 1:
-            add_dense(values, 1, nodes, leaves, n_rows, target, stride)
+            add_dense(values, 1, leaves, n_rows, target, stride)
         elif values.width == 2:
-            add_dense(values, 2, nodes, leaves, n_rows, target, stride)
+            add_dense(values, 2, leaves, n_rows, target, stride)
         else:
-            add_dense(values, values.width, nodes, leaves, n_rows, target, stride)
+            add_dense(values, values.width, leaves, n_rows, target, stride)
         leaves += n_rows
 
 
@@ -138,6 +141,26 @@ cdef void add_exits(
         add_exit_values(tables, FUSED_TREES, 2, exits, n_rows, margins, stride)
     else:
         add_exit_values(tables, n_trees, width, exits, n_rows, margins, stride)
+
+
+cdef inline void load_sums(
+    double* sums, const double* margins, size_t n_rows, Py_ssize_t stride
+) noexcept nogil:
+    """Put one margin of a tile's rows in the order that `add_exits_avx512` keeps."""
+    cdef size_t place, row
+    for place in range(TILE_ROWS):
+        row = row_of_sum(place)
+        sums[place] = margins[row * stride] if row < n_rows else 0
+
+
+cdef inline void store_sums(
+    const double* sums, double* margins, size_t n_rows, Py_ssize_t stride
+) noexcept nogil:
+    cdef size_t place, row
+    for place in range(TILE_ROWS):
+        row = row_of_sum(place)
+        if row < n_rows:
+            margins[row * stride] = sums[place]
 
 
 cdef inline void softmax(double* margins, Py_ssize_t count) noexcept nogil:

@@ -34,10 +34,10 @@ typedef struct {
     uint32_t link;
 } Node;
 
-/* A cursor is one row on its way through one tree. Its tag holds its number in the
- * high bits and, in the low ones, where its row's keys start. */
+/* A cursor is one row on its way through one tree. Its tag holds its number within its
+ * group in the high bits and, in the low ones, where its row's keys start. */
 #define MAX_CURSORS 256
-#define TAG_NUMBER_SHIFT 24
+#define TAG_NUMBER_SHIFT 20
 #define TAG_ROW_MASK ((1u << TAG_NUMBER_SHIFT) - 1)
 /* Vector loops run past the last cursor. The odd size also keeps the arrays from
  * lying a multiple of 4 KB apart, which would stall loads behind stores. */

@@ -15,9 +15,22 @@ cdef struct Pace:
     Py_ssize_t first_steps
     Py_ssize_t later_steps
     Py_ssize_t max_steps  # after these, every cursor stands on a leaf
+    size_t most_cursors
+    size_t few_cursors
+    size_t prefetched_row_bytes  # of keys too wide for the processor to foresee, or 0
     bint avx2
     bint looks_ahead
     bint holds_keys  # in registers, which takes AVX2 and one short row
+
+
+cdef struct Group:
+    # Some rows in some trees: a cursor for each pair, numbered tree by tree
+    size_t count
+    const int32_t* keys
+    const uint32_t* starts
+    const uint32_t* tags
+    uint32_t* found  # each one's row in the table of values, or its leaf
+    bint wants_nodes
 
 
 cdef struct Search:
@@ -114,54 +127,95 @@ cdef void redo_special_steps(
         )
 
 
-cdef const uint32_t* walk(
+cdef inline void take_steps(
     const Trees* trees, const Pace* pace, const int32_t* keys, Cursors* cursors,
-    size_t count, uint32_t* leaves,
+    int side, size_t count, Py_ssize_t n_steps,
 ) noexcept nogil:
-    """Walk cursors 0 to `count` from ``node[0]``, and return each one's leaf.
+    """Move the cursors from ``node[side]``, which changes with each step."""
+    cdef:
+        uint32_t links
+        size_t i
+    # Vector loops take eight at a time. Copies of a real cursor cost no new miss.
+    for i in range(8):
+        cursors.node[side][count + i] = cursors.node[side][0]
+        cursors.tag[count + i] = cursors.tag[0]
+    for _ in range(n_steps):
+        if pace.holds_keys:
+            links = advance_one_row_avx2(
+                trees.nodes, trees.jump_shift, keys, cursors, side, count
+            )
+        elif pace.avx2:
+            links = advance_avx2(
+                trees.nodes, trees.jump_shift, keys, cursors, side, count,
+                pace.looks_ahead,
+            )
+        else:
+            links = advance_portable(trees, keys, cursors, side, count)
+        if links & LINK_SPECIAL:
+            redo_special_steps(trees, keys, cursors, side, count)
+        side = 1 - side
 
-    `leaves` is room for those, in case the cursors lose their order.
+
+cdef inline void note_leaves(
+    const Trees* trees, const Group* group, const uint32_t* leaves,
+    const uint32_t* tags, size_t count,
+) noexcept nogil:
+    cdef:
+        const Node* nodes = trees.nodes
+        uint32_t* found = group.found
+        size_t i
+    if group.wants_nodes:
+        for i in range(count):
+            found[tags[i] >> TAG_NUMBER_SHIFT] = leaves[i]
+    else:
+        for i in range(count):
+            found[tags[i] >> TAG_NUMBER_SHIFT] = nodes[leaves[i]].threshold
+
+
+cdef inline void prefetch_keys(
+    const Group* group, size_t start, size_t count, size_t row_bytes
+) noexcept nogil:
+    cdef:
+        const char* line = <const char*>group.keys + start * row_bytes
+        const char* end = line + count * row_bytes
+    while line < end:
+        prefetch(line)
+        line += CACHE_LINE
+
+
+cdef void walk(
+    const Trees* trees, const Pace* pace, const Group* group, Cursors* cursors
+) noexcept nogil:
+    """Walk each cursor of a group to its leaf.
+
+    The next ones set out once few are left, so that stragglers never walk alone.
     """
     cdef:
-        Py_ssize_t steps = pace.first_steps, steps_left = pace.max_steps
-        size_t i, n_walking = count, n_done = 0
-        uint32_t links
+        Py_ssize_t steps, steps_left = 0
+        size_t n_new, n_before, n_begun = 0, n_walking = 0, n_done = 0
         int side = 0
-    while n_walking:
-        # Vector loops take eight at a time. Copies of a real cursor cost no new miss.
-        for i in range(8):
-            cursors.node[side][n_walking + i] = cursors.node[side][0]
-            cursors.tag[n_walking + i] = cursors.tag[0]
+    while n_walking or n_begun < group.count:
+        steps = pace.later_steps
+        if n_walking <= pace.few_cursors and n_begun < group.count:
+            note_leaves(trees, group, cursors.done_node, cursors.done_tag, n_done)
+            n_new = min(pace.most_cursors - n_walking, group.count - n_begun)
+            memcpy(cursors.node[side] + n_walking, group.starts + n_begun, 4 * n_new)
+            memcpy(cursors.tag + n_walking, group.tags + n_begun, 4 * n_new)
+            prefetch_keys(group, n_begun, n_new, pace.prefetched_row_bytes)
+            n_begun, n_walking, n_done = n_begun + n_new, n_walking + n_new, 0
+            steps, steps_left = pace.first_steps, pace.max_steps
         steps = min(steps, steps_left)
-        for _ in range(steps):
-            if pace.holds_keys:
-                links = advance_one_row_avx2(
-                    trees.nodes, trees.jump_shift, keys, cursors, side, n_walking
-                )
-            elif pace.avx2:
-                links = advance_avx2(
-                    trees.nodes, trees.jump_shift, keys, cursors, side, n_walking,
-                    pace.looks_ahead,
-                )
-            else:
-                links = advance_portable(trees, keys, cursors, side, n_walking)
-            if links & LINK_SPECIAL:
-                redo_special_steps(trees, keys, cursors, side, n_walking)
-            side = 1 - side
+        take_steps(trees, pace, group.keys, cursors, side, n_walking, steps)
+        side ^= steps & 1
         steps_left -= steps
+        n_before = n_walking
         if not steps_left:
-            break
+            note_leaves(trees, group, cursors.node[side], cursors.tag, n_walking)
+            n_walking = 0
+            continue
         if pace.avx2:
             n_walking = retire_avx2(cursors, side, n_walking, n_done)
         else:
             n_walking = retire_portable(cursors, side, n_walking, n_done)
-        n_done = count - n_walking
-        steps = pace.later_steps
-
-    if not n_done:
-        return cursors.node[side]
-    for i in range(n_walking):
-        leaves[cursors.tag[i] >> TAG_NUMBER_SHIFT] = cursors.node[side][i]
-    for i in range(n_done):
-        leaves[cursors.done_tag[i] >> TAG_NUMBER_SHIFT] = cursors.done_node[i]
-    return leaves
+        n_done += n_before - n_walking
+    note_leaves(trees, group, cursors.done_node, cursors.done_tag, n_done)

@@ -2,18 +2,22 @@
 
 cdef extern from *:
     """
-    static int cpu_has_avx2(void) {
     #if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER)
-        /* This also checks that the operating system saves the wide registers. */
-        __builtin_cpu_init();
-        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("popcnt");
+    /* This also checks that the operating system saves the wide registers. */
+    #define cpu_has(feature) (__builtin_cpu_init(), __builtin_cpu_supports(feature))
     #else
-        return 0;
+    #define cpu_has(feature) 0
     #endif
-    }
+    #define CPU_HAS_AVX2 (cpu_has("avx2") && cpu_has("popcnt"))
+    #define CPU_HAS_AVX512 (CPU_HAS_AVX2 && cpu_has("avx512f"))
     """
-    bint cpu_has_avx2()
+    const bint CPU_HAS_AVX2
+    const bint CPU_HAS_AVX512
 
 
 def has_avx2():
-    return cpu_has_avx2()
+    return CPU_HAS_AVX2
+
+
+def has_avx512():
+    return CPU_HAS_AVX512

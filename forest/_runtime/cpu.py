@@ -17,6 +17,11 @@ def has_avx2() -> bool:
     return bool(load_extension("forest._runtime._cpu").has_avx2())
 
 
+def has_avx512() -> bool:
+    """Tell whether the AVX-512 kernels were built and can run here."""
+    return bool(load_extension("forest._runtime._cpu").has_avx512())
+
+
 def usable_cores() -> int:
     """Count the cores left by affinity, a container's quota and OMP_NUM_THREADS."""
     if hasattr(os, "sched_getaffinity"):

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from forest._arrays import Array, Block
-from forest._runtime.cpu import has_avx2
+from forest._runtime.cpu import has_avx2, has_avx512
 from forest._runtime.loading import Lazy
 from forest.engine import native
 from forest.engine.layout import Layout
@@ -68,9 +68,9 @@ class Engine:
 
 
 def _bit_routes(layout: Layout) -> dict[bool, Route]:
-    tops = find_tops(layout)
+    tops, avx2, avx512 = find_tops(layout), has_avx2(), has_avx512()
     return {
         sparse: Route.of(plan)
         for sparse in (False, True)
-        if (plan := plan_bits(layout, tops, sparse=sparse, avx2=has_avx2()))
+        if (plan := plan_bits(layout, tops, sparse=sparse, avx2=avx2, avx512=avx512))
     }

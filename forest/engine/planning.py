@@ -41,6 +41,8 @@ class Plan:
     avx2 : bool
     looks_ahead : bool
         Whether the walk prefetches, which pays once the nodes outgrow a core's cache.
+    avx512 : bool
+        For the bit kernel.
     row_cost, tile_cost : float
         The estimated cycles for each row, and for each tile however full.
     """
@@ -52,6 +54,9 @@ class Plan:
     later_steps: int
     avx2: bool
     looks_ahead: bool
+    avx512: bool = False
+    most: int = 192
+    few: int = 48
     row_cost: float = 0.0
     tile_cost: float = 0.0
 
@@ -79,7 +84,9 @@ def plan_walk(layout: Layout, *, sparse: bool, avx2: bool) -> Plan:
     )
 
 
-def plan_bits(layout: Layout, tops: Tops, *, sparse: bool, avx2: bool) -> Plan | None:
+def plan_bits(
+    layout: Layout, tops: Tops, *, sparse: bool, avx2: bool, avx512: bool
+) -> Plan | None:
     """Plan to start with the bit kernel, unless it would need too much scratch."""
     is_whole = tops.exit_values is not None
     span_rows = _span_rows(layout)
@@ -107,6 +114,7 @@ def plan_bits(layout: Layout, tops: Tops, *, sparse: bool, avx2: bool) -> Plan |
         later_steps=_later_steps(depth),
         avx2=avx2,
         looks_ahead=layout.nodes.nbytes > 2 * MB,
+        avx512=avx512,
         row_cost=row_cost,
         tile_cost=8 * int(np.diff(tops.split_bounds)[tops.n_levels == 0].sum())
         + 200 * layout.n_trees

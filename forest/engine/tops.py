@@ -18,6 +18,8 @@ from forest.engine.layout import (
 TILE_ROWS = 512
 ROW_SET_BYTES = TILE_ROWS // 8
 MAX_TOP_SPLITS = 255
+# The largest table of _kernels/avx512.h
+MAX_SLOTS = 128
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,6 +34,7 @@ class Tops:
     n_levels: Array
     exit_nodes: Ints
     exit_values: Floats | None
+    exit_halves: Ints | None
     adding_order: Array
     steps_left: Array
     ladder_columns: Array
@@ -89,12 +92,14 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
         walks_on.any() or width > 2 or (layout.first_margin % width).any()
     )
     splits, n_levels = _find_symmetry(splits, split_bounds)
+    values = layout.values_at(exit_nodes) if adds_at_exits else None
     return Tops(
         splits=splits,
         n_levels=n_levels,
         split_bounds=split_bounds,
         exit_nodes=exit_nodes,
-        exit_values=layout.values_at(exit_nodes) if adds_at_exits else None,
+        exit_values=values,
+        exit_halves=None if values is None else _halve(values, split_bounds),
         adding_order=np.argsort(layout.first_margin, kind="stable"),
         steps_left=np.where(walks_on, layout.survey.max_steps_by_tree, 0),
         ladder_columns=ladder_columns,
@@ -106,6 +111,18 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
         terms=terms,
         steps_saved=steps_saved,
     )
+
+
+def _halve(values: Floats, split_bounds: Ints) -> Ints | None:
+    """Give small trees' values as words, of shape (trees, width, 2, slots)."""
+    n_exits = np.diff(split_bounds) + 1
+    n_slots = max(32, 1 << int(n_exits.max() - 1).bit_length())
+    if n_slots > MAX_SLOTS:
+        return None
+    padded = np.zeros((len(n_exits), n_slots, values.shape[1], 2), np.int32)
+    is_used = np.arange(n_slots) < n_exits[:, None]
+    padded[is_used] = values.view(np.int32).reshape(len(values), -1, 2)
+    return np.ascontiguousarray(padded.transpose(0, 2, 3, 1))
 
 
 def _find_symmetry(splits: Array, bounds: Ints) -> tuple[Array, Array]:
