@@ -12,8 +12,9 @@ from libc.string cimport memcpy, memset
 
 from forest._kernels.tables cimport (  # no-cython-lint: used by the included files
     INFINITY_BITS, KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, LINK_LEAF, LINK_MISSING_LEFT,
-    LINK_RELAY, LINK_SPECIAL, MAX_CURSORS, ROW_SET_BYTES, TAG_NUMBER_SHIFT,
-    TAG_ROW_MASK, TILE_ROWS, Cursors, Node, RowSet, TopSplit, column_of,
+    LINK_RELAY, LINK_SPECIAL, MAX_CURSORS, MAX_PAGE_LADDERS, PAGE_PLACES,
+    PAGES_AT_ONCE, ROW_SET_BYTES, TAG_NUMBER_SHIFT, TAG_ROW_MASK, TILE_ROWS, Cursors,
+    Node, Page, RowSet, TopSplit, column_of,
 )
 
 import numpy as np
@@ -45,6 +46,7 @@ cdef extern from "avx512.h" nogil:
         const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     void add_exits_avx512(const uint32_t*, int, const uint8_t*, size_t, double*)
+    void turn_pages_avx512(const Page*, int, const uint8_t*, uint8_t*)
 
 cdef enum:
     CACHE_LINE = 64
@@ -58,6 +60,7 @@ include "_kernels/keys.pxi"
 include "_kernels/walk.pxi"
 include "_kernels/bits.pxi"
 include "_kernels/sums.pxi"
+include "_kernels/pages.pxi"
 include "_kernels/linear.pxi"
 include "_kernels/schedule.pxi"
 include "_kernels/plain_tree.pxi"
@@ -92,7 +95,7 @@ cdef class Schedule(_Holder):
 
     cdef:
         Tops tops
-        bint has_tops
+        Pages pages
         Pace pace
         Py_ssize_t stretch_rows
         Py_ssize_t span_rows
@@ -100,14 +103,26 @@ cdef class Schedule(_Holder):
     def __init__(self, plan):
         self.pace.first_steps = plan.first_steps
         self.pace.later_steps = plan.later_steps
-        self.pace.most_cursors, self.pace.few_cursors = plan.most, plan.few
         self.pace.avx2, self.pace.looks_ahead = plan.avx2, plan.looks_ahead
         self.stretch_rows = plan.stretch_rows
         self.span_rows = plan.span_rows
-        self.has_tops = plan.tops is not None
-        if not self.has_tops:
-            return
-        tops = plan.tops
+        if plan.tops is not None:
+            self._take_tops(plan.tops, plan)
+        if plan.pages is not None:
+            self._take_pages(plan.pages)
+
+    cdef _take_pages(self, pages):
+        self.pages.pages = <const Page*>self.hold(pages.pages, np.uint8)
+        self.pages.roots = self.ints(pages.roots)
+        self.pages.values = self.floats(pages.values)
+        self.pages.n_doublings = pages.n_doublings
+        self.pages.n_ladders = len(pages.ladder_columns)
+        self.pages.ladder_columns = self.ints(pages.ladder_columns)
+        self.pages.cut_bounds = self.ints(pages.cut_bounds)
+        self.pages.cuts = self.ints(pages.cuts)
+        self.pages.cuts_are_ranks = pages.cuts_are_ranks
+
+    cdef _take_tops(self, tops, plan):
         self.tops.split_bounds = self.ints(tops.split_bounds)
         self.tops.splits = <const TopSplit*>self.hold(tops.splits, tops.splits.dtype)
         self.tops.n_levels = self.ints(tops.n_levels)
@@ -270,7 +285,8 @@ cdef class Kernel(_Holder):
     cdef inline void start_job(self, Job* job, Schedule schedule) noexcept:
         job.reader, job.trees = &self.reader, &self.trees
         job.values, job.linear, job.head = &self.values, &self.linear, &self.head
-        job.tops = &schedule.tops if schedule.has_tops else NULL
+        job.tops = &schedule.tops if schedule.tops.split_bounds else NULL
+        job.pages = &schedule.pages if schedule.pages.pages else NULL
         job.pace = schedule.pace
         job.pace.max_steps = self.max_steps
         job.stretch_rows = job.span_rows = schedule.stretch_rows

@@ -97,10 +97,11 @@ def _describe_column(column: InputColumn) -> dict[str, Any]:
 
 def _name_kernel(engine: Engine, n_rows: int) -> str:
     plan = engine.route(n_rows, sparse=False).plan
-    method = "walk"
+    method = "walk" if plan.pages is None else "pages"
     if plan.tops is not None:
         method = "bits and walk" if plan.tops.exit_values is None else "bits"
-    return f"{method} ({'AVX2' if plan.avx2 else 'portable'})"
+    vectors = "AVX-512" if plan.avx512 else "AVX2" if plan.avx2 else "portable"
+    return f"{method} ({vectors})"
 
 
 def _plain(values: list[Any]) -> list[Any]:

@@ -16,7 +16,8 @@ from forest._runtime.cpu import has_avx2, has_avx512
 from forest.columns import read_rows
 from forest.engine import Engine, Output, Route
 from forest.engine.layout import lay_out
-from forest.engine.planning import plan_bits, plan_walk
+from forest.engine.pages import find_pages
+from forest.engine.planning import plan_bits, plan_pages, plan_walk
 from forest.engine.tops import find_tops
 from forest.ensemble import LEAF, Ensemble
 from forest.schema import Schema
@@ -67,6 +68,9 @@ def neighbours(values, dtype):
 def every_plan(layout, is_sparse):
     """Each kernel, with block sizes that end in the middle of everything."""
     tops = [find_tops(layout, size) for size in (255, 5)]
+    if has_avx512() and (pages := find_pages(layout)):
+        plan = plan_pages(layout, pages, sparse=is_sparse)
+        yield from (plan, replace(plan, stretch_rows=7, span_rows=7 - 4 * is_sparse))
     for avx2 in {False, has_avx2()}:
         walk = plan_walk(layout, sparse=is_sparse, avx2=avx2)
         yield walk

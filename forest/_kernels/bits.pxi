@@ -53,8 +53,7 @@ cdef inline void find_rungs(
         # Keys that are ranks already need no second search.
         for i in range(count):
             keys[i] = (
-                min(max(keys[i], lowest), highest + 1) - lowest
-                + (keys[i] == KEY_MISSING)
+                count_ranks_below(lowest, n_cuts, keys[i]) + (keys[i] == KEY_MISSING)
             )
         return
     while start + SEARCH_LANES <= count:

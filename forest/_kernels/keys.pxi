@@ -75,6 +75,44 @@ cdef inline void count_below_each(
         counts[lane] = base[lane] - cuts + (base[lane][0] < values[lane])
 
 
+cdef inline void count_below_own(
+    const Ordered* cuts, const int32_t* bounds, Py_ssize_t n_values,
+    const Ordered* values, int32_t* counts,
+) noexcept nogil:
+    """The same for values of one row, each with its own run of the cuts."""
+    cdef:
+        const Ordered* base[SEARCH_LANES]
+        const Ordered* probe
+        uint32_t sizes[SEARCH_LANES]
+        uint32_t half, longest
+        Py_ssize_t lane, n_lanes
+    while n_values > 0:
+        n_lanes, longest = min(n_values, SEARCH_LANES), 0
+        for lane in range(n_lanes):
+            base[lane] = cuts + bounds[lane]
+            sizes[lane] = bounds[lane + 1] - bounds[lane]
+            longest = max(longest, sizes[lane])
+        while longest > 1:
+            for lane in range(n_lanes):
+                half = sizes[lane] >> 1
+                probe = base[lane] + half
+                base[lane] += half & -<uint32_t>(probe[0] < values[lane])
+                sizes[lane] -= half
+            longest -= longest >> 1
+        for lane in range(n_lanes):
+            counts[lane] = base[lane] - cuts - bounds[lane]
+            counts[lane] += base[lane][0] < values[lane]
+        bounds, values, counts = bounds + n_lanes, values + n_lanes, counts + n_lanes
+        n_values -= n_lanes
+
+
+cdef inline int32_t count_ranks_below(
+    int32_t lowest, int32_t n_cuts, int32_t key
+) noexcept nogil:
+    """Count the cuts below a key where they are consecutive, which needs no search."""
+    return min(max(key, lowest), lowest + n_cuts) - lowest
+
+
 cdef inline int32_t magnitude_of(float value) noexcept nogil:
     """Return the bits of a value's size: more than INFINITY_BITS for a NaN."""
     cdef int32_t bits = 0
@@ -261,6 +299,28 @@ cdef inline void read_ranked_rows(
             keys[lane * reader.n_columns + column] = ranks[lane] | KEY_MISSING & missing
 
 
+cdef inline void read_ranked_row(
+    const Reader* reader, const Block* block, Py_ssize_t row, int32_t* keys
+) noexcept nogil:
+    """Write the keys of one row for a float64 model."""
+    cdef:
+        double values[SEARCH_LANES]
+        Py_ssize_t lane, n_lanes, offset, first = 1
+    while first < reader.n_columns:
+        n_lanes = min(reader.n_columns - first, SEARCH_LANES)
+        for lane in range(n_lanes):
+            offset = reader.feature_of_column[first + lane] * block.feature_stride
+            values[lane] = value_at(block, offset + row * block.row_stride)
+        count_below_own(
+            reader.cuts, reader.cut_bounds + first, n_lanes, values, keys + first
+        )
+        for lane in range(n_lanes):
+            keys[first + lane] |= (
+                KEY_MISSING & -<int32_t>is_missing(reader, first + lane, values[lane])
+            )
+        first += n_lanes
+
+
 cdef void read_dense(
     const Reader* reader, const Block* block, Py_ssize_t start, Py_ssize_t stop,
     int32_t* keys,
@@ -289,7 +349,9 @@ cdef void read_dense(
         keys += COLUMN_ROWS * n_columns
     for row in range(start, stop):
         values = block.data + row * block.row_stride
-        if reader.cut_bounds or reader.missing_ranges:
+        if reader.cut_bounds:
+            read_ranked_row(reader, block, row, keys)
+        elif reader.missing_ranges:
             for column in range(1, n_columns):
                 offset = values - block.data + reader.feature_of_column[column] * stride
                 keys[column] = key_of(reader, column, value_at(block, offset))

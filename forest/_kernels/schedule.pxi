@@ -15,6 +15,7 @@ cdef struct Job:
     const Linear* linear
     const Head* head
     const Tops* tops  # or NULL, to walk from the roots
+    const Pages* pages  # or NULL; they give margins only
     Pace pace
     Py_ssize_t stretch_rows
     Py_ssize_t span_rows
@@ -299,7 +300,7 @@ cdef void run_span(
 
 
 cdef void run_stretch(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef Py_ssize_t span_stop, span = start
+    cdef Py_ssize_t row, span_stop, span = start
     if not job.block.indptr:
         read_dense(job.reader, &job.block, start, stop, job.keys)
     if job.tops:
@@ -308,10 +309,18 @@ cdef void run_stretch(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogi
         span_stop = min(span + job.span_rows, stop)
         if job.block.indptr:
             write_entries(job.reader, &job.block, span, span_stop, job.keys, False)
-        run_span(
-            job, span, span_stop - span,
-            job.exits + (span - start) if job.tops else NULL,
-        )
+        if job.pages and job.margins:
+            for row in range(span, span_stop):
+                add_pages(
+                    job.pages, job.values, job.trees.n_trees,
+                    job.keys + (row - span) * job.reader.n_columns,
+                    job.margins + row * job.stride,
+                )
+        else:
+            run_span(
+                job, span, span_stop - span,
+                job.exits + (span - start) if job.tops else NULL,
+            )
         if job.block.indptr:
             write_entries(job.reader, &job.block, span, span_stop, job.keys, True)
         span = span_stop

@@ -144,19 +144,19 @@ cdef void add_exits(
 
 
 cdef inline void load_sums(
-    double* sums, const double* margins, size_t n_rows, Py_ssize_t stride
+    double* sums, const double* margins, Py_ssize_t n_rows, Py_ssize_t stride
 ) noexcept nogil:
     """Put one margin of a tile's rows in the order that `add_exits_avx512` keeps."""
-    cdef size_t place, row
+    cdef Py_ssize_t place, row
     for place in range(TILE_ROWS):
         row = row_of_sum(place)
         sums[place] = margins[row * stride] if row < n_rows else 0
 
 
 cdef inline void store_sums(
-    const double* sums, double* margins, size_t n_rows, Py_ssize_t stride
+    const double* sums, double* margins, Py_ssize_t n_rows, Py_ssize_t stride
 ) noexcept nogil:
-    cdef size_t place, row
+    cdef Py_ssize_t place, row
     for place in range(TILE_ROWS):
         row = row_of_sum(place)
         if row < n_rows:

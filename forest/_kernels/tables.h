@@ -73,4 +73,20 @@ typedef struct {
     uint16_t end;
 } TopSplit;
 
+/* Small trees with up to 64 leaves in all. Leaves take places from left to right, and a
+ * split has the place of the first leaf below its right child. So a child that is a leaf
+ * is at that place or the one before, and is written as its parent's own place, plus
+ * PAGE_PLACES on the right. A rank on a ladder is a byte, 255 if the value is missing. */
+#define PAGE_PLACES 64
+#define PAGES_AT_ONCE 8 /* to hide the wait for each shuffle */
+#define MAX_PAGE_LADDERS 128
+#define PAGE_MISSING_LEFT 0x80
+
+typedef struct {
+    uint8_t ladder[PAGE_PLACES];    /* plus PAGE_MISSING_LEFT */
+    uint8_t threshold[PAGE_PLACES]; /* the highest rank that goes left, plus 1 with that */
+    uint8_t left[PAGE_PLACES];
+    uint8_t right[PAGE_PLACES];
+} Page;
+
 #endif

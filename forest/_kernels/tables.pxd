@@ -10,6 +10,7 @@ cdef extern from "tables.h" nogil:
     enum:
         LINK_COLUMN_SHIFT, TAG_NUMBER_SHIFT, MAX_CURSORS, CURSOR_ROOM
         TILE_ROWS, ROW_SET_BYTES, MAX_TOP_SPLITS
+        PAGE_PLACES, PAGES_AT_ONCE, MAX_PAGE_LADDERS
 
     ctypedef struct Node:
         int32_t threshold
@@ -30,6 +31,9 @@ cdef extern from "tables.h" nogil:
         uint8_t first
         uint8_t middle
         uint16_t end
+
+    ctypedef struct Page:
+        pass
 
 
 cdef inline uint32_t column_of(uint32_t link, int jump_shift) noexcept nogil:

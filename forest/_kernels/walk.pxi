@@ -2,6 +2,11 @@
 #
 # The cursors may be many rows in one tree, one row in many trees, or anything between.
 
+cdef enum:
+    WALKING_CURSORS = 128  # at most MAX_CURSORS
+    FEW_CURSORS = 40
+
+
 cdef struct Trees:
     Py_ssize_t n_trees
     const int32_t* bounds
@@ -15,8 +20,6 @@ cdef struct Pace:
     Py_ssize_t first_steps
     Py_ssize_t later_steps
     Py_ssize_t max_steps  # after these, every cursor stands on a leaf
-    size_t most_cursors
-    size_t few_cursors
     size_t prefetched_row_bytes  # of keys too wide for the processor to foresee, or 0
     bint avx2
     bint looks_ahead
@@ -196,9 +199,9 @@ cdef void walk(
         int side = 0
     while n_walking or n_begun < group.count:
         steps = pace.later_steps
-        if n_walking <= pace.few_cursors and n_begun < group.count:
+        if n_walking <= FEW_CURSORS and n_begun < group.count:
             note_leaves(trees, group, cursors.done_node, cursors.done_tag, n_done)
-            n_new = min(pace.most_cursors - n_walking, group.count - n_begun)
+            n_new = min(WALKING_CURSORS - n_walking, group.count - n_begun)
             memcpy(cursors.node[side] + n_walking, group.starts + n_begun, 4 * n_new)
             memcpy(cursors.tag + n_walking, group.tags + n_begun, 4 * n_new)
             prefetch_keys(group, n_begun, n_new, pace.prefetched_row_bytes)

@@ -9,7 +9,7 @@ cdef extern from *:
     #define cpu_has(feature) 0
     #endif
     #define CPU_HAS_AVX2 (cpu_has("avx2") && cpu_has("popcnt"))
-    #define CPU_HAS_AVX512 (CPU_HAS_AVX2 && cpu_has("avx512f"))
+    #define CPU_HAS_AVX512 (cpu_has("avx512bw") && cpu_has("avx512vbmi"))
     """
     const bint CPU_HAS_AVX2
     const bint CPU_HAS_AVX512
@@ -20,4 +20,4 @@ def has_avx2():
 
 
 def has_avx512():
-    return CPU_HAS_AVX512
+    return CPU_HAS_AVX2 and CPU_HAS_AVX512

@@ -9,10 +9,11 @@ from forest._runtime.cpu import has_avx2, has_avx512
 from forest._runtime.loading import Lazy
 from forest.engine import native
 from forest.engine.layout import Layout
-from forest.engine.planning import Plan, plan_bits, plan_walk
+from forest.engine.pages import find_pages
+from forest.engine.planning import Plan, plan_bits, plan_pages, plan_walk
 from forest.engine.tops import find_tops
 
-# Up to this many rows are always walked, so a server never builds the bit tables.
+# Up to this many rows never get the bit kernel, so a server need not keep its tables.
 FEW_ROWS = 16
 
 
@@ -42,22 +43,19 @@ class Engine:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self._walks = {
-            sparse: Route.of(plan_walk(layout, sparse=sparse, avx2=has_avx2()))
-            for sparse in (False, True)
-        }
+        self._row_by_row = _row_by_row_routes(layout)
         self._bits = Lazy(partial(_bit_routes, layout))
         self.kernel = native.inference.Kernel(
-            layout, self._walks[False].schedule, FEW_ROWS
+            layout, self._row_by_row[False].schedule, FEW_ROWS
         )
 
     def route(self, n_rows: int, *, sparse: bool) -> Route:
         """Choose the cheapest way to score this many rows."""
-        walk = self._walks[sparse]
+        route = self._row_by_row[sparse]
         bits = self._bits.get().get(sparse) if n_rows > FEW_ROWS else None
-        if bits is not None and bits.plan.cost(n_rows) < walk.plan.cost(n_rows):
+        if bits is not None and bits.plan.cost(n_rows) < route.plan.cost(n_rows):
             return bits
-        return walk
+        return route
 
     def score(self, block: Block, output: Output, flat: bool = False) -> Array:
         """Score one block on the calling thread."""
@@ -65,6 +63,18 @@ class Engine:
         n_rows = len(block[2]) - 1 if sparse else len(block)
         schedule = self.route(n_rows, sparse=sparse).schedule
         return self.kernel.score(block, schedule, output, flat)
+
+
+def _row_by_row_routes(layout: Layout) -> dict[bool, Route]:
+    """Choose between the kernels that need no tile of rows."""
+    pages = find_pages(layout) if has_avx512() else None
+    routes = {}
+    for sparse in (False, True):
+        plans = [plan_walk(layout, sparse=sparse, avx2=has_avx2())]
+        if pages is not None:
+            plans.append(plan_pages(layout, pages, sparse=sparse))
+        routes[sparse] = Route.of(min(plans, key=lambda plan: plan.row_cost))
+    return routes
 
 
 def _bit_routes(layout: Layout) -> dict[bool, Route]:

@@ -5,11 +5,12 @@ which only have to rank two plans that differ much.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from forest.engine.layout import Layout
+from forest.engine.pages import Pages
 from forest.engine.tops import ROW_SET_BYTES, TILE_ROWS, Tops
 
 MB = 1 << 20
@@ -42,7 +43,8 @@ class Plan:
     looks_ahead : bool
         Whether the walk prefetches, which pays once the nodes outgrow a core's cache.
     avx512 : bool
-        For the bit kernel.
+    pages : Pages or None
+        The tables of the page kernel, which then gives margins in place of the walk.
     row_cost, tile_cost : float
         The estimated cycles for each row, and for each tile however full.
     """
@@ -55,8 +57,7 @@ class Plan:
     avx2: bool
     looks_ahead: bool
     avx512: bool = False
-    most: int = 192
-    few: int = 48
+    pages: Pages | None = None
     row_cost: float = 0.0
     tile_cost: float = 0.0
 
@@ -80,6 +81,19 @@ def plan_walk(layout: Layout, *, sparse: bool, avx2: bool) -> Plan:
         looks_ahead=layout.nodes.nbytes > 2 * MB,
         row_cost=_STEP_COST * survey.mean_steps
         + _LEAF_COST * layout.n_trees
+        + (0 if sparse else _KEY_COST * layout.schema.n_features),
+    )
+
+
+def plan_pages(layout: Layout, pages: Pages, *, sparse: bool) -> Plan:
+    """Plan to use the page kernel, which needs AVX-512."""
+    return replace(
+        plan_walk(layout, sparse=sparse, avx2=True),
+        avx512=True,
+        pages=pages,
+        row_cost=3 * layout.n_trees
+        + 8 * len(pages.pages)
+        + 30 * len(pages.ladder_columns)
         + (0 if sparse else _KEY_COST * layout.schema.n_features),
     )
 

@@ -6,10 +6,12 @@ from hypothesis import given, settings
 
 from forest.engine import Engine, Output
 from forest.engine.layout import LINK_SPECIAL, lay_out
+from forest.engine.pages import find_pages
 from forest.engine.tops import find_tops
 from forest.ensemble import LEAF
 from forest.importers import to_ensemble
 from forest.schema import Schema
+from forest.tasks import Regression
 from tests.engine.random_models import grow, models_and_rows
 from tests.support import assert_kernels_match_reference, run_python, stump
 
@@ -63,6 +65,33 @@ def test_symmetric_trees(depth, is_spoilt):
     expected = 0 if is_spoilt and depth > 1 else min(depth, 8)
     assert find_tops(lay_out(ensemble)).n_levels.tolist() == [expected]
     X = random.choice([-1, 0.1, 1, np.nan], (600, 9))
+    assert_kernels_match_reference(ensemble, X)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize(("n_features", "n_margins"), [(1, 1), (100, 3), (129, 1)])
+def test_many_small_trees_with_more_cuts_than_a_byte_can_rank(
+    precision, n_features, n_margins
+):
+    random = np.random.default_rng(0)
+    sizes = [0, 63, 63, 0, 31, 31, *random.integers(64, size=40), 0]
+    trees = [grow(random, size, bushiness=i % 2) for i, size in enumerate(sizes)]
+    left, right = np.concatenate(trees, axis=1)
+    thresholds = random.normal(size=len(left)).astype(np.float32)
+    ensemble = stump(
+        schema=Schema(n_features, precision=precision),
+        task=Regression(n_margins=n_margins),
+        tree_bounds=np.cumsum([0] + [len(tree[0]) for tree in trees]),
+        left=left,
+        right=right,
+        feature=random.integers(n_features, size=len(left)),
+        threshold=thresholds,
+        missing_left=random.random(len(left)) < 0.5,
+        values=random.normal(size=(np.sum(left == LEAF), 1)),
+        first_margin=random.integers(n_margins, size=len(trees)),
+    )
+    assert (find_pages(lay_out(ensemble)) is None) == (n_features > 128)
+    X = random.choice([*thresholds, *[np.nan] * 99, np.inf, -np.inf], (900, n_features))
     assert_kernels_match_reference(ensemble, X)
 
 

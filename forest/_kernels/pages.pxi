@@ -1,0 +1,68 @@
+# The page kernel: one row through all the splits of a page at once.
+#
+# A page holds one or more small trees, a byte for each split. Shuffles fetch each
+# split's rank and choose its child. Shuffling those children by themselves then doubles
+# the steps taken, until each split, and so each root, knows the row's leaf.
+
+cdef struct Pages:
+    const Page* pages
+    const int32_t* roots  # each tree's place, counted over all pages
+    const double* values  # of the leaf at each place
+    int n_doublings
+    Py_ssize_t n_ladders
+    const int32_t* ladder_columns
+    const int32_t* cut_bounds
+    const int32_t* cuts
+    bint cuts_are_ranks  # whether each ladder's are consecutive numbers
+
+
+cdef inline void rank_for_pages(
+    const Pages* pages, const int32_t* keys, uint8_t* ranks
+) noexcept nogil:
+    cdef:
+        int32_t chosen[MAX_PAGE_LADDERS]
+        int32_t below[MAX_PAGE_LADDERS]
+        const int32_t* bounds = pages.cut_bounds
+        Py_ssize_t i
+    for i in range(pages.n_ladders):
+        chosen[i] = keys[pages.ladder_columns[i]]
+    if pages.cuts_are_ranks:
+        for i in range(pages.n_ladders):
+            below[i] = count_ranks_below(
+                pages.cuts[bounds[i]], bounds[i + 1] - bounds[i], chosen[i]
+            )
+    else:
+        count_below_own(pages.cuts, bounds, pages.n_ladders, chosen, below)
+    for i in range(pages.n_ladders):
+        ranks[i] = below[i] | -(chosen[i] == KEY_MISSING)
+
+
+cdef void add_pages(
+    const Pages* pages, const Values* values, Py_ssize_t n_trees, const int32_t* keys,
+    double* margins,
+) noexcept nogil:
+    """Add every tree to one row's margins."""
+    cdef:
+        uint8_t ranks[MAX_PAGE_LADDERS]
+        uint8_t leaves[PAGES_AT_ONCE * PAGE_PLACES]
+        const int32_t* first_margin = values.first_margin
+        bint has_one_margin = values.all_first_margins_equal
+        double value, total = margins[first_margin[0]]
+        Py_ssize_t root, tree = 0, first = 0
+    memset(ranks, 0, sizeof(ranks))
+    rank_for_pages(pages, keys, ranks)
+    while tree < n_trees:
+        turn_pages_avx512(
+            pages.pages + first // PAGE_PLACES, pages.n_doublings, ranks, leaves
+        )
+        while tree < n_trees and pages.roots[tree] < first + <int>sizeof(leaves):
+            root = pages.roots[tree]
+            value = pages.values[(root & -PAGE_PLACES) + leaves[root - first]]
+            if has_one_margin:
+                total += value
+            else:
+                margins[first_margin[tree]] += value
+            tree += 1
+        first += sizeof(leaves)
+    if has_one_margin:
+        margins[first_margin[0]] = total
