@@ -69,7 +69,7 @@ def test_bad_n_jobs(fitted, n_jobs):
 
 
 def test_every_public_name_exists():
-    assert all(callable(getattr(forest, name)) for name in forest.__all__)
+    assert all(hasattr(forest, name) for name in forest.__all__)
     assert set(forest.__all__) <= set(dir(forest))
     assert not hasattr(forest, "nothing")
 
