@@ -5,10 +5,12 @@ import pickle
 import warnings
 from collections.abc import Callable, Iterable
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import pyarrow as pa
 
+import forest
 from forest.batch.errors import ClusterError
 from forest.batch.files import as_forest
 from forest.batch.kept import common_types, survey_types
@@ -101,6 +103,7 @@ def score_parts(
     except (OSError, ValueError) as error:
         raise ClusterError(f"No Dask scheduler answers at {address}: {error}") from None
     with client:
+        _check_workers(client)
         try:
             kept_types = None
             if whole.needs_kept_types:
@@ -128,15 +131,29 @@ def score_parts(
                 future.result()
                 advance(sizes[future] or 0)
             total = sum(client.gather(list(sizes)), Summary())
-        # A RuntimeError is how Dask says that forest is not installed out there.
+        # A RuntimeError is how Dask says that the scheduler lacks forest.
         except (
             distributed.KilledWorker,
             distributed.CancelledError,
             RuntimeError,
         ) as error:
-            raise ClusterError(f"The cluster could not finish: {error}") from None
+            reason = " ".join(str(error).split())
+            raise ClusterError(f"The cluster could not finish: {reason}") from None
     folders.finish()
     return total
+
+
+def _check_workers(client: Any) -> None:
+    """Dask never reports a task that its worker cannot import."""
+    found = client.run(resolve_name, "forest:__version__", on_error="return")
+    for address, version in found.items():
+        # A worker that is dying answers with another error, and will be replaced.
+        if isinstance(version, str | ImportError) and version != forest.__version__:
+            has = "no forest" if isinstance(version, ImportError) else version
+            raise ClusterError(
+                f"The worker at {address} has {has}. Install forest-inference "
+                f"{forest.__version__} there."
+            )
 
 
 def _pickled(model: Forest) -> bytes:

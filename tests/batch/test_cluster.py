@@ -203,6 +203,14 @@ def test_parts_of_another_program_are_left_alone(client, model_file):
 
 
 @pytest.mark.usefixtures("days")
+def test_workers_must_have_the_same_release(client, model_file, monkeypatch):
+    monkeypatch.setattr(forest, "__version__", "99.0")
+    result = predict(client, model_file)
+    assert (result.exit_code, os.listdir()) == (6, ["days"])
+    assert result.stderr.endswith("Install forest-inference 99.0 there.\n")
+
+
+@pytest.mark.usefixtures("days")
 def test_an_address_that_dask_cannot_use(model_file):
     arguments = ["predict", str(model_file), "days", "-o", "out", "--scheduler=no://"]
     result = CliRunner().invoke(main, arguments, catch_exceptions=False)
