@@ -16,6 +16,8 @@ from forest.engine.tops import ROW_SET_BYTES, TILE_ROWS, Tops
 MB = 1 << 20
 # Keys that stay in a core's own cache while every tree reads them
 _CACHED_KEY_BYTES = MB // 4
+# Keys that stay in the shared cache, beside one large tree
+_NEAR_KEY_BYTES = 5 * MB
 # Each of the three large parts of a thread's scratch: keys, exits and row sets
 _SCRATCH_PART_BYTES = 12 * MB
 _MAX_STRETCH_ROWS = 32_768
@@ -153,7 +155,7 @@ def _span_rows(layout: Layout) -> int:
     amortised = min(len(layout.nodes) // layout.n_trees, _MAX_STRETCH_ROWS)
     if layout.nodes.nbytes < 4 * MB or row_bytes > 1024:
         return cached
-    return max(cached, min(amortised, _SCRATCH_PART_BYTES // row_bytes))
+    return max(cached, min(amortised, _NEAR_KEY_BYTES // row_bytes))
 
 
 def _first_steps(depth: float) -> int:
