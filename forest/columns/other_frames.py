@@ -1,6 +1,5 @@
 """Polars frames, and any other eager frame that narwhals knows."""
 
-from contextlib import suppress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -38,6 +37,7 @@ class NarwhalsTable(Table):
             )
         self._frame = frame
         self._is_polars = frame.implementation.is_polars()
+        self._columns: dict[int, Any] = {}
         self._views: dict[int, Array] = {}
         self.names = frame.columns
         self.n_rows = len(frame)
@@ -62,10 +62,10 @@ class NarwhalsTable(Table):
         elif dtype == nw.Boolean or type(dtype) not in _DTYPES:
             part = part.cast(nw.Float64)
         elif self._is_polars:
-            with suppress(RuntimeError):  # It has nulls, or several chunks.
-                self._views[place] = (
-                    self._column(place).to_native().to_numpy(allow_copy=False)
-                )
+            whole = self._column(place).to_native()
+            if whole.n_chunks() == 1 and not whole.null_count():
+                self._views[place] = whole.to_numpy()
+                return self._views[place][rows]
         return part.to_numpy()
 
     def cells(self, place: int, rows: slice) -> Cells:
@@ -84,7 +84,9 @@ class NarwhalsTable(Table):
         return Cells([*values, np.nan], positions.to_numpy())
 
     def _column(self, place: int) -> Any:
-        return self._frame.get_column(self.names[place])
+        if place not in self._columns:
+            self._columns[place] = self._frame.get_column(self.names[place])
+        return self._columns[place]
 
     def _part(self, place: int, rows: slice) -> Any:
         column = self._column(place)

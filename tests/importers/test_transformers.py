@@ -257,7 +257,7 @@ def test_weights_are_refused_where_polars_would_choose_the_dtype():
         [("a", "passthrough", NUMBERS)], transformer_weights={"a": 0.3}
     )
     pipeline, X = fit(columns), pl.from_pandas(FRESH)
-    assert_same_features(converted(pipeline), pipeline, X)
+    assert_same_features(converted(pipeline), pipeline, FRESH, X)
     with pytest.raises(ValueError, match="Float64 or Int64 in the Polars columns"):
         converted(pipeline).predict(X.cast({"age": pl.Int8}))
     with pytest.raises(forest.UnsupportedModelError, match="with Polars output"):
