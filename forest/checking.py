@@ -133,6 +133,10 @@ def _size_of_terms(ensemble: Ensemble, method: str, answers: Array) -> float:
     if method == "decision_function" or ensemble.task.link == Link.IDENTITY:
         largest = np.abs(ensemble.values).max() / np.abs(ensemble.divisor)
         parts += [largest, np.asarray(ensemble.start), np.asarray(ensemble.offset)]
+    elif ensemble.task.link in (Link.EXP, Link.CAPPED_EXP):
+        # The rounding of a margin becomes a share of its exponential.
+        with np.errstate(all="ignore"):
+            parts.append(answers * np.log(answers))
     return max(float(np.abs(each[np.isfinite(each)]).max(initial=0)) for each in parts)
 
 

@@ -154,6 +154,12 @@ def test_frames_with_categories(estimator):
     pd.testing.assert_frame_equal(frame, before)
 
 
+def test_rounding_that_the_exponential_magnifies_is_no_difference(monkeypatch):
+    fitted = boosted("reg:gamma", np.exp(30 + SCORE / 100))
+    misread(monkeypatch, lambda model: replace(model, start=model.start * (1 + 2e-6)))
+    assert forest.convert(fitted, check=X).n_trees == 3
+
+
 def test_no_rows_are_no_check(fitted, rows):
     with pytest.raises(ValueError, match="at least one row"):
         forest.convert(fitted, check=rows[:0])

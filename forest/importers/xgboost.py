@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, pairwise
 from typing import Any, TypeAlias
@@ -279,7 +280,8 @@ def _joined(
         counts is None or list(map(len, lists)) == counts.tolist(),
         f"{key} does not fit its tree",
     )
-    return np.fromiter(chain.from_iterable(lists), dtype)
+    with np.errstate(over="raise"):
+        return np.fromiter(chain.from_iterable(lists), dtype)
 
 
 def _leaf_vectors(trees: Sequence[Document]) -> Floats | None:
@@ -397,4 +399,11 @@ def _category_names(
     if content.isascii() or is_whole:
         return [content[start:stop].decode() for start, stop in spans], False
     text = content.decode(errors="ignore")
-    return [text[start:stop] for start, stop in spans if stop <= len(text)], True
+    names = [text[start:stop] for start, stop in spans if stop <= len(text)]
+    # It counts Arrow's names in bytes, and does not say where these came from.
+    with suppress(UnicodeDecodeError):
+        code_of = {content[a:b].decode(): code for code, (a, b) in enumerate(spans)}
+        for code, name in enumerate(names):
+            if code_of.get(name, code) != code:
+                return names[:code], True
+    return names, True

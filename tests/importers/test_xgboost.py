@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xgboost
 from hypothesis import given, settings
@@ -56,6 +57,16 @@ def train(params, X, y, rounds=4, **data):
     bounds = {"label_lower_bound": y, "label_upper_bound": y} if y.ndim == 1 else {}
     rows = xgboost.DMatrix(X, y, enable_categorical=True, **bounds, **data)
     return xgboost.train(SMALL | params, rows, rounds)
+
+
+def recorded(release, folder):
+    """Load the models that releases/record.py saved, each with its case."""
+    path = Path(__file__).with_name("releases") / f"xgboost-{release}.json"
+    loaded = {}
+    for name, case in json.loads(path.read_text()).items():
+        (folder / name).write_bytes(zlib.decompress(b64decode(case["file"])))
+        loaded[name] = forest.load(folder / name), case
+    return loaded
 
 
 def assert_matches(model, booster, X):
@@ -222,15 +233,21 @@ def test_categories_are_matched_by_name():
         model.predict(as_text.assign(city="unseen"))
 
 
-def test_names_that_xgboost_cuts_short():
-    names = ["Bern", "Köln", "Zürich", "日本"]
-    frame = pd.DataFrame({"city": pd.Categorical(names * 20)})
-    booster = train({}, frame, np.arange(80) % 4)
-    model = forest.convert(booster)
-    assert_matches(model, booster, frame)
-    assert_array_equal(model.predict(recoded(frame)[:2]), model.predict(frame[:2]))
+def test_names_that_xgboost_cut_short(tmp_path):
+    model, case = recorded("3.3.0", tmp_path)["text"]
+    assert_close(model.predict({"c": "Köln"}), case["predict"][:1], 1e-5)
     with pytest.raises(ValueError, match="known category"):
-        model.predict(recoded(frame))
+        model.predict({"c": "日本"})
+
+
+def test_a_name_whose_code_is_in_doubt_is_refused(tmp_path):
+    column = pa.array(["é", "a", "b"] * 20).dictionary_encode()
+    booster = train({}, pa.table({"c": column}), np.arange(60) % 3)
+    document = json.loads(booster.save_raw("json")) | {"version": [3, 3, 0]}
+    (tmp_path / "model").write_text(json.dumps(document))
+    # The same bytes and lengths could be pandas' names "éa" and "b".
+    with pytest.raises(ValueError, match="known category"):
+        forest.load(tmp_path / "model").predict({"c": "b"})
 
 
 def test_a_file_without_names_takes_the_codes_of_a_frame(tmp_path):
@@ -246,10 +263,8 @@ def test_a_file_without_names_takes_the_codes_of_a_frame(tmp_path):
     "release", ["1.6.2", "1.7.2", "1.7.3", "3.1.1", "3.3.0", "3.4.1"]
 )
 def test_a_file_answers_as_the_release_that_wrote_it(release, tmp_path):
-    path = Path(__file__).with_name("releases") / f"xgboost-{release}.json"
-    for case in json.loads(path.read_text()).values():
-        (tmp_path / "model").write_bytes(zlib.decompress(b64decode(case["file"])))
-        model, names = forest.load(tmp_path / "model"), case.get("names")
+    for model, case in recorded(release, tmp_path).values():
+        names = case.get("names")
         X = pd.DataFrame({"c": pd.Categorical(names, names)}) if names else case["rows"]
         for method in ("decision_function", "predict"):
             assert_close(getattr(model, method)(X), case[method], 1e-5)
