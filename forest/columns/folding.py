@@ -15,6 +15,7 @@ from forest.columns.formulas import Formula, round_to
 from forest.columns.operations import NO_NAN, Gap, Kind, Operation, no_infinity
 from forest.columns.slots import (
     ABSENT,
+    NULLABLE,
     NULLABLE_FLOAT32,
     Form,
     Signature,
@@ -144,15 +145,16 @@ def _scale(step: Scale, slots: list[Slot]) -> list[Slot]:
 def _weigh(step: Weigh, slots: list[Slot]) -> list[Slot]:
     outputs = []
     for formula, dtype, form in slots:
-        if form == "polars" and dtype not in f"dq{ABSENT}":
+        if dtype in NULLABLE or (form == "polars" and dtype not in ("d", "q", ABSENT)):
+            # The dtype of the product would hang on the library and its release.
             raise ValueError(
-                "Expected Float64 or Int64 in the Polars columns that this Pipeline "
-                "passes through with a weight. Cast them, or pass a pandas frame."
+                "Expected 64-bit numbers in the nullable or Polars columns that this "
+                "Pipeline passes through with a weight. Cast them first."
             )
         stays_whole = isinstance(step.weight, int) and dtype in "bBhHiIlLqQ"
         # Data frames take any float as they would a Python one.
         widens = step.weight_is_float64 and form in ("array", "sparse")
-        if widens or not (stays_whole or dtype in f"efO{NULLABLE_FLOAT32}"):
+        if widens or not (stays_whole or dtype in "efO"):
             dtype = "O" if dtype == "O" else "d"
         size = _float_size(dtype)
         kind = Kind.MULTIPLY_STORED if form == "sparse" else Kind.MULTIPLY
@@ -219,7 +221,7 @@ def _float_dtype(slots: list[Slot]) -> str:
 
 
 def _float_size(dtype: str) -> int:
-    return {"e": 2, "f": 4, NULLABLE_FLOAT32: 4}.get(dtype, 8)
+    return {"e": 2, "f": 4}.get(dtype, 8)
 
 
 def _roundings(*sizes: int) -> list[Operation]:

@@ -9,7 +9,7 @@ import pandas as pd
 from forest._arrays import Array
 from forest.columns.arrays import dtype_character
 from forest.columns.cells import REAL_KINDS
-from forest.columns.slots import NULLABLE_FLOAT32
+from forest.columns.slots import NULLABLE_FLOAT32, NULLABLE_INTEGER
 from forest.columns.tables import Cells, Table
 
 
@@ -24,8 +24,8 @@ class PandasTable(Table):
         dtype = self._dtypes[place]
         if isinstance(dtype, np.dtype):
             return dtype_character(dtype)
-        if dtype.kind == "f" and getattr(dtype, "itemsize", 8) == 4:
-            return NULLABLE_FLOAT32
+        if dtype.kind in "iuf" and getattr(dtype, "itemsize", 8) < 8:
+            return NULLABLE_FLOAT32 if dtype.kind == "f" else NULLABLE_INTEGER
         # scikit-learn converts nullable numbers to float64.
         return "d" if dtype.kind in REAL_KINDS else "O"
 

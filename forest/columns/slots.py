@@ -14,7 +14,8 @@ Form = Container | Literal["sparse"]
 # These stand in place of a dtype's character.
 ABSENT = "-"  # A column that is not there takes no part.
 UNTYPED = "*"  # A dict's values, which would be float64 in a frame of numbers
-NULLABLE_FLOAT32 = "~"  # pandas' own, which scikit-learn's checks make float64
+# pandas' narrow nullable numbers, which scikit-learn's checks make float64
+NULLABLE_FLOAT32, NULLABLE_INTEGER = NULLABLE = "~", "#"
 
 
 class Signature(NamedTuple):
@@ -54,7 +55,7 @@ def raw_slots(signature: Signature) -> list[Slot]:
 
 
 def common_dtype(slots: Iterable[Slot]) -> str:
-    dtypes = {slot.dtype.replace(NULLABLE_FLOAT32, "d") for slot in slots} - {ABSENT}
+    dtypes = {"d" if s.dtype in NULLABLE else s.dtype for s in slots} - {ABSENT}
     return np.result_type(*dtypes).char if dtypes else "d"
 
 

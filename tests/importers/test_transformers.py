@@ -247,21 +247,21 @@ def test_weights(weight, step):
     )
     pipeline = fit(columns)
     model = converted(pipeline)
-    for dtypes in [*DTYPES, {"income": "Float32"}]:
-        X = FRESH.fillna({"income": 0.1, "visits": 0.1}).astype(dtypes)
-        assert_same_features(model, pipeline, X)
+    for dtypes in DTYPES[:5]:
+        assert_same_features(model, pipeline, FRESH.astype(dtypes))
 
 
-def test_weights_are_refused_where_polars_would_choose_the_dtype():
+def test_weights_are_refused_where_a_frame_would_choose_the_dtype():
     columns = ColumnTransformer(
         [("a", "passthrough", NUMBERS)], transformer_weights={"a": 0.3}
     )
     pipeline, X = fit(columns), pl.from_pandas(FRESH)
     assert_same_features(converted(pipeline), pipeline, FRESH, X)
-    with pytest.raises(ValueError, match="Float64 or Int64 in the Polars columns"):
-        converted(pipeline).predict(X.cast({"age": pl.Int8}))
+    for narrow in (X.cast({"age": pl.Int8}), FRESH.astype({"age": "Int8"})):
+        with pytest.raises(ValueError, match="64-bit numbers in the nullable or"):
+            converted(pipeline).predict(narrow)
     with pytest.raises(forest.UnsupportedModelError, match="with Polars output"):
-        forest.convert(fit(columns.set_output(transform="polars")))
+        forest.convert(pipeline.set_output(transform="polars"))
 
 
 @pytest.mark.parametrize("dtype", ["Float32", "float32[pyarrow]"])
