@@ -14,6 +14,7 @@ from benchmarks import (
     ops,
     prediction,
     serving,
+    sweeps,
     tables,
     workloads,
 )
@@ -30,6 +31,8 @@ ON_WORKLOADS = {
     "shap": explanations.against_peers,
 }
 ON_THEIR_OWN: dict[str, Callable[[], None]] = {
+    "headline": sweeps.headline,
+    "shapes": sweeps.shapes,
     "boosted": boosted.run,
     "pipelines": tables.pipelines,
     "batch": batch.scoring_files,

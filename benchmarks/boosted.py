@@ -12,12 +12,11 @@ from threadpoolctl import threadpool_limits
 import forest
 from benchmarks import boosted_workloads
 from benchmarks.boosted_workloads import Boosted, peers_of
-from benchmarks.peers import Predict, UnavailableError, largest_difference
+from benchmarks.peers import checked_contenders
 from benchmarks.report import Table, at_least, at_most, print_notes
 from benchmarks.timing import batches_of, seconds_per_call
 from benchmarks.workloads import TIMED_ROWS
 
-CHECKED_ROWS = 2000
 LOAD_SECONDS = 1
 
 
@@ -35,7 +34,7 @@ def against_peers(workloads: Sequence[Boosted]) -> None:
     )
     notes: list[str] = []
     for workload in workloads:
-        contenders = _checked_contenders(workload, notes)
+        contenders = checked_contenders(workload, peers_of(workload), notes)
         cases = [("array", workload.rows, TIMED_ROWS), ("array", workload.rows, 1)]
         if workload.frame is not None:
             cases.append(("frame", workload.frame, TIMED_ROWS))
@@ -61,24 +60,6 @@ def _targets(workload: Boosted, size: int) -> tuple[float | None, float | None]:
     if workload.frame is not None:
         return 10, None
     return None, 5 if workload.name.endswith("letter") else 7
-
-
-def _checked_contenders(workload: Boosted, notes: list[str]) -> dict[str, Predict]:
-    """Stop if our answers are wrong. A peer whose answers differ is still timed."""
-    rows = workload.rows[:CHECKED_ROWS]
-    checked = rows if workload.frame is None else workload.frame[:CHECKED_ROWS]
-    model = forest.convert(workload.model, check=checked, n_jobs=1)
-    contenders: dict[str, Predict] = {"forest": model.predict_proba}
-    for name, peer in peers_of(workload).items():
-        try:
-            contenders[name] = predict = peer.prepare(workload)
-        except UnavailableError as reason:
-            notes.append(f"{workload.name}: {name} left out ({reason}).")
-            continue
-        difference = largest_difference(predict(rows), model.predict_proba(rows))
-        if difference > 1e-5:
-            notes.append(f"{workload.name}: {name} differs by up to {difference:.2g}.")
-    return contenders
 
 
 def first_answers(workloads: Sequence[Boosted]) -> None:

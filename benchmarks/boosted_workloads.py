@@ -1,6 +1,6 @@
 """The XGBoost, LightGBM and CatBoost models that are timed, and their peers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.peers import PEERS, Peer, Predict
-from benchmarks.workloads import ROOT, Workload, real_data
+from benchmarks.workloads import CHECKED_ROWS, ROOT, Workload, real_data
 
 CACHE = ROOT / ".cache" / "boosted"
 
@@ -41,27 +41,35 @@ class Boosted(Workload):
     def library(self) -> str:
         return self.name.partition("-")[0]
 
+    @property
+    def checked_rows(self) -> Any:
+        return (self.rows if self.frame is None else self.frame)[:CHECKED_ROWS]
+
 
 def load(name: str) -> Boosted:
-    """Train a workload's model, or fetch it from the cache."""
     data, has_categories, settings = _RECIPES[name]
     X, y, rows = real_data(data)
-    frame = _as_frame(data, rows) if has_categories else None
+    if not has_categories:
+        return train(name, X, y, rows, settings)
+    frame = _as_frame(data, rows)
+    is_category = (frame.dtypes == "category").to_numpy()
+    rows[(rows < 0) & is_category] = np.nan
+    return replace(train(name, _as_frame(data, X), y, rows, settings), frame=frame)
+
+
+def train(name: str, X: Any, y: Any, rows: Any, settings: dict[str, Any]) -> Boosted:
+    """Train with the library that the name starts with, or fetch from the cache."""
     library = name.partition("-")[0]
     pickled = CACHE / f"{name}.joblib"
     file = pickled.with_suffix({"xgb": ".json", "lgb": ".txt", "cat": ".cbm"}[library])
     if not pickled.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         model = _untrained(library)(random_state=0, **settings)
-        labels = np.unique(y, return_inverse=True)[1]
-        model.fit(_as_frame(data, X) if has_categories else X, labels)
+        model.fit(X, np.unique(y, return_inverse=True)[1])
         getattr(model, "booster_", model).save_model(file)
         joblib.dump(model, pickled.with_suffix(".part"))
         pickled.with_suffix(".part").replace(pickled)
-    if frame is not None:
-        is_category = (frame.dtypes == "category").to_numpy()
-        rows[(rows < 0) & is_category] = np.nan
-    return Boosted(name, joblib.load(pickled), rows, file, frame)
+    return Boosted(name, joblib.load(pickled), rows, file)
 
 
 def _untrained(library: str) -> Any:

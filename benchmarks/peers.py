@@ -2,16 +2,17 @@
 
 import multiprocessing
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from benchmarks.workloads import CACHE, Workload
+import forest
+from benchmarks.workloads import CACHE, CHECKED_ROWS, Workload
 
 Predict: TypeAlias = Callable[[Any], Any]
 
@@ -142,7 +143,7 @@ def _load_ydf(workload: Workload, path: Path) -> Predict:
 
 
 PEERS = {
-    "scikit-learn": Peer("sklearn", _load_source),
+    "source": Peer("sklearn", _load_source),
     "ONNX Runtime": Peer("onnxruntime", _load_onnx, _build_onnx, ".onnx"),
     "Treelite": Peer("treelite", _load_treelite),
     "TL2cgen": Peer("tl2cgen", _load_tl2cgen, _build_tl2cgen, ".so", 200_000),
@@ -153,16 +154,41 @@ PEERS = {
 
 def installed_versions() -> str:
     """Name each installed peer with its version."""
-    renamed = {"sklearn": "scikit-learn", "daal4py": "scikit-learn-intelex"}
+    packages = (
+        *("scikit-learn", "xgboost-cpu", "lightgbm", "catboost", "onnxruntime"),
+        *("treelite", "tl2cgen", "lleaves", "scikit-learn-intelex", "ydf"),
+    )
     return ", ".join(
-        f"{name} {version(renamed.get(peer.package, peer.package))}"
-        for name, peer in PEERS.items()
-        if find_spec(peer.package) is not None
+        f"{each.name} {each.version}"
+        for name in packages
+        for each in distributions(name=name)
     )
 
 
+def checked_contenders(
+    workload: Workload, peers: Mapping[str, Peer], notes: list[str]
+) -> dict[str, Predict]:
+    """Stop if our answers are wrong. A peer whose answers differ is still timed."""
+    model = forest.convert(workload.model, check=workload.checked_rows, n_jobs=1)
+    contenders: dict[str, Predict] = {"forest": getattr(model, workload.method)}
+    rows = workload.rows[:CHECKED_ROWS]
+    expected, remarks = contenders["forest"](rows), []
+    for name, peer in peers.items():
+        try:
+            contenders[name] = predict = peer.prepare(workload)
+        except UnavailableError as reason:
+            remarks.append(f"{name} left out ({reason})")
+            continue
+        difference = largest_difference(predict(rows), expected)
+        if difference > 1e-5:
+            remarks.append(f"{name} differs by up to {difference:.2g}")
+    if remarks:
+        notes.append(f"{workload.name}: {'; '.join(remarks)}.")
+    return contenders
+
+
 def largest_difference(answer: Any, expected: Any) -> float:
-    """Compare a peer's answer, in whatever shape it gives, with scikit-learn's."""
+    """Compare a peer's answer, in whatever shape it gives, with the right one."""
     answer = np.reshape(answer, (len(expected), -1))
     # For two classes, some peers give the second one's probability alone.
     expected = np.reshape(expected, (len(expected), -1))[:, -answer.shape[1] :]

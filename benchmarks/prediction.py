@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 import forest
-from benchmarks.peers import PEERS, Predict, UnavailableError, largest_difference
+from benchmarks.peers import PEERS, Predict, checked_contenders
 from benchmarks.report import Table, at_least, at_most, print_notes
 from benchmarks.timing import batches_of, seconds_per_call
 from benchmarks.workloads import TIMED_ROWS, Workload
@@ -33,12 +33,13 @@ DEEP_MEAN_TARGET = 8
 def against_peers(workloads: Sequence[Workload]) -> None:
     table = Table(
         "Against the peers: one thread, µs a row",
-        *("workload", "rows", "forest", "scikit-learn", "fastest peer", "speed-up"),
+        *("workload", "rows", "forest", "source", "fastest peer", "speed-up"),
     )
     notes: list[str] = []
     deep_ratios = []
     for workload in workloads:
-        contenders = _checked_contenders(workload, notes)
+        peers = {"source": PEERS["source"]} if sparse.issparse(workload.rows) else PEERS
+        contenders = checked_contenders(workload, peers, notes)
         for size in SIZES:
             seconds = seconds_per_call(contenders, batches_of(workload.rows, size))
             each = {name: 1e6 * value / size for name, value in seconds.items()}
@@ -46,7 +47,7 @@ def against_peers(workloads: Sequence[Workload]) -> None:
             peer = min(each, key=each.__getitem__)
             ratio = each[peer] / ours
             table.add(
-                *(workload.name, size, ours, each["scikit-learn"]),
+                *(workload.name, size, ours, each["source"]),
                 f"{peer} {each[peer]:,.1f}",
                 at_least(ratio, TARGETS.get((workload.name, size))),
             )
@@ -56,27 +57,6 @@ def against_peers(workloads: Sequence[Workload]) -> None:
         mean = at_least(statistics.geometric_mean(deep_ratios), DEEP_MEAN_TARGET)
         notes.insert(0, f"Geometric mean of {', '.join(DEEP)}: {mean}.")
     print_notes(notes)
-
-
-def _checked_contenders(workload: Workload, notes: list[str]) -> dict[str, Predict]:
-    """Stop if our answers are wrong. A peer whose answers differ is still timed."""
-    expected = getattr(workload.model, workload.method)(workload.rows)
-    contenders = {"forest": _converted(workload, n_jobs=1)}
-    np.testing.assert_allclose(contenders["forest"](workload.rows), expected, 1e-9)
-    remarks = []
-    is_sparse = sparse.issparse(workload.rows)
-    for name in ["scikit-learn"] if is_sparse else PEERS:
-        try:
-            contenders[name] = predict = PEERS[name].prepare(workload)
-        except UnavailableError as reason:
-            remarks.append(f"{name} left out ({reason})")
-            continue
-        difference = largest_difference(predict(workload.rows[:2000]), expected[:2000])
-        if difference > 1e-5:
-            remarks.append(f"{name} differs by up to {difference:.2g}")
-    if remarks:
-        notes.append(f"{workload.name}: {'; '.join(remarks)}.")
-    return contenders
 
 
 def scaling(workloads: Sequence[Workload]) -> None:

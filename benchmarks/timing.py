@@ -15,6 +15,7 @@ def seconds_per_call(
     contenders: Mapping[str, Callable[[Any], Any]],
     batches: Sequence[Any],
     rounds: int = ROUNDS,
+    turn_seconds: float = TURN_SECONDS,
 ) -> dict[str, float]:
     """Let the contenders take turns, and return each one's best turn.
 
@@ -28,7 +29,7 @@ def seconds_per_call(
             if best[name] > HOPELESS * runner_up:
                 continue
             calls, elapsed, start = 0, 0.0, time.perf_counter()
-            while elapsed < TURN_SECONDS:
+            while elapsed < turn_seconds:
                 # Reading the clock after every call would slow the quickest ones.
                 for _ in range(1 + calls // 4):
                     predict(next(upcoming))

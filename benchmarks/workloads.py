@@ -19,6 +19,7 @@ import forest
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache" / f"scikit-learn-{sklearn.__version__}"
 TIMED_ROWS = 50_000
+CHECKED_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Workload:
     @property
     def method(self) -> str:
         return "predict_proba" if hasattr(self.model, "classes_") else "predict"
+
+    @property
+    def checked_rows(self) -> Any:
+        return self.rows[:CHECKED_ROWS]
 
     @cached_property
     def n_nodes(self) -> int:
