@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
 from decimal import Decimal
+from numbers import Integral
 from enum import IntEnum
 from functools import cache
 from types import NoneType, UnionType
@@ -43,6 +44,21 @@ class _Spelling(NamedTuple):
         )
 
 
+def _interval_text(interval: Any) -> str:
+    # Whole ends stay whole, because a file holds the category as pandas prints it.
+    ends = (interval.left, interval.right)
+    left, right = (end if isinstance(end, Integral) else float(end) for end in ends)
+    return f"{left} {right} {interval.closed}"
+
+
+def _read_interval(text: str) -> Any:
+    *ends, closed = text.split()
+    left, right = (
+        int(end) if end.lstrip("-").isdigit() else float(end) for end in ends
+    )
+    return import_late("pandas").Interval(left, right, closed)
+
+
 _TAGGED = {
     "float": _Spelling("builtins", "float", str, float),
     "bytes": _Spelling("builtins", "bytes", bytes.hex, bytes.fromhex),
@@ -53,14 +69,7 @@ _TAGGED = {
     ),
     "date": _Spelling("datetime", "date", date.isoformat, date.fromisoformat),
     # The bins of pandas.cut. Only a model that takes them needs pandas to load.
-    "interval": _Spelling(
-        "pandas",
-        "Interval",
-        lambda bin: f"{float(bin.left)} {float(bin.right)} {bin.closed}",
-        lambda text: import_late("pandas").Interval(
-            *map(float, text.split()[:2]), text.split()[2]
-        ),
-    ),
+    "interval": _Spelling("pandas", "Interval", _interval_text, _read_interval),
 }
 
 
