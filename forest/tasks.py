@@ -90,6 +90,8 @@ class Classification(Task):
         object.__setattr__(self, "classes", tuple(map(read_only, self.classes)))
         if any(labels.ndim != 1 or not len(labels) for labels in self.classes):
             raise ValueError("Each target needs a flat array of classes.")
+        if len({labels.dtype.kind for labels in self.classes}) > 1:
+            raise ValueError("The classes of every target must be of one type.")
         if self.cut is not None and any(len(labels) != 2 for labels in self.classes):
             raise ValueError("A cut can only decide between two classes.")
         if self.as_indicators and self.target_bounds != (0, 2):

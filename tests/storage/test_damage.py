@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.tree import DecisionTreeClassifier
 
 import forest
 from forest import ModelFileError, storage
@@ -147,3 +148,11 @@ def test_a_file_cut_in_place_before_the_first_answer_is_refused(path, rows):
     os.truncate(path, 100)
     with pytest.raises(ModelFileError, match="cut off"):
         model.predict(rows)
+
+
+def test_targets_whose_classes_differ_in_type_are_refused(tmp_path, rows):
+    fitted = DecisionTreeClassifier(max_depth=1).fit(rows, rows[:, :2].round())
+    forest.convert(fitted).save(path := tmp_path / "model.forest")
+    parts = Parts(path.read_bytes())
+    parts.json["outline"]["task"]["classes"][0]["dtype"] = "<M8[D]"
+    assert_refused(path, parts.join(), "of one type")
