@@ -143,7 +143,7 @@ def speed() -> None:
         contenders = {name: getattr(model, method) for name, model in models.items()}
         rows, gains = workloads.real_data(case.name)[2], []
         for size in (len(rows), 1000, 1):
-            seconds = seconds_per_call(contenders, batches_of(rows, size), rounds=3)
+            seconds = seconds_per_call(contenders, batches_of(rows, size))
             gains.append(at_least(seconds["full"] / seconds["small"], 2))
         table.add(case.name, *gains)
 
