@@ -105,7 +105,8 @@ JOBS = {
 
 def requirements_of(job: Job) -> list[str]:
     project = SETTINGS["project"]
-    for_users, for_developers = list(project["dependencies"]), []
+    for_users = list(project["dependencies"])
+    for_developers: list[str] = []
     for name in job.needs.split():
         if name in project["optional-dependencies"]:
             for_users += project["optional-dependencies"][name]

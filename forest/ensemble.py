@@ -5,13 +5,13 @@ Importers settle each source's quirks by choosing what to put here, and
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from forest._arrays import Array, Floats, Ints, read_only
+from forest._runtime.loading import cached_property
 from forest.errors import UnsupportedModelError
 from forest.schema import Schema
 from forest.tasks import Task

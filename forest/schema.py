@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, get_args
 
 import numpy as np
 
 from forest._arrays import Array, Floats, read_only
+from forest._runtime.loading import cached_property
 from forest.errors import UnsupportedModelError
 from forest.preprocessing import AbsentEntry, Preprocessing, StoredNan
 

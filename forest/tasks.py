@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from forest._arrays import Array, Floats, read_only
+from forest._runtime.loading import cached_property
 
 
 class Link(IntEnum):

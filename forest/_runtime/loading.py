@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -56,6 +56,19 @@ class Lazy(Generic[T]):
                     self.value = self._make()
                     del self._make  # It may hold a file open, or much memory.
         return self.value
+
+
+class cached_property(Generic[T]):
+    """As in functools from Python 3.12. Before that it has a lock that forks break."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make = make
+        self.__doc__ = make.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._make.__name__, self._make(instance))
 
 
 def _resume_in_child() -> None:

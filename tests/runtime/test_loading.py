@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from forest._runtime.loading import Lazy
+from forest._runtime.loading import Lazy, cached_property
 from tests.support import run_python
 
 
@@ -71,6 +71,20 @@ def test_a_failure_is_not_kept():
     with pytest.raises(ZeroDivisionError):
         lazy.get()
     assert lazy.get() == 0.5
+
+
+def test_a_cached_property_is_kept_and_holds_no_lock_that_a_fork_could_break():
+    together = threading.Barrier(2, timeout=30)
+
+    class Record:
+        @cached_property
+        def place(self):
+            return together.wait()
+
+    records = [Record(), Record()]
+    with ThreadPoolExecutor(2) as pool:
+        places = list(pool.map(lambda record: record.place, records))
+    assert [record.place for record in records] == places
 
 
 def test_a_fork_while_a_value_is_being_made():
