@@ -77,7 +77,7 @@ def count_trees_to_keep(forest: Ensemble, max_nodes: int) -> int:
 
     More trees average out more noise, but wide leaves are slow to add up.
     """
-    exponent = 0.6 if forest.task.n_margins > _CACHE_LINE_VALUES else 0.45
+    exponent = 0.6 if forest.task.n_margins > _CACHE_LINE_VALUES else 0.5
     n_trees = math.ceil(forest.n_trees * (max_nodes / forest.n_nodes) ** exponent)
     return max(1, min(n_trees, max_nodes // _MIN_NODES_PER_TREE))
 
