@@ -156,7 +156,6 @@ def test_a_value_that_the_last_step_refuses_is_named_as_the_user_gave_it():
         make_column_selector(dtype_include="number"),
         [],
     ],
-    ids=str,
 )
 @pytest.mark.parametrize("remainder", ["drop", "passthrough", pre.MaxAbsScaler()])
 def test_every_way_to_choose_columns(chosen, remainder):
