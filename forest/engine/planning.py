@@ -14,6 +14,8 @@ from forest.engine.pages import Pages
 from forest.engine.tops import ROW_SET_BYTES, TILE_ROWS, Tops
 
 MB = 1 << 20
+# Nodes that stay in or near a core's own cache
+_CACHED_NODE_BYTES = 2 * MB
 # Keys that stay in a core's own cache while every tree reads them
 _CACHED_KEY_BYTES = MB // 4
 # Keys that stay in the shared cache, beside one large tree
@@ -77,10 +79,10 @@ def plan_walk(layout: Layout, *, sparse: bool, avx2: bool) -> Plan:
         tops=None,
         stretch_rows=max(span_rows, TILE_ROWS) if sparse else span_rows,
         span_rows=span_rows,
-        first_steps=max(1, survey.max_steps) if is_even else _first_steps(depth),
+        first_steps=max(1, survey.max_steps if is_even else round(depth / 2)),
         later_steps=_later_steps(depth),
         avx2=avx2,
-        looks_ahead=layout.nodes.nbytes > 2 * MB,
+        looks_ahead=layout.nodes.nbytes > _CACHED_NODE_BYTES,
         row_cost=_STEP_COST * survey.mean_steps
         + _LEAF_COST * layout.n_trees
         + (0 if sparse else _KEY_COST * layout.schema.n_features),
@@ -126,10 +128,10 @@ def plan_bits(
         stretch_rows=stretch_rows,
         span_rows=span_rows,
         # Many exits are leaves already, however deep the others lead.
-        first_steps=min(_first_steps(depth), 4),
+        first_steps=min(max(1, round(depth / 2)), 4),
         later_steps=_later_steps(depth),
         avx2=avx2,
-        looks_ahead=layout.nodes.nbytes > 2 * MB,
+        looks_ahead=layout.nodes.nbytes > _CACHED_NODE_BYTES,
         avx512=avx512,
         row_cost=row_cost,
         tile_cost=8 * int(np.diff(tops.split_bounds)[tops.n_levels == 0].sum())
@@ -153,13 +155,9 @@ def _span_rows(layout: Layout) -> int:
     row_bytes = _key_row_bytes(layout) + 8 * layout.values.shape[1]
     cached = min(max(_CACHED_KEY_BYTES // row_bytes, 1), 2048)
     amortised = min(len(layout.nodes) // layout.n_trees, _MAX_STRETCH_ROWS)
-    if layout.nodes.nbytes < 4 * MB or row_bytes > 1024:
+    if layout.nodes.nbytes <= _CACHED_NODE_BYTES or row_bytes > 1024:
         return cached
     return max(cached, min(amortised, _NEAR_KEY_BYTES // row_bytes))
-
-
-def _first_steps(depth: float) -> int:
-    return max(2, round(0.5 * depth))
 
 
 def _later_steps(depth: float) -> int:
