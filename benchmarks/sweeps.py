@@ -38,7 +38,7 @@ SHAPES = (
 SHAPE_SIZES = (1, 10, 100, 1000, 10_000)
 SHAPE_TRAINING_ROWS = 10_000
 MAX_COMPILED_NODES = 40_000
-# With both sides of each size at which the kernel can change
+# With both sides of the sizes at which a kernel most often changes
 FINE_SIZES = sorted({*np.geomspace(1, 4096, 25).astype(int).tolist(), 16, 17, 512, 513})
 
 

@@ -262,12 +262,15 @@ cdef class Kernel(_Holder):
             raise refusal(&job.block, divmod(cell, self.reader.n_features))
         return result.T if output == LEAVES else result
 
-    def score_few(self, X, int output, bint flat):
-        """Score X if it is a few acceptable rows of floats, and else return None."""
+    def score_few(self, X, int output, bint flat, Schedule schedule=None):
+        """Score X if it is acceptable rows of floats, and else return None.
+
+        Without a schedule, they must be few.
+        """
         cdef Job job
-        if not self.reads_in_place(X, self.few_rows):
+        if not self.reads_in_place(X, self.few_rows if schedule is None else INT32_MAX):
             return None
-        self.start_job(&job, self.few_rows_schedule)
+        self.start_job(&job, self.few_rows_schedule if schedule is None else schedule)
         job.block = dense_block(X)
         result = new_result(&job, output, flat)
         if run_with_scratch(&job) >= 0:

@@ -42,12 +42,20 @@ class Scorer:
         result = None
         if self._takes_raw_floats:
             result = self._score_few(X, answer.output, answer.flat)
+            if result is None and type(X) is np.ndarray and X.ndim == 2:
+                result = self._score_one_block(X, answer)
         if result is None and type(X) is dict:
             block = self._records.get().block(X)
             result = self._score_few(block, answer.output, answer.flat)
         if result is not None:
             return result if answer.finish is None else answer.finish(result)
         return _score_in_blocks(self.engine, X, answer, n_jobs)
+
+    def _score_one_block(self, X: Array, answer: Answer) -> Array | None:
+        plan, schedule = self.engine.route(len(X), sparse=False)
+        if plan.cost(len(X)) >= 2 * _MIN_THREAD_COST:
+            return None
+        return self._score_few(X, answer.output, answer.flat, schedule)
 
 
 def _score_in_blocks(

@@ -15,6 +15,8 @@ from forest.engine.tops import find_tops
 
 # Up to this many rows never get the bit kernel, so a server need not keep its tables.
 FEW_ROWS = 16
+# Nor does work of so few cycles that choosing a kernel would take much of the time.
+_SLIGHT_COST = 40_000
 
 
 class Output(IntEnum):
@@ -45,14 +47,14 @@ class Engine:
         self.layout = layout
         self._row_by_row = _row_by_row_routes(layout)
         self._bits = Lazy(partial(_bit_routes, layout))
-        self.kernel = native.inference.Kernel(
-            layout, self._row_by_row[False].schedule, FEW_ROWS
-        )
+        plan, schedule = self._row_by_row[False]
+        self._few_rows = max(FEW_ROWS, int(_SLIGHT_COST / plan.row_cost))
+        self.kernel = native.inference.Kernel(layout, schedule, self._few_rows)
 
     def route(self, n_rows: int, *, sparse: bool) -> Route:
         """Choose the cheapest way to score this many rows."""
         route = self._row_by_row[sparse]
-        bits = self._bits.get().get(sparse) if n_rows > FEW_ROWS else None
+        bits = self._bits.get().get(sparse) if n_rows > self._few_rows else None
         if bits is not None and bits.plan.cost(n_rows) < route.plan.cost(n_rows):
             return bits
         return route

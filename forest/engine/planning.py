@@ -135,7 +135,7 @@ def plan_bits(
         avx512=avx512,
         row_cost=row_cost,
         tile_cost=8 * int(np.diff(tops.split_bounds)[tops.n_levels == 0].sum())
-        + 200 * layout.n_trees
+        + (100 if avx512 else 200) * layout.n_trees
         + 8 * len(tops.cuts)
         + 150 * len(tops.ladder_columns)
         + 4 * len(tops.terms),
