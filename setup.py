@@ -15,6 +15,7 @@ COMPILE_ARGS = [] if sys.platform == "win32" else ["-O3", "-ffp-contract=off"]
 if COMPILE_ARGS and "CFLAGS" not in os.environ:
     COMPILE_ARGS.append("-g0")  # Python's own flags ask for debugging information.
 
+SHARED_HEADERS = ["forest/_kernels", "forest/_runtime"]
 N_JOBS = min(os.cpu_count() or 1, 8)
 # Any other way to start Cython's workers would run this file again in each.
 CAN_FORK = multiprocessing.get_all_start_methods()[0] == "fork"
@@ -23,7 +24,7 @@ extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
         [source.as_posix()],
-        include_dirs=[str(source.parent), "forest/_kernels", numpy.get_include()],
+        include_dirs=[str(source.parent), *SHARED_HEADERS, numpy.get_include()],
         depends=[header.as_posix() for header in Path("forest").rglob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=COMPILE_ARGS,

@@ -22,12 +22,14 @@ import numpy as np
 from forest.errors import RefusedValueError
 
 
+cdef extern from "compiler.h" nogil:
+    void prefetch_to_l2(const void* address)
+
 cdef extern from "vector.h" nogil:
     enum:
         HELD_KEYS
 
     void prepare_vector_loops()
-    void prefetch(const void* address)
     void find_exits_portable(
         const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )

@@ -11,8 +11,7 @@ static inline size_t row_of_sum(size_t place) {
     return (place & ~(size_t)63) | lane << 2 | (place >> 4 & 3);
 }
 
-#ifdef AVX2
-#define AVX512 __attribute__((target("avx512f,avx512bw,avx512vbmi,popcnt")))
+#ifdef BUILDS_AVX
 typedef uint64_t Avx512Lanes __attribute__((vector_size(64), may_alias));
 
 #define FIND_EXITS find_exits_avx512

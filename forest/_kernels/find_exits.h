@@ -1,6 +1,6 @@
 /* Send all rows of a tile through the top of one tree, and write each row's exit.
  *
- * vector.h includes this once for each instruction set, with FIND_EXITS, LANES and
+ * This file is included once for each instruction set, with FIND_EXITS, LANES and
  * TARGET defined. `set_of_test` gives the rows that go right at each test, as a byte
  * offset into `sets`. `sets` and `exits` are aligned to a row set.
  *

@@ -246,7 +246,7 @@ cdef inline void prefetch_tree(
         const char* end = <const char*>(trees.nodes + trees.bounds[tree + 1])
     if end - line <= min(2 * CACHE_LINE * n_rows, MAX_PREFETCH_BYTES):
         while line < end:
-            prefetch(line)
+            prefetch_to_l2(line)
             line += CACHE_LINE
 
 

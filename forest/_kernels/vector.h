@@ -4,17 +4,8 @@
 
 #include <string.h>
 
+#include "compiler.h"
 #include "tables.h"
-
-#if defined(__GNUC__)
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
-#define prefetch(address) __builtin_prefetch(address, 0, 2)
-#else
-#define ALWAYS_INLINE static inline
-#define UNROLLED
-#define prefetch(address) ((void)(address))
-#endif
 
 #define HELD_KEYS 32
 
@@ -29,10 +20,9 @@ typedef uint64_t PortableLanes;
 #define TARGET
 #include "find_exits.h"
 
-#if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER)
+#ifdef BUILDS_AVX
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2,popcnt")))
 typedef uint64_t Avx2Lanes __attribute__((vector_size(32), may_alias));
 
 #define FIND_EXITS find_exits_avx2
@@ -70,7 +60,7 @@ ALWAYS_INLINE AVX2 __m256i gather_keys(const int32_t *keys, const uint32_t *at) 
 
 /* A node's likely descendants follow it, so the next cache line is often wanted soon. */
 ALWAYS_INLINE void fetch_line_after(const Node *node) {
-    __builtin_prefetch((const void *)((uintptr_t)node + 64));
+    prefetch((const void *)((uintptr_t)node + 64));
 }
 
 ALWAYS_INLINE AVX2 __m256i two_nodes(const Node *nodes, const uint32_t *at, int lane,

@@ -182,7 +182,7 @@ cdef inline void prefetch_keys(
         const char* line = <const char*>group.keys + start * row_bytes
         const char* end = line + count * row_bytes
     while line < end:
-        prefetch(line)
+        prefetch_to_l2(line)
         line += CACHE_LINE
 
 

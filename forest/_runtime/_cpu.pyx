@@ -2,7 +2,8 @@
 
 cdef extern from *:
     """
-    #if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER)
+    #include "compiler.h"
+    #ifdef BUILDS_AVX
     /* This also checks that the operating system saves the wide registers. */
     #define cpu_has(feature) (__builtin_cpu_init(), __builtin_cpu_supports(feature))
     #else

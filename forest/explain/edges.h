@@ -8,13 +8,13 @@
 
 #include <stddef.h>
 
+#include "compiler.h"
+
 #if defined(__GNUC__)
-#define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define GROUP_LANES 4
 typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
 #define SUM_OF(lanes) (((lanes)[0] + (lanes)[2]) + ((lanes)[1] + (lanes)[3]))
 #else
-#define ALWAYS_INLINE static inline
 #define GROUP_LANES 1
 typedef double Lanes;
 #define SUM_OF(lanes) (lanes)
@@ -118,12 +118,6 @@ ALWAYS_INLINE void ascend(const Grid *grid, const Edge *edge, const Edge *earlie
         LANES_AT(credit, group) += holds * gain - lost * loss;
     }
 }
-
-#if defined(__GNUC__) && defined(__x86_64__) && !defined(_MSC_VER)
-#define AVX2 __attribute__((target("avx2")))
-#else
-#define AVX2
-#endif
 
 static AVX2 void descend_avx2(const Grid *grid, Edge *edge, const Edge *parent,
                               const Edge *earlier, int is_right, double share,

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "dispatch.h"
+#include "compiler.h"
 
 enum { CACHE_LINE = 64, ENTRIES_AHEAD = 16, VECTOR_BYTES = 32, STRIP_VECTORS = 8 };
 enum { INDEX_BYTES_AHEAD = 4096 };
@@ -22,11 +22,11 @@ typedef struct {
     ptrdiff_t width;
 } Product;
 
-#ifdef BUILDS_AVX2
+#ifdef BUILDS_AVX
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
 typedef double Doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
 
-#define EACH_VECTOR _Pragma("GCC unroll 8") for (int k = 0; k < n; k++)
+#define EACH_VECTOR UNROLLED for (int k = 0; k < n; k++)
 /* The last vector ends where the strip does. Lanes that it shares with the one before
  * are summed twice, to the same result, so nothing needs a mask. */
 #define VECTOR_AT(Vector, row) (*(Vector *)((row) + (k < n - 1 ? k * lanes : size - lanes)))
@@ -34,7 +34,7 @@ typedef double Doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may
 /* Define a function that adds value * right[column] to left[row] for every entry, on
  * `size` columns from `first`, and tells whether all the entries were in range. */
 #define DEFINE_ADD_STRIP(name, Real, Vector)                                             \
-    static inline AVX2 __attribute__((always_inline)) int name##_of(                     \
+    ALWAYS_INLINE AVX2 int name##_of(                                                    \
         Product job, size_t first, size_t size, const int n) {                           \
         const size_t lanes = sizeof(Vector) / sizeof(Real), width = job.width;           \
         Real *left = (Real *)job.left + first, *right = (Real *)job.right + first;       \
@@ -71,7 +71,7 @@ typedef double Doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may
 
 /* Fetch later indices, and a later entry's row. Neither is known to be in range, but a
  * prefetch cannot fault. */
-static inline __attribute__((always_inline)) void prefetch_ahead(
+ALWAYS_INLINE void prefetch_ahead(
     Product job, ptrdiff_t entry, const uint64_t *indices, const void *matrix,
     size_t item_bytes, size_t bytes) {
     prefetch((const void *)((size_t)(indices + 2 * entry) + INDEX_BYTES_AHEAD));

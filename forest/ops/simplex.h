@@ -5,11 +5,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "dispatch.h"
+#include "compiler.h"
 
 enum { GROUP = 8 };
 
-#ifdef BUILDS_AVX2
+#ifdef BUILDS_AVX
 #include <immintrin.h>
 
 /* For each mask of eight lanes, the numbers of its set bits. */
