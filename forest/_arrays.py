@@ -1,5 +1,6 @@
 """Array types and helpers that the whole package shares."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,16 @@ def read_only(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return view
 
 
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def bounds_of(sizes: Sequence[int] | Array) -> Array:
+    """Return where each of some adjacent runs starts, and where the last one ends."""
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
 def expand_runs(starts: Array, lengths: Array) -> tuple[Array, Array]:
     """List the indices in each run, and give the bounds of the runs in that list."""
-    bounds = np.append(0, np.cumsum(lengths))
+    bounds = bounds_of(lengths)
     return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1]), bounds

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from forest._arrays import Array, Floats, Ints, read_only
 from forest._runtime.loading import cached_property
-from forest.errors import UnsupportedModelError
+from forest.errors import UnsupportedModelError, require
 from forest.schema import Schema
 from forest.tasks import Task
 
@@ -38,8 +38,8 @@ class ValueSets:
         bounds = _settle_bounds(self, "bounds", len(cuts), least=1)
         descends = cuts[1:] < cuts[:-1]
         descends[bounds[1:-1] - 1] = False
-        _require(not descends.any(), "the cuts of a set must ascend")
-        _require(not np.isnan(cuts).any(), "a cut is NaN")
+        require(not descends.any(), "the cuts of a set must ascend")
+        require(not np.isnan(cuts).any(), "a cut is NaN")
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -132,7 +132,7 @@ class Ensemble:
                 f"A model may have {MAX_NODES:,} nodes, this one has {n_nodes:,}."
             )
         _settle_bounds(self, "tree_bounds", n_nodes, least=1)
-        _require(self.n_trees > 0, "it has no trees")
+        require(self.n_trees > 0, "it has no trees")
         for name, dtype in _NODE_ARRAYS.items():
             if getattr(self, name) is not None:
                 _settle(self, name, dtype, (n_nodes,))
@@ -153,7 +153,7 @@ class Ensemble:
         return read_only(self.left == LEAF)
 
     def _check_shape_of_trees(self) -> None:
-        _require(
+        require(
             np.array_equal(self.is_leaf, self.right == LEAF), "a node has one child"
         )
         sizes = np.diff(self.tree_bounds)
@@ -162,16 +162,16 @@ class Ensemble:
         root, size = np.repeat([self.tree_bounds[:-1], sizes], n_splits, axis=1)
         has_parent = np.zeros(self.n_nodes, dtype=bool)
         for children in (self.left[splits], self.right[splits]):
-            _require(
+            require(
                 ((children > 0) & (children < size)).all(),
                 "a child is a root or lies outside its tree",
             )
             has_parent[root + children] = True
         # With no parent for a root and one for any other node, no cycle is reachable.
-        _require(has_parent.sum() == 2 * len(splits), "a node has two parents")
+        require(has_parent.sum() == 2 * len(splits), "a node has two parents")
 
     def _check_splits(self) -> None:
-        _require(
+        require(
             (self.is_leaf | _within(self.feature, self.schema.n_features)).all(),
             "a split reads a feature that does not exist",
         )
@@ -179,31 +179,31 @@ class Ensemble:
         if self.value_set is not None:
             n_sets = 0 if self.sets is None else len(self.sets)
             has_set = self.value_set != NO_SET
-            _require(
+            require(
                 (_within(self.value_set, n_sets) & needs_threshold)[has_set].all(),
                 "a node refers to a set that it cannot have",
             )
             needs_threshold &= ~has_set
-        _require(
+        require(
             not (needs_threshold & np.isnan(self.threshold)).any(), "a threshold is NaN"
         )
 
     def _check_leaves(self) -> None:
         n_margins = self.task.n_margins
         n_leaves = np.count_nonzero(self.is_leaf)
-        _require(np.ndim(self.values) == 2, "values must have two dimensions")
+        require(np.ndim(self.values) == 2, "values must have two dimensions")
         width = np.shape(self.values)[1]
         _settle(self, "values", np.float64, (int(n_leaves), width))
         first = _settle(self, "first_margin", np.int32, (self.n_trees,))
-        _require(
+        require(
             width > 0 and _within(first, n_margins - width + 1).all(),
             "a tree adds to a margin that does not exist",
         )
         for name in ("start", "divisor", "offset"):
             _settle(self, name, np.float64, (n_margins,))
-        _require(np.all(self.divisor), "a divisor is zero")
+        require(np.all(self.divisor), "a divisor is zero")
         if self.linear is not None:
-            _require(
+            require(
                 width == 1
                 and len(self.linear.constants) == n_leaves
                 and _within(self.linear.features, self.schema.n_features).all(),
@@ -223,11 +223,6 @@ _NODE_ARRAYS: dict[str, DTypeLike] = {
 }
 
 
-def _require(holds: Any, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(f"The model is malformed: {otherwise}.")
-
-
 def _within(indices: Array, size: int) -> NDArray[np.bool_]:
     return (indices >= 0) & (indices < size)
 
@@ -236,9 +231,9 @@ def _settle(owner: Any, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> 
     """Replace a field by a read-only array of the given type and shape."""
     given = np.asarray(getattr(owner, name))
     array = read_only(np.full(shape, given) if given.ndim == 0 else given, dtype)
-    _require(array.shape == shape, f"{name} has shape {array.shape}, not {shape}")
+    require(array.shape == shape, f"{name} has shape {array.shape}, not {shape}")
     if array.dtype.kind == "i" and given.dtype != array.dtype:
-        _require((array == given).all(), f"{name} must hold 32-bit integers")
+        require((array == given).all(), f"{name} must hold 32-bit integers")
     object.__setattr__(owner, name, array)
     return array
 
@@ -246,7 +241,7 @@ def _settle(owner: Any, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> 
 def _settle_bounds(owner: Any, name: str, total: int, *, least: int) -> Array:
     """Settle a field that divides `total` items into runs of at least `least`."""
     bounds = _settle(owner, name, np.int32, (np.size(getattr(owner, name)),))
-    _require(
+    require(
         len(bounds) > 0
         and bounds[0] == 0
         and bounds[-1] == total

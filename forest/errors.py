@@ -48,3 +48,9 @@ class BadValueError(ValueError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+def require(holds: object, otherwise: str) -> None:
+    """Refuse a model that breaks one of the rules of its form."""
+    if not holds:
+        raise ValueError(f"The model is malformed: {otherwise}.")

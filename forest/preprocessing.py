@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from forest._arrays import Array, Floats, Ints, read_only
-from forest.errors import UnsupportedModelError
+from forest.errors import UnsupportedModelError, require
 
 MAX_SLOTS = 1 << 24
 MAX_DEPTH = 256  # the steps that one column goes through
@@ -35,12 +35,12 @@ class Step:
     container: Container = "array"
 
     def __post_init__(self) -> None:
-        _require(len(_settle_indices(self, "inputs", MAX_SLOTS)), "a step has no input")
-        _require(self.container in get_args(Container), "a container is unknown")
+        require(len(_settle_indices(self, "inputs", MAX_SLOTS)), "a step has no input")
+        require(self.container in get_args(Container), "a container is unknown")
         self._check(len(self.inputs))
 
     def _check(self, n_inputs: int) -> None:
-        _require(False, "a step is of no known kind")
+        require(False, "a step is of no known kind")
 
     @property
     def n_outputs(self) -> int:
@@ -56,7 +56,7 @@ class Join(Step):
 
     def _check(self, n_inputs: int) -> None:
         ends = _settle_indices(self, "ends", n_inputs + 1)
-        _require(
+        require(
             n_inputs in ends[-1:] and (np.diff(ends, prepend=0) > 0).all(),
             "the parts of a join do not fit its inputs",
         )
@@ -91,14 +91,14 @@ class Impute(Step):
     flagged: Array
 
     def _check(self, n_inputs: int) -> None:
-        _require(
+        require(
             self.reading in get_args(Reading) and self.gaps in get_args(Gaps),
             "an imputer's rules are unknown",
         )
-        _require(_fits_a_float(self.marker), "a marker is too large")
+        require(_fits_a_float(self.marker), "a marker is too large")
         _settle_indices(self, "flagged", n_inputs)
         n_kept = len(_settle_indices(self, "kept", n_inputs))
-        _require(len(_settle_cells(self, "fills")) == n_kept, "a fill is lacking")
+        require(len(_settle_cells(self, "fills")) == n_kept, "a fill is lacking")
 
     @property
     def n_outputs(self) -> int:
@@ -135,7 +135,7 @@ class Weigh(Step):
     weight_is_float64: bool = False
 
     def _check(self, n_inputs: int) -> None:
-        _require(abs(self.weight) < 2**53, "a weight is out of range")
+        require(abs(self.weight) < 2**53, "a weight is out of range")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -146,7 +146,7 @@ class Binarize(Step):
     threshold_is_float64: bool = False
 
     def _check(self, n_inputs: int) -> None:
-        _require(np.isfinite(self.threshold), "a threshold is not finite")
+        require(np.isfinite(self.threshold), "a threshold is not finite")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -158,7 +158,7 @@ class Bin(Step):
     dtype: Literal["float32", "float64"] | None = None
 
     def _check(self, n_inputs: int) -> None:
-        _require(self.dtype in ("float32", "float64", None), "a dtype is unknown")
+        require(self.dtype in ("float32", "float64", None), "a dtype is unknown")
         n_edges = len(_settle_floats(self, "edges", np.size(self.edges)))
         _settle_bounds(self, n_inputs, n_edges)
 
@@ -196,16 +196,16 @@ class Encode(Step):
     tells_none: bool = False
 
     def _check(self, n_inputs: int) -> None:
-        _require(self.dtype in _REAL_DTYPES, "a dtype is unknown")
+        require(self.dtype in _REAL_DTYPES, "a dtype is unknown")
         n_entries = len(_settle_indices(self, "columns", self.width))
-        _require(
+        require(
             n_inputs == 1 and 0 <= self.width <= n_entries + 1,
             "an encoder has the wrong shape",
         )
         _settle_floats(self, "values", n_entries)
         object.__setattr__(self, "names", read_only(self.names))
-        _require(self.names.ndim == 1, "the names of categories are not a list")
-        _require(all(map(_fits_a_float, self.names)), "a category is too large")
+        require(self.names.ndim == 1, "the names of categories are not a list")
+        require(all(map(_fits_a_float, self.names)), "a category is too large")
         _settle_bounds(self, len(self.names) + 2, n_entries)
 
     @property
@@ -238,9 +238,9 @@ class Preprocessing:
 
     def __post_init__(self) -> None:
         names = self.column_names
-        _require(self.n_columns > 0, "it has no columns")
-        _require(names is None or len(names) == self.n_columns, "a name is lacking")
-        _require(
+        require(self.n_columns > 0, "it has no columns")
+        require(names is None or len(names) == self.n_columns, "a name is lacking")
+        require(
             self.absent_entry in get_args(AbsentEntry)
             and self.stored_nan in get_args(StoredNan),
             "the rules for sparse input are unknown",
@@ -257,7 +257,7 @@ class Preprocessing:
     def _check_order(self, n_slots: int) -> None:
         depths, start = np.zeros(n_slots, np.int16), self.n_columns
         for step in self.steps:
-            _require(step.inputs.max() < start, "a step reads from a later one")
+            require(step.inputs.max() < start, "a step reads from a later one")
             depth = depths[step.inputs].max() + 1
             if depth > MAX_DEPTH:
                 raise UnsupportedModelError(
@@ -271,18 +271,13 @@ class Preprocessing:
 _REAL_DTYPES = {None, *(np.dtype(char).name for char in "?bBhHiIqQefd")}
 
 
-def _require(holds: Any, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(f"The preprocessing is malformed: {otherwise}.")
-
-
 def _fits_a_float(cell: Any) -> bool:
     return not isinstance(cell, int) or abs(cell) <= sys.float_info.max
 
 
 def _settle_indices(owner: Any, name: str, size: int) -> Array:
     given = np.asarray(getattr(owner, name))
-    _require(
+    require(
         given.ndim == 1
         and (given.dtype.kind in "iu" or not len(given))
         and ((given >= 0) & (given < size)).all(),
@@ -294,7 +289,7 @@ def _settle_indices(owner: Any, name: str, size: int) -> Array:
 
 def _settle_bounds(owner: Any, n_runs: int, total: int) -> None:
     bounds = _settle_indices(owner, "bounds", total + 1)
-    _require(
+    require(
         len(bounds) == n_runs + 1
         and (bounds[0], bounds[-1]) == (0, total)
         and (np.diff(bounds) >= 0).all(),
@@ -304,7 +299,7 @@ def _settle_bounds(owner: Any, n_runs: int, total: int) -> None:
 
 def _settle_floats(owner: Any, name: str, size: int) -> Array:
     values = read_only(getattr(owner, name))
-    _require(
+    require(
         values.dtype.char in "efd" and values.shape == (size,),
         f"{name} must hold {size} floats",
     )
@@ -314,10 +309,10 @@ def _settle_floats(owner: Any, name: str, size: int) -> Array:
 
 def _settle_cells(owner: Any, name: str) -> Array:
     cells = read_only(getattr(owner, name), object)
-    _require(
+    require(
         cells.ndim == 1 and all(isinstance(c, str | int | float | None) for c in cells),
         f"{name} must hold text and numbers",
     )
-    _require(all(map(_fits_a_float, cells)), f"one of the {name} is too large")
+    require(all(map(_fits_a_float, cells)), f"one of the {name} is too large")
     object.__setattr__(owner, name, cells)
     return cells

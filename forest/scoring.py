@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forest._arrays import Array
+from forest._arrays import Array, round_up
 from forest._runtime.loading import Lazy
 from forest._runtime.threads import count_threads, run_tasks
 from forest.answers import Answer, answers_of
@@ -103,12 +103,8 @@ def _divide(
     }.get(answer.output, 8 * (layout.task.n_margins + 1))
     row_bytes = rows.row_bytes + output_bytes + answer.row_bytes
     n_blocks = int(max(n_rows * row_bytes / _BLOCK_BYTES, cost / _MAX_BLOCK_COST)) + 1
-    n_blocks = _round_up(n_blocks, n_threads)
+    n_blocks = round_up(n_blocks, n_threads)
     block_rows = max(1, -(-n_rows // n_blocks))
     if block_rows > 8 * TILE_ROWS:
-        block_rows = _round_up(block_rows, TILE_ROWS)
+        block_rows = round_up(block_rows, TILE_ROWS)
     return n_threads, rows.refine([*range(0, n_rows, block_rows), n_rows])
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple

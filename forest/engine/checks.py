@@ -3,11 +3,12 @@
 The trees themselves are checked by `_packing.survey_trees`.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from forest._arrays import Array, Ints
+from forest.errors import require
 
 if TYPE_CHECKING:
     from forest.engine.layout import Layout
@@ -29,16 +30,16 @@ def check_tables(layout: "Layout") -> None:
 
     n_values, width = _check_array(layout, "values", "f8", (None, None)).shape
     first = _check_array(layout, "first_margin", "i4", (layout.n_trees,))
-    _require(
+    require(
         len(first) and width and 0 <= first.min() <= first.max() <= n_margins - width,
         "a tree adds to a margin that does not exist",
     )
     for name in ("start", "divisor", "offset"):
         _check_array(layout, name, "f8", (n_margins,))
-    _require(layout.divisor.all(), "a divisor is zero")
+    require(layout.divisor.all(), "a divisor is zero")
     if layout.linear is not None:
         read = layout.linear.features
-        _require(
+        require(
             (len(layout.linear.constants), 1) == (n_values, width)
             and ((read >= 0) & (read < layout.schema.n_features)).all(),
             "the linear leaves do not fit the trees",
@@ -53,9 +54,9 @@ def mark_set_starts(set_cuts: Ints) -> Array:
     while at < len(counts) and counts[at] > 0:
         starts[at] = 1
         at += counts[at] + 1
-    _require(at == len(counts), "its sets do not fit their table")
+    require(at == len(counts), "its sets do not fit their table")
     within_set = (starts[1:] | starts[:-1]) == 0
-    _require(
+    require(
         ((set_cuts >= -INFINITY_BITS) & (set_cuts <= INFINITY_BITS)).all()
         and (set_cuts[1:] >= set_cuts[:-1])[within_set].all(),
         "the cuts of a set are no ascending keys",
@@ -65,7 +66,7 @@ def mark_set_starts(set_cuts: Ints) -> Array:
 
 def _check_columns(layout: "Layout") -> None:
     features = _check_array(layout, "features", "i4", (None,))
-    _require(
+    require(
         len(features) <= MAX_COLUMNS
         and (np.diff([-1, *features.tolist(), layout.schema.n_features]) > 0).all(),
         "its columns are no ascending features",
@@ -75,14 +76,14 @@ def _check_columns(layout: "Layout") -> None:
         bounds = _check_bounds(layout, "cut_bounds", len(features) + 1, len(cuts))
         ascends = cuts[1:] > cuts[:-1]
         ascends[bounds[1:-1] - 1] = True
-        _require(
+        require(
             ascends.all() and not np.isnan(cuts).any(), "a column's cuts do not ascend"
         )
 
 
 def _check_bounds(layout: "Layout", name: str, length: int | None, total: int) -> Array:
     bounds = _check_array(layout, name, "i4", (length,))
-    _require(
+    require(
         len(bounds)
         and (bounds[0], bounds[-1]) == (0, total)
         and (bounds[1:] > bounds[:-1]).all(),
@@ -96,15 +97,10 @@ def _check_array(
 ) -> Array:
     """Check a field against some types, and a shape in which None is any length."""
     array: Array = getattr(layout, name)
-    _require(
+    require(
         array.dtype.str[1:] in dtypes.split()
         and array.ndim == len(shape)
         and all(n in (None, got) for n, got in zip(shape, array.shape, strict=True)),
         f"{name} is an array of {array.dtype} and shape {array.shape}",
     )
     return array
-
-
-def _require(holds: Any, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(f"The model is malformed: {otherwise}.")

@@ -7,18 +7,17 @@ from forest.engine.layout import (
     LINK_COLUMN_SHIFT,
     LINK_LEAF,
     LINK_MISSING_LEFT,
+    LINK_RELAY,
     LINK_SPECIAL,
     Layout,
 )
 from forest.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 
-_LINK_RELAY = LINK_SPECIAL
-
 
 def unpack(layout: Layout) -> Ensemble:
     """Undo `lay_out` for a model without linear leaves. Parents precede children."""
     keys, links = layout.nodes[:, 0], layout.nodes[:, 1].view(np.uint32)
-    is_real = links != _LINK_RELAY
+    is_real = links != LINK_RELAY
     places = np.flatnonzero(is_real)
     # A relay is left out, and takes the number of the node that it leads to.
     numbers = np.cumsum(is_real) - 1

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from forest._arrays import Array, Block, Floats, Ints
+from forest._arrays import Array, Block, Floats, Ints, round_up
 from forest._runtime.cpu import has_avx2
 from forest._runtime.loading import load_extension
 from forest._runtime.threads import count_threads, run_tasks
@@ -89,7 +89,7 @@ class Explainer:
         lane_bytes = row_bytes + 16 * (depth + 2) * (n_points + 1)
         row_cost = max(row_cost, 1)
         most = min(_TILE_BYTES / lane_bytes, _MAX_BLOCK_COST / row_cost)
-        tile_rows = min(_round_up(int(most) or 1, _LANES), _MAX_TILE_ROWS)
+        tile_rows = min(round_up(int(most) or 1, _LANES), _MAX_TILE_ROWS)
         most = min(_BLOCK_BYTES / row_bytes, _MAX_BLOCK_COST / row_cost / 8)
         return Sizes(row_cost, tile_rows, max(int(most) // tile_rows, 1) * tile_rows)
 
@@ -121,7 +121,7 @@ class Explainer:
         for start in range(0, len(keys) if values.size else 0, sizes.tile_rows):
             tile = keys[start : start + sizes.tile_rows]
             # Spare lanes repeat the last row, and so lead nowhere that it does not.
-            lanes = np.arange(_round_up(len(tile), _LANES))
+            lanes = np.arange(round_up(len(tile), _LANES))
             credits = np.zeros((*values.shape[1:], len(lanes)))
             self._trees.add_credits(
                 np.ascontiguousarray(tile.take(lanes, axis=0, mode="clip").T),
@@ -145,7 +145,7 @@ def each_block(
     worthwhile = int(n_rows * sizes.row_cost / _MIN_THREAD_COST)
     n_threads = min(count_threads(n_jobs), worthwhile) if worthwhile > 1 else 1
     size = min(sizes.block_rows, _BLOCK_BYTES // (rows.row_bytes + 1) + 1)
-    size = min(size, _round_up(-(-n_rows // n_threads) or 1, _LANES))
+    size = min(size, round_up(-(-n_rows // n_threads) or 1, _LANES))
     bounds = rows.refine([*range(0, n_rows, size), n_rows])
 
     def run(index: int) -> None:
@@ -217,7 +217,3 @@ def _refuse_long_paths(n_distinct: int, depth: int) -> None:
             f"and their number times the depth may be {MAX_PATH_AREA:,}. This model "
             f"has {n_distinct:,} and a depth of {depth:,}."
         )
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple

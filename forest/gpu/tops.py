@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from forest._arrays import Array, Ints
-from forest.engine.layout import LINK_LEAF, LINK_SPECIAL, Layout
+from forest.engine.layout import LINK_LEAF, LINK_RELAY, Layout
 
-LINK_RELAY = LINK_SPECIAL
 TOP_NODES = 511
 STAGE_NODES = 2048
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array, Floats
-from forest.errors import UnsupportedModelError
+from forest.errors import UnsupportedModelError, require
 from forest.tasks import Classification, Link, Regression, Task
 
 MAX_MARGINS = 1 << 20
@@ -82,15 +82,6 @@ def as_names(names: Sequence[Any]) -> Array:
         "a name is neither text nor a number",
     )
     return np.array(names, dtype=object)
-
-
-def bounds_of(sizes: Sequence[int] | Array) -> Array:
-    return np.append(0, np.cumsum(sizes, dtype=np.int64))
-
-
-def require(holds: Any, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(f"The model is malformed: {otherwise}.")
 
 
 def require_trees(trees: Sized) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from forest._arrays import Array, Floats
 from forest.ensemble import LEAF, NO_SET, ValueSets
-from forest.errors import UnsupportedModelError
+from forest.errors import UnsupportedModelError, require
 
 
 class Test(IntEnum):
@@ -35,8 +35,10 @@ def category_cuts(node: Array, code: Array, *, toward_zero: bool = False) -> Cut
 
     With `toward_zero`, the numbers between -1 and 0 belong to code 0.
     """
-    if len(code) and not 0 <= code.min() <= code.max() < 1 << 32:
-        raise ValueError("The model is malformed: a category's code is out of range.")
+    require(
+        not len(code) or 0 <= code.min() <= code.max() < 1 << 32,
+        "a category's code is out of range",
+    )
     # One spare bit keeps a run of codes from reaching into the next node.
     pairs = np.sort(node.astype(np.int64) << 33 | code.astype(np.int64), kind="stable")
     first = pairs[np.diff(pairs, prepend=-2) > 1]

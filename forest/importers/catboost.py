@@ -11,17 +11,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from forest._arrays import Array, Floats
+from forest._arrays import Array, Floats, bounds_of
 from forest.ensemble import LEAF, Ensemble
-from forest.errors import UnsupportedModelError
+from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
     as_names,
     boosting_task,
-    bounds_of,
     checked_margins,
     leaf_table,
     refuse_overrides,
-    require,
     require_trees,
 )
 from forest.schema import Schema

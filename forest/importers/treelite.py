@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 import treelite
 
-from forest._arrays import Array, Floats, expand_runs
+from forest._arrays import Array, Floats, bounds_of, expand_runs
 from forest.ensemble import LEAF, Ensemble
-from forest.errors import UnsupportedModelError
+from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
     boosting_task,
-    bounds_of,
     checked_margins,
     leaf_table,
-    require,
     require_trees,
 )
 from forest.importers._splits import Test, category_cuts, settle_splits, value_cuts

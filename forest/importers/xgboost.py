@@ -12,16 +12,14 @@ import numpy as np
 import ubjson
 from numpy.typing import DTypeLike
 
-from forest._arrays import Array, Floats, expand_runs
+from forest._arrays import Array, Floats, bounds_of, expand_runs
 from forest.ensemble import LEAF, Ensemble
-from forest.errors import UnsupportedModelError
+from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
     as_names,
     boosting_task,
-    bounds_of,
     checked_margins,
     refuse_overrides,
-    require,
     require_trees,
 )
 from forest.importers._splits import (

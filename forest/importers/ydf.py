@@ -13,16 +13,10 @@ from yggdrasil_decision_forests.model.gradient_boosted_trees import (
     gradient_boosted_trees_pb2,
 )
 
-from forest._arrays import Array, Floats
+from forest._arrays import Array, Floats, bounds_of
 from forest.ensemble import LEAF, Ensemble
-from forest.errors import UnsupportedModelError
-from forest.importers._common import (
-    as_names,
-    bounds_of,
-    refuse_overrides,
-    require,
-    require_trees,
-)
+from forest.errors import UnsupportedModelError, require
+from forest.importers._common import as_names, refuse_overrides, require_trees
 from forest.importers._splits import Test, category_cuts, settle_splits
 from forest.schema import Categories, Schema
 from forest.tasks import Classification, Link, Regression, Task

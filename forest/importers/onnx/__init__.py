@@ -8,8 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from forest.ensemble import Ensemble
-from forest.errors import UnsupportedModelError
-from forest.importers._common import require
+from forest.errors import UnsupportedModelError, require
 from forest.importers.onnx.graph import Graph
 from forest.importers.onnx.inputs import fold_inputs, input_schema
 from forest.importers.onnx.outputs import fold_outputs

@@ -7,8 +7,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from forest._arrays import Array
-from forest.errors import UnsupportedModelError
-from forest.importers._common import as_names, require
+from forest.errors import UnsupportedModelError, require
+from forest.importers._common import as_names
 
 _TREES = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "TreeEnsemble")
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")

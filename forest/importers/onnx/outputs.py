@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 
 from forest._arrays import Array, Floats
-from forest.errors import UnsupportedModelError
-from forest.importers._common import require
+from forest.errors import UnsupportedModelError, require
 from forest.importers.onnx.graph import ARITHMETIC, Graph, Node
 from forest.tasks import Classification, Link, Regression
 

@@ -4,16 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forest._arrays import Array, Floats, expand_runs
+from forest._arrays import Array, Floats, bounds_of, expand_runs
 from forest.ensemble import LEAF
-from forest.errors import UnsupportedModelError
-from forest.importers._common import (
-    bounds_of,
-    checked_margins,
-    leaf_table,
-    require,
-    require_trees,
-)
+from forest.errors import UnsupportedModelError, require
+from forest.importers._common import checked_margins, leaf_table, require_trees
 from forest.importers._splits import Test, settle_splits, value_cuts
 from forest.importers.onnx.graph import Node
 
