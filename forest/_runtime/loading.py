@@ -35,6 +35,21 @@ def load_extension(name: str) -> ModuleType:
     return _extensions[name]
 
 
+def extension_getter(
+    namespace: dict[str, Any], **paths: str
+) -> Callable[[str], ModuleType]:
+    """Make a module's ``__getattr__``, which loads each extension on first use."""
+
+    def get(name: str) -> ModuleType:
+        if name not in paths:
+            module = namespace["__name__"]
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        extension = namespace[name] = load_extension(paths[name])
+        return extension
+
+    return get
+
+
 class Lazy(Generic[T]):
     """A value that is made by the first thread to ask for it.
 

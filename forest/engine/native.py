@@ -1,8 +1,8 @@
 """The engine's compiled modules, each loaded on first use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from forest._runtime.loading import load_extension
+from forest._runtime.loading import extension_getter
 
 if TYPE_CHECKING:
     from forest import _inference as inference
@@ -10,10 +10,6 @@ if TYPE_CHECKING:
 
 __all__ = ["inference", "packing"]
 
-_MODULES = {"inference": "forest._inference", "packing": "forest.engine._packing"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return load_extension(_MODULES[name])
+__getattr__ = extension_getter(
+    globals(), inference="forest._inference", packing="forest.engine._packing"
+)

@@ -1,8 +1,8 @@
 """The compiled modules of the ops, each loaded on first use."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from forest._runtime.loading import load_extension
+from forest._runtime.loading import extension_getter
 
 if TYPE_CHECKING:
     from forest import _inference as trees
@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 
 __all__ = ["sequences", "simplex", "sparse", "steps", "trees"]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    path = "forest._inference" if name == "trees" else f"forest.ops._{name}"
-    module = globals()[name] = load_extension(path)
-    return module
+__getattr__ = extension_getter(
+    globals(),
+    sequences="forest.ops._sequences",
+    simplex="forest.ops._simplex",
+    sparse="forest.ops._sparse",
+    steps="forest.ops._steps",
+    trees="forest._inference",
+)

@@ -383,5 +383,5 @@ def test_stored_steps_are_validated():
         (impute, {"fills": np.array([10**400] * 3)}),
         (join, {"ends": [1]}),
     ]:
-        with pytest.raises(ValueError, match="preprocessing is malformed"):
+        with pytest.raises(ValueError, match="model is malformed"):
             replace(record, **changes)
