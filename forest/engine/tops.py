@@ -1,6 +1,7 @@
 """The tables of the bit kernel: the most visited splits of each tree."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -34,7 +35,6 @@ class Tops:
     n_levels: Array
     exit_nodes: Ints
     exit_values: Floats | None
-    exit_halves: Ints | None
     adding_order: Array
     steps_left: Array
     ladder_columns: Array
@@ -45,6 +45,11 @@ class Tops:
     term_bounds: Array
     terms: Array
     steps_saved: float
+
+    @cached_property
+    def exit_halves(self) -> Ints | None:
+        values = self.exit_values
+        return None if values is None else _halve(values, self.split_bounds)
 
     @property
     def n_tests(self) -> int:
@@ -92,14 +97,12 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
         walks_on.any() or width > 2 or (layout.first_margin % width).any()
     )
     splits, n_levels = _find_symmetry(splits, split_bounds)
-    values = layout.values_at(exit_nodes) if adds_at_exits else None
     return Tops(
         splits=splits,
         n_levels=n_levels,
         split_bounds=split_bounds,
         exit_nodes=exit_nodes,
-        exit_values=values,
-        exit_halves=None if values is None else _halve(values, split_bounds),
+        exit_values=layout.values_at(exit_nodes) if adds_at_exits else None,
         adding_order=np.argsort(layout.first_margin, kind="stable"),
         steps_left=np.where(walks_on, layout.survey.max_steps_by_tree, 0),
         ladder_columns=ladder_columns,
