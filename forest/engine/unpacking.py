@@ -12,6 +12,7 @@ from forest.engine.layout import (
     Layout,
 )
 from forest.ensemble import LEAF, NO_SET, Ensemble, ValueSets
+from forest.errors import require
 
 
 def unpack(layout: Layout) -> Ensemble:
@@ -71,5 +72,7 @@ def unpack(layout: Layout) -> Ensemble:
 def _numbers(layout: Layout, keys: Array, columns: Array) -> Floats:
     """Return the thresholds that keys stand for."""
     if layout.schema.precision == "float64":
+        n_cuts = np.diff(layout.cut_bounds)[columns - 1]
+        require(((keys >= 0) & (keys < n_cuts)).all(), "a key is the rank of no cut")
         return layout.cuts[layout.cut_bounds[columns - 1] + keys]
     return np.copysign(np.abs(keys).view(np.float32), keys)
