@@ -1,12 +1,11 @@
 """Hand SHAP values to the `shap` package, for its plots."""
 
-from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from forest.columns import Rows
+from forest.columns.cells import as_number
 from forest.explain.shapley import Explainer
 from forest.tasks import Classification
 
@@ -26,7 +25,8 @@ def to_shap_explanation(explainer: Explainer, rows: Rows, n_jobs: int | None) ->
     cells = np.empty((0, len(columns)), object)
     if rows.n_rows:
         cells = rows.cells(slice(0, rows.n_rows), np.tile(columns, (rows.n_rows, 1)))
-    numbers = np.vectorize(_as_number, [float])(cells)
+    # shap colours points by these. Text becomes NaN, which is grey.
+    numbers = np.vectorize(as_number, [float])(cells)
     contributions, bias = values[:, :, columns].transpose(0, 2, 1), values[:, :, -1]
     output_names = None
     if len(explainer.margins) == 1:
@@ -42,8 +42,3 @@ def to_shap_explanation(explainer: Explainer, rows: Rows, n_jobs: int | None) ->
         feature_names=[n if isinstance(n, str) else f"column {n}" for n in labels],
         output_names=output_names,
     )
-
-
-def _as_number(cell: Any) -> float:
-    """shap colours points by these, and NaN, as text deserves, is grey."""
-    return float(cell) if isinstance(cell, Real | Decimal | np.bool_) else np.nan

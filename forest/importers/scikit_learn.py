@@ -13,7 +13,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble._iforest import _average_path_length
 from sklearn.utils.validation import check_is_fitted
 
-from forest._arrays import Array, Floats
+from forest._arrays import Array, Floats, bounds_of
 from forest.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 from forest.errors import UnsupportedModelError
 from forest.importers import _category_sets, pipelines
@@ -198,7 +198,7 @@ def _from_hist_gradient_boosting(model: Any) -> Ensemble:
         ),
         task=_boosting_task(model, n_margins, cut=0.0),
         source=_SOURCE,
-        tree_bounds=np.cumsum([0] + [len(each.nodes) for each in predictors]),
+        tree_bounds=bounds_of([len(each.nodes) for each in predictors]),
         **ways,
         feature=order[nodes["feature_idx"]],
         threshold=nodes["num_threshold"],
@@ -284,7 +284,7 @@ def _ensemble_of(
     **sums: Any,
 ) -> Ensemble:
     """Join `Tree` objects, each of which may number its features within a subset."""
-    bounds = np.cumsum([0] + [each.node_count for each in trees])
+    bounds = bounds_of([each.node_count for each in trees])
     left, right, feature = np.empty((3, bounds[-1]), np.int32)
     threshold, cover = np.empty((2, bounds[-1]))
     missing_left = np.empty(bounds[-1], bool)
