@@ -1,11 +1,11 @@
 """The tables of the bit kernel: the most visited splits of each tree."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from forest._arrays import Array, Floats, Ints, expand_runs
+from forest._runtime.loading import cached_property
 from forest.engine import native
 from forest.engine.layout import (
     LINK_COLUMN_SHIFT,
