@@ -94,7 +94,9 @@ def converted(pipeline):
     return pickle.loads(pickle.dumps(forest.convert(pipeline)))
 
 
-@pytest.mark.parametrize("step", SCALERS + IMPUTERS + AFTER_IMPUTING, ids=repr)
+@pytest.mark.parametrize(
+    "step", SCALERS + IMPUTERS + AFTER_IMPUTING, ids=lambda step: type(step).__name__
+)
 @pytest.mark.parametrize("trained_on", ["float64", "float32"])
 def test_each_step_computes_in_scikit_learns_dtype(step, trained_on):
     def prepare(X):
