@@ -32,6 +32,7 @@ class Scorer:
         self.explainer = Lazy(partial(Explainer, self.engine))
         self._score_few = self.engine.kernel.score_few
         self._takes_raw_floats = layout.schema.reads_arrays_as_given
+        self._margin_bytes = 8 * layout.task.n_margins
         self._records = Lazy(partial(RecordReader, layout.schema))
 
     def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
@@ -53,7 +54,8 @@ class Scorer:
 
     def _score_one_block(self, X: Array, answer: Answer) -> Array | None:
         plan, schedule = self.engine.route(len(X), sparse=False)
-        if plan.cost(len(X)) >= 2 * _MIN_THREAD_COST:
+        n_bytes = len(X) * (self._margin_bytes + answer.row_bytes)
+        if plan.cost(len(X)) >= 2 * _MIN_THREAD_COST or n_bytes > _BLOCK_BYTES:
             return None
         return self._score_few(X, answer.output, answer.flat, schedule)
 

@@ -85,3 +85,11 @@ def test_ctrl_c_stops_a_long_call():
                 print((model.predict(X) == fitted.predict(X)).all())
     """
     assert run_python(code).split() == ["True", "True"]
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique")
+def test_scratch_is_bounded_for_cheap_rows_with_many_classes():
+    X = np.random.default_rng(0).random((20_000, 4))
+    fitted = ensemble.RandomForestClassifier(1, max_depth=3, random_state=0)
+    model = forest.convert(fitted.fit(X[:2000], np.arange(2000) % 1000), n_jobs=1)
+    assert scratch_megabytes(model.predict, X) < 32
