@@ -4,6 +4,10 @@
 # split's rank and choose its child. Shuffling those children by themselves then doubles
 # the steps taken, until each split, and so each root, knows the row's leaf.
 
+cdef enum:
+    TURN_PLACES = PAGES_AT_ONCE * PAGE_PLACES
+
+
 cdef struct Pages:
     const Page* pages
     const int32_t* roots  # each tree's place, counted over all pages
@@ -44,25 +48,29 @@ cdef void add_pages(
     """Add every tree to one row's margins."""
     cdef:
         uint8_t ranks[MAX_PAGE_LADDERS]
-        uint8_t leaves[PAGES_AT_ONCE * PAGE_PLACES]
+        uint8_t leaves[2 * TURN_PLACES]
         const int32_t* first_margin = values.first_margin
         bint has_one_margin = values.all_first_margins_equal
         double value, total = margins[first_margin[0]]
-        Py_ssize_t root, tree = 0, first = 0
+        Py_ssize_t root, leaf, tree = 0, first = 0
     memset(ranks, 0, sizeof(ranks))
     rank_for_pages(pages, keys, ranks)
     while tree < n_trees:
-        turn_pages_avx512(
-            pages.pages + first // PAGE_PLACES, pages.n_doublings, ranks, leaves
-        )
-        while tree < n_trees and pages.roots[tree] < first + <int>sizeof(leaves):
+        # The leaves that are added are those of the turn before, which are ready.
+        if first <= pages.roots[n_trees - 1]:
+            turn_pages_avx512(
+                pages.pages + first // PAGE_PLACES, pages.n_doublings, ranks,
+                leaves + (first & TURN_PLACES),
+            )
+        while tree < n_trees and pages.roots[tree] < first:
             root = pages.roots[tree]
-            value = pages.values[(root & -PAGE_PLACES) + leaves[root - first]]
+            leaf = leaves[root & (2 * TURN_PLACES - 1)]
+            value = pages.values[(root & -PAGE_PLACES) + leaf]
             if has_one_margin:
                 total += value
             else:
                 margins[first_margin[tree]] += value
             tree += 1
-        first += sizeof(leaves)
+        first += TURN_PLACES
     if has_one_margin:
         margins[first_margin[0]] = total
