@@ -85,7 +85,7 @@ def plan_walk(layout: Layout, *, sparse: bool, avx2: bool) -> Plan:
         looks_ahead=layout.nodes.nbytes > _CACHED_NODE_BYTES,
         row_cost=_STEP_COST * survey.mean_steps
         + _LEAF_COST * layout.n_trees
-        + (0 if sparse else _KEY_COST * layout.schema.n_features),
+        + _common_cost(layout, sparse),
     )
 
 
@@ -98,7 +98,7 @@ def plan_pages(layout: Layout, pages: Pages, *, sparse: bool) -> Plan:
         row_cost=3 * layout.n_trees
         + 8 * len(pages.pages)
         + 30 * len(pages.ladder_columns)
-        + (0 if sparse else _KEY_COST * layout.schema.n_features),
+        + _common_cost(layout, sparse),
     )
 
 
@@ -120,8 +120,8 @@ def plan_bits(
     steps = max(layout.survey.mean_steps - tops.steps_saved, 0)
     depth = steps / layout.n_trees
     row_cost = _STEP_COST * steps + (2 if is_whole else _LEAF_COST) * layout.n_trees
+    row_cost += _common_cost(layout, sparse)
     if not sparse:
-        row_cost += _KEY_COST * layout.schema.n_features
         row_cost += float(np.sum(6 + 1.5 * np.log2(np.diff(tops.cut_bounds))))
     return Plan(
         tops=tops,
@@ -140,6 +140,13 @@ def plan_bits(
         + 150 * len(tops.ladder_columns)
         + 4 * len(tops.terms),
     )
+
+
+def _common_cost(layout: Layout, sparse: bool) -> float:
+    """Count what a row costs in any kernel: its keys, wide leaves and margins."""
+    n_read = 0 if sparse else layout.schema.n_features
+    n_added = layout.n_trees * (layout.values.shape[1] - 1)
+    return _KEY_COST * n_read + n_added / 4 + 6 * layout.task.n_margins
 
 
 def _key_row_bytes(layout: Layout) -> int:
