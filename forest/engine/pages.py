@@ -18,7 +18,7 @@ PAGE_MISSING_LEFT = 0x80
 _MAX_LADDER_CUTS = 253
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Pages:
     """The fields of the structure of this name in ``_kernels/pages.pxi``."""
 

@@ -23,7 +23,7 @@ MAX_TOP_SPLITS = 255
 MAX_SLOTS = 128
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Tops:
     """The fields of the structure of this name in ``_kernels/bits.pxi``.
 
