@@ -69,4 +69,5 @@ class Sampler:
 
 
 def _as_block(csr: sparse.csr_array) -> Block:
+    csr.sort_indices()  # Some releases of SciPy leave new rows unsorted.
     return csr.data, csr.indices.astype(np.int32), csr.indptr.astype(np.int32)

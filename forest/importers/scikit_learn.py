@@ -296,6 +296,9 @@ def _ensemble_of(
         cover[here], feature[here] = each.weighted_n_node_samples, each.feature
         if subsets is not None:
             feature[here] = subsets[index][np.maximum(feature[here], 0)]
+    if not schema.allows_infinity:
+        # Release 1.6 can leave a threshold of NaN, which sends every number right.
+        threshold[np.isnan(threshold)] = -np.inf
     ways = {"left": left, "right": right, "missing_left": missing_left}
     if schema.categories:
         ways = _ways_with_sets(ways, *_category_sets.sets_of_trees(trees))
