@@ -40,6 +40,7 @@ cdef extern from "vector.h" nogil:
     uint32_t advance_one_row_avx2(
         const Node*, int, const int32_t*, Cursors*, int, size_t
     )
+    void find_rows_above_avx2(const int32_t*, int, int32_t, RowSet*)
     size_t retire_avx2(Cursors*, int, size_t, size_t)
 
 cdef extern from "avx512.h" nogil:

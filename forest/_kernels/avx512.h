@@ -5,10 +5,10 @@
 
 #include "vector.h"
 
-/* The row of a tile whose sum `add_exits_avx512` keeps at this place. */
+/* Which of a run of 64 rows has its sum at this place, in `add_exits_avx512`. */
 static inline size_t row_of_sum(size_t place) {
     size_t lane = (place & 6) << 1 | (place & 8) >> 2 | (place & 1);
-    return (place & ~(size_t)63) | lane << 2 | (place >> 4 & 3);
+    return lane << 2 | place >> 4;
 }
 
 #ifdef BUILDS_AVX

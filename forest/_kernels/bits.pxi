@@ -4,6 +4,11 @@
 # every ladder gives the set of rows above each of its cuts. Cut c has two tests: 2c
 # sends missing values right, and 2c + 1 left.
 
+cdef enum:
+    # Up to here, comparing every key with each cut is faster than searching for it.
+    FEW_CUTS = 64
+
+
 cdef struct Tops:
     const int32_t* split_bounds  # tree t's exits start at split_bounds[t] + t
     const TopSplit* splits
@@ -122,20 +127,48 @@ cdef inline void build_ladder(
     tile.n_sets += n_held + 1 + n_twins
 
 
-cdef void build_dense_tile(
-    const Tops* tops, Tile* tile, const int32_t* keys, Py_ssize_t n_columns,
-    Py_ssize_t n_rows,
+cdef inline void build_short_ladder(
+    const Tops* tops, Tile* tile, Py_ssize_t ladder, const int32_t* keys, int n_runs
 ) noexcept nogil:
+    """Do the same with a set for every cut, for whole runs of ROW_SET_BYTES rows."""
+    cdef:
+        Py_ssize_t cut, word
+        RowSet* sets
+        RowSet missing
+    find_rows_above_avx2(keys, n_runs, KEY_MISSING - 1, &missing)
+    for cut in range(tops.cut_bounds[ladder], tops.cut_bounds[ladder + 1]):
+        sets = tile.sets + tile.n_sets
+        find_rows_above_avx2(keys, n_runs, tops.cuts[cut], sets)
+        for word in range(8):
+            sets[1].words[word] = sets[0].words[word] ^ missing.words[word]
+        tile.set_of_test[2 * cut] = tile.n_sets * ROW_SET_BYTES
+        tile.set_of_test[2 * cut + 1] = (tile.n_sets + 1) * ROW_SET_BYTES
+        tile.n_sets += 2
+
+
+cdef void build_dense_tile(
+    const Tops* tops, Tile* tile, const Reader* reader, const Block* block,
+    Py_ssize_t start, Py_ssize_t n_rows, const int32_t* keys,
+) noexcept nogil:
+    """Take the rows' keys from `keys` or, if that is NULL, from the block."""
     cdef:
         int32_t column_keys[TILE_ROWS]
-        const int32_t* column
-        Py_ssize_t ladder, row
+        Py_ssize_t ladder, column, row, n_cuts, n_columns = reader.n_columns
+        int n_runs = (n_rows + ROW_SET_BYTES - 1) // ROW_SET_BYTES
     tile.n_sets = 0
+    memset(column_keys + n_rows, 0, (n_runs * ROW_SET_BYTES - n_rows) * sizeof(int32_t))
     for ladder in range(tops.n_ladders):
-        column = keys + tops.ladder_columns[ladder]
-        for row in range(n_rows):
-            column_keys[row] = column[row * n_columns]
-        build_ladder(tops, tile, ladder, column_keys, NULL, n_rows, 0)
+        column = tops.ladder_columns[ladder]
+        if keys:
+            for row in range(n_rows):
+                column_keys[row] = keys[row * n_columns + column]
+        else:
+            read_column(reader, block, column, start, n_rows, column_keys)
+        n_cuts = tops.cut_bounds[ladder + 1] - tops.cut_bounds[ladder]
+        if tops.avx2 and n_cuts <= min(FEW_CUTS, n_rows):
+            build_short_ladder(tops, tile, ladder, column_keys, n_runs)
+        else:
+            build_ladder(tops, tile, ladder, column_keys, NULL, n_rows, 0)
 
 
 cdef void build_sparse_tile(

@@ -227,7 +227,10 @@ cdef Py_ssize_t find_refused_cell(
                         return row * width + block.indices[entry]
         return -1
 
-    if block.feature_stride == item:
+    if block.feature_stride == item and block.row_stride == width * item:
+        entry = start * block.row_stride
+        suspect = screen(reader, block, entry, (stop - start) * width, no_nan)
+    elif block.feature_stride == item:
         for row in range(start, stop):
             suspect |= screen(reader, block, row * block.row_stride, width, no_nan)
     elif block.row_stride == item:
@@ -278,6 +281,18 @@ cdef inline void read_float32_columns(
             keys[row * n_columns + column] = found[row]
 
 
+cdef inline void rank_each(
+    const Reader* reader, Py_ssize_t column, const double* values, int32_t* keys
+) noexcept nogil:
+    """Write the keys of SEARCH_LANES values of one column for a float64 model."""
+    cdef:
+        const int32_t* bounds = reader.cut_bounds + column
+        Py_ssize_t lane
+    count_below_each(reader.cuts + bounds[0], bounds[1] - bounds[0], values, keys)
+    for lane in range(SEARCH_LANES):
+        keys[lane] |= KEY_MISSING & -<int32_t>is_missing(reader, column, values[lane])
+
+
 cdef inline void read_ranked_rows(
     const Reader* reader, const Block* block, Py_ssize_t start, int32_t* keys
 ) noexcept nogil:
@@ -285,18 +300,14 @@ cdef inline void read_ranked_rows(
     cdef:
         double values[SEARCH_LANES]
         int32_t ranks[SEARCH_LANES]
-        int32_t missing
-        const int32_t* bounds
         Py_ssize_t column, lane, offset
     for column in range(1, reader.n_columns):
         offset = reader.feature_of_column[column] * block.feature_stride
         for lane in range(SEARCH_LANES):
             values[lane] = value_at(block, offset + (start + lane) * block.row_stride)
-        bounds = reader.cut_bounds + column
-        count_below_each(reader.cuts + bounds[0], bounds[1] - bounds[0], values, ranks)
+        rank_each(reader, column, values, ranks)
         for lane in range(SEARCH_LANES):
-            missing = -<int32_t>is_missing(reader, column, values[lane])
-            keys[lane * reader.n_columns + column] = ranks[lane] | KEY_MISSING & missing
+            keys[lane * reader.n_columns + column] = ranks[lane]
 
 
 cdef inline void read_ranked_row(
@@ -360,6 +371,43 @@ cdef void read_dense(
         else:
             read_float32_row(reader, <const float*>values, stride, keys)
         keys += n_columns
+
+
+cdef inline void copy_cells(
+    const Real* first, Py_ssize_t stride, Py_ssize_t count, float* values
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        values[i] = <float>(<const Real*>(<const char*>first + i * stride))[0]
+
+
+cdef void read_column(
+    const Reader* reader, const Block* block, Py_ssize_t column, Py_ssize_t start,
+    Py_ssize_t n_rows, int32_t* keys,
+) noexcept nogil:
+    """Write one column's keys for at most TILE_ROWS dense rows."""
+    cdef:
+        float singles[TILE_ROWS]
+        double values[SEARCH_LANES]
+        Py_ssize_t row, lane, stride = block.row_stride, done = 0
+        Py_ssize_t offset = reader.feature_of_column[column] * block.feature_stride
+    offset += start * stride
+    if not (reader.cut_bounds or reader.missing_ranges):
+        # In two passes, because only the second can be vectorised.
+        if block.is_double:
+            copy_cells(<const double*>(block.data + offset), stride, n_rows, singles)
+        else:
+            copy_cells(<const float*>(block.data + offset), stride, n_rows, singles)
+        for row in range(n_rows):
+            keys[row] = float32_key(singles[row])
+        return
+    while reader.cut_bounds and done + SEARCH_LANES <= n_rows:
+        for lane in range(SEARCH_LANES):
+            values[lane] = value_at(block, offset + (done + lane) * stride)
+        rank_each(reader, column, values, keys + done)
+        done += SEARCH_LANES
+    for row in range(done, n_rows):
+        keys[row] = key_of(reader, column, value_at(block, offset + row * stride))
 
 
 cdef void write_entries(

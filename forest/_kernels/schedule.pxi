@@ -42,6 +42,13 @@ cdef inline bint adds_at_exits(const Job* job) noexcept nogil:
     return job.tops and job.tops.exit_values and job.margins
 
 
+cdef inline bint needs_keys(const Job* job) noexcept nogil:
+    """Tell whether dense rows become rows of keys, or are read a column at a time."""
+    # A tile of wide rows would not stay in the cache from one column to the next.
+    cdef Py_ssize_t row_bytes = max(job.block.row_stride, -job.block.row_stride)
+    return not adds_at_exits(job) or row_bytes > 8 * CACHE_LINE
+
+
 cdef inline void* carve(size_t* free, size_t size) noexcept nogil:
     free[0] += (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
     return <void*>(free[0] - (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE)
@@ -133,7 +140,7 @@ cdef void add_small_trees(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept 
 
 
 cdef void run_tops(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    """Send a stretch through the tops. If it is dense, its keys have been read."""
+    """Send a stretch through the tops."""
     cdef:
         Py_ssize_t tree, tile_stop, tile = start, n_columns = job.reader.n_columns
     while tile < stop:
@@ -144,8 +151,8 @@ cdef void run_tops(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
             )
         else:
             build_dense_tile(
-                job.tops, &job.tile, job.keys + (tile - start) * n_columns, n_columns,
-                tile_stop - tile,
+                job.tops, &job.tile, job.reader, &job.block, tile, tile_stop - tile,
+                job.keys + (tile - start) * n_columns if needs_keys(job) else NULL,
             )
         if adds_at_exits(job) and job.tops.exit_halves:
             add_small_trees(job, tile, tile_stop)
@@ -301,7 +308,7 @@ cdef void run_span(
 
 cdef void run_stretch(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t row, span_stop, span = start
-    if not job.block.indptr:
+    if not job.block.indptr and needs_keys(job):
         read_dense(job.reader, &job.block, start, stop, job.keys)
     if job.tops:
         run_tops(job, start, stop)

@@ -147,20 +147,23 @@ cdef inline void load_sums(
     double* sums, const double* margins, Py_ssize_t n_rows, Py_ssize_t stride
 ) noexcept nogil:
     """Put one margin of a tile's rows in the order that `add_exits_avx512` keeps."""
-    cdef Py_ssize_t place, row
-    for place in range(TILE_ROWS):
-        row = row_of_sum(place)
-        sums[place] = margins[row * stride] if row < n_rows else 0
+    cdef Py_ssize_t place, row, first
+    if n_rows < TILE_ROWS:
+        memset(sums, 0, TILE_ROWS * sizeof(double))
+    for place in range(64):
+        first = row_of_sum(place)
+        for row in range(first, n_rows, 64):
+            sums[row - first + place] = margins[row * stride]
 
 
 cdef inline void store_sums(
     const double* sums, double* margins, Py_ssize_t n_rows, Py_ssize_t stride
 ) noexcept nogil:
-    cdef Py_ssize_t place, row
-    for place in range(TILE_ROWS):
-        row = row_of_sum(place)
-        if row < n_rows:
-            margins[row * stride] = sums[place]
+    cdef Py_ssize_t place, row, first
+    for place in range(64):
+        first = row_of_sum(place)
+        for row in range(first, n_rows, 64):
+            margins[row * stride] = sums[row - first + place]
 
 
 cdef inline void softmax(double* margins, Py_ssize_t count) noexcept nogil:

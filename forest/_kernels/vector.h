@@ -167,6 +167,30 @@ static AVX2 uint32_t advance_one_row_avx2(const Node *nodes, int jump_shift,
     return any_special(all_links);
 }
 
+ALWAYS_INLINE AVX2 __m256i sixteen_above(const int32_t *keys, __m256i cut) {
+    return _mm256_packs_epi32(_mm256_cmpgt_epi32(LOAD(keys), cut),
+                              _mm256_cmpgt_epi32(LOAD(keys + 8), cut));
+}
+
+/* Write the set of rows whose keys are above a cut, given `n_runs` of ROW_SET_BYTES keys. */
+static AVX2 void find_rows_above_avx2(const int32_t *keys, int n_runs, int32_t cut,
+                                      RowSet *set) {
+    const __m256i cuts = _mm256_set1_epi32(cut);
+    __m256i bits[2] = {_mm256_setzero_si256(), _mm256_setzero_si256()};
+    while (n_runs--) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            const int32_t *run = keys + ROW_SET_BYTES * n_runs + 32 * half;
+            bits[half] = _mm256_sub_epi8(
+                _mm256_add_epi8(bits[half], bits[half]),
+                _mm256_packs_epi16(sixteen_above(run, cuts), sixteen_above(run + 16, cuts)));
+        }
+    }
+    /* Packing interleaves the two halves of a register. */
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    UNROLLED for (int half = 0; half < 2; half++)
+        STORE(set->words + 4 * half, _mm256_permutevar8x32_epi32(bits[half], order));
+}
+
 ALWAYS_INLINE AVX2 size_t store_chosen(unsigned mask, __m256i node, __m256i tag,
                                        uint32_t *node_out, uint32_t *tag_out) {
     __m256i order = LOAD(chosen_first[mask]);
@@ -199,6 +223,7 @@ static AVX2 size_t retire_avx2(Cursors *cursors, int side, size_t count, size_t 
 #define find_exits_avx2 find_exits_portable
 #define advance_avx2(nodes, jump_shift, keys, cursors, side, count, ahead) (abort(), 0)
 #define advance_one_row_avx2(nodes, jump_shift, keys, cursors, side, count) (abort(), 0)
+#define find_rows_above_avx2(keys, n_runs, cut, set) abort()
 #define retire_avx2(cursors, side, count, n_done) (abort(), 0)
 #endif
 

@@ -122,7 +122,9 @@ def plan_bits(
     row_cost = _STEP_COST * steps + (2 if is_whole else _LEAF_COST) * layout.n_trees
     row_cost += _common_cost(layout, sparse)
     if not sparse:
-        row_cost += float(np.sum(6 + 1.5 * np.log2(np.diff(tops.cut_bounds))))
+        n_cuts = np.diff(tops.cut_bounds)
+        compared = 1.5 + n_cuts / 8 if avx2 else np.inf
+        row_cost += float(np.minimum(compared, 6 + 1.5 * np.log2(n_cuts)).sum())
     return Plan(
         tops=tops,
         stretch_rows=stretch_rows,
