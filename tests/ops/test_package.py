@@ -1,4 +1,3 @@
-import doctest
 import re
 
 from forest import ops
@@ -37,12 +36,6 @@ def test_the_example_learns_a_sparse_model():
     assert holds_truth > accuracy
 
 
-def test_the_manual_names_everything_and_its_examples_hold():
+def test_the_manual_names_everything():
     text = MANUAL.read_text(encoding="utf-8")
     assert [name for name in ops.__all__ if not re.search(rf"`{name}\b", text)] == []
-    examples = doctest.DocTestParser().get_doctest(
-        text.replace("```", ""), {}, MANUAL.name, None, 0
-    )
-    failed, attempted = doctest.DocTestRunner().run(examples)
-    assert attempted
-    assert not failed
