@@ -145,7 +145,10 @@ class Environment:
 
     def run(self, program: str, *arguments: str) -> None:
         command = [str(self._programs / program), *arguments]
-        if status := subprocess.call(command, cwd=ROOT, env=os.environ | VARIABLES):
+        # As if the environment were activated, because some tools start others.
+        path = os.pathsep.join([str(self._programs), *os.get_exec_path()])
+        variables = os.environ | VARIABLES | {"PATH": path}
+        if status := subprocess.call(command, cwd=ROOT, env=variables):
             sys.exit(status)
 
     def install(self, requirements: list[str]) -> None:
