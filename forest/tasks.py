@@ -112,12 +112,19 @@ class Classification(Task):
     def adds_complement(self) -> bool:
         return self.cut is not None and self.n_margins == 1
 
+    @cached_property
+    def _label_pairs(self) -> Array:
+        return np.array(self.classes, self.classes[0].dtype)
+
     def labels(self, margins: Floats) -> Array:
         """Return labels of shape (rows,), or (rows, targets) for several targets."""
         if self.as_indicators:
             return (margins > margins[:, ::-1]).astype(np.float64)
         if len(self.classes) == 1:
             return self._choose(self.classes[0], margins)
+        if self.cut is not None:
+            first, second = self._label_pairs.T
+            return np.where(margins > self.cut, second, first)
         labels = np.empty((len(margins), len(self.classes)), self.classes[0].dtype)
         for target, (start, stop) in enumerate(pairwise(self.target_bounds)):
             chosen = self._choose(self.classes[target], margins[:, start:stop])
