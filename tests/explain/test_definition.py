@@ -3,6 +3,7 @@
 import _thread
 import math
 import pickle
+import signal
 import tracemalloc
 from dataclasses import replace
 from itertools import combinations
@@ -220,6 +221,15 @@ def test_reasons_need_no_scratch_for_columns_that_no_split_reads():
     assert peak_bytes(model.explain, sparse.csr_array((64, 200_000))) < 16e6
 
 
+@pytest.fixture
+def _hears_ctrl_c():
+    """A process that a shell starts in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_hears_ctrl_c")
 @pytest.mark.parametrize(("n_splits", "width"), [(20_000, 1), (500, 100)])
 def test_ctrl_c_stops_a_long_call(n_splits, width, monkeypatch):
     model = forest_of(random_tree(n_splits, 1, n_features=4, width=width), n_jobs=2)

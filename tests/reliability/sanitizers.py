@@ -12,6 +12,16 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 COPIED = "benchmarks data docs examples forest tests"
 COPIED += " LICENSE README.md pyproject.toml run.py setup.py"
+THREADED = [
+    "tests/runtime",
+    "tests/storage/test_lazy_loading.py",
+    "tests/explain/test_definition.py",
+    *(f"tests/test_{name}.py" for name in ("estimators", "model", "scoring")),
+    *(
+        f"tests/ops/test_{name}.py"
+        for name in ("elementwise", "matmul", "simplex", "steps")
+    ),
+]
 
 
 class Sanitizer(NamedTuple):
@@ -37,10 +47,14 @@ SANITIZERS = {
     "thread": Sanitizer(
         "-fsanitize=thread",
         "libtsan.so",
-        # It cannot see how the libraries that were built without it take turns.
-        {"TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1"},
+        {
+            # It cannot see how the libraries that were built without it take turns.
+            "TSAN_OPTIONS": "halt_on_error=1:ignore_noninstrumented_modules=1",
+            # It crashes on the thread that Polars' allocator starts at import.
+            "_RJEM_MALLOC_CONF": "background_thread:false",
+        },
         # It cannot follow a child that starts threads.
-        ["-k", "(thread or n_jobs or test_scoring or ops) and not fork"],
+        [*THREADED, "-k", "(thread or n_jobs or test_scoring or ops) and not fork"],
     ),
 }
 
