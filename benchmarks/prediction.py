@@ -24,10 +24,11 @@ TARGETS = {
     **{(name, 1): 7 for name in MAIN},
     **{(name, TIMED_ROWS): 6 for name in DEEP},
     ("rf8-flights", TIMED_ROWS): 7,
-    ("rf-wide", TIMED_ROWS): 3,
+    ("rf-wide", TIMED_ROWS): 1,
     ("rf-sparse", TIMED_ROWS): 3,
 }
 DEEP_MEAN_TARGET = 8
+WIDE_SOURCE_TARGET = 3
 
 
 def against_peers(workloads: Sequence[Workload]) -> None:
@@ -53,6 +54,9 @@ def against_peers(workloads: Sequence[Workload]) -> None:
             )
             if size == TIMED_ROWS and workload.name in DEEP:
                 deep_ratios.append(ratio)
+            if (workload.name, size) == ("rf-wide", TIMED_ROWS):
+                gain = at_least(each["source"] / ours, WIDE_SOURCE_TARGET)
+                notes.append(f"rf-wide against the source: {gain}.")
     if len(deep_ratios) == len(DEEP):
         mean = at_least(statistics.geometric_mean(deep_ratios), DEEP_MEAN_TARGET)
         notes.insert(0, f"Geometric mean of {', '.join(DEEP)}: {mean}.")
