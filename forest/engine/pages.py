@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from forest._arrays import Array, expand_runs
+from forest._arrays import Array, expand_runs, round_up
 from forest.engine.layout import LINK_SPECIAL, Layout
 from forest.engine.tops import find_tops
 
@@ -95,7 +95,7 @@ def _place_trees(n_leaves: Array) -> tuple[Array, int]:
         return end + size + (room if size > room else 0)
 
     ends = np.fromiter(accumulate(n_leaves.tolist(), end_after), int)
-    return ends - n_leaves, int(ends[-1] + -ends[-1] % (PAGES_AT_ONCE * PAGE_PLACES))
+    return ends - n_leaves, round_up(int(ends[-1]), PAGES_AT_ONCE * PAGE_PLACES)
 
 
 def _by_page(fields: Array) -> Array:
