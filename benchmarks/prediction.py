@@ -41,6 +41,8 @@ def against_peers(workloads: Sequence[Workload]) -> None:
     for workload in workloads:
         peers = {"source": PEERS["source"]} if sparse.issparse(workload.rows) else PEERS
         contenders = checked_contenders(workload, peers, notes)
+        expected = contenders["source"](workload.rows)
+        np.testing.assert_allclose(contenders["forest"](workload.rows), expected, 1e-9)
         for size in SIZES:
             seconds = seconds_per_call(contenders, batches_of(workload.rows, size))
             each = {name: 1e6 * value / size for name, value in seconds.items()}
