@@ -171,7 +171,11 @@ def _loss(document: Document) -> str | None:
 
 def _class_params(document: Document) -> Document:
     info = document.get("model_info", {})
-    return dict(info.get("class_params") or info.get("multiclass_params") or {})
+    if params := info.get("class_params") or info.get("multiclass_params"):
+        return dict(params)
+    # Old binary classifiers, and sums of them, name their classes only here.
+    names = info.get("params", {}).get("data_processing_options", {}).get("class_names")
+    return {"class_names": names} if names else {}
 
 
 def _ensemble_of(document: Document, link: Link | None, source: str) -> Ensemble:

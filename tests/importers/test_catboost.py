@@ -184,3 +184,13 @@ def test_refusals(tmp_path):
         forest.convert(CatBoostRegressor().load_model(str(tmp_path / "model"), "onnx"))
     with pytest.raises(ValueError, match="not fitted"):
         forest.convert(CatBoostRegressor())
+
+
+@pytest.mark.parametrize("names", [["yes", "no"], [7, 3]])
+def test_old_classifiers_name_their_classes_in_their_parameters(names, tmp_path):
+    X, score = numbers(0)
+    fitted = CatBoostClassifier(class_names=names, **SMALL)
+    fitted.fit(X, np.take(names, target(score, "binary")))
+    del fitted.get_metadata()["class_params"]
+    assert forest.convert(fitted).classes_.tolist() == names
+    assert_matches_in_every_form(fitted, X, tmp_path)
