@@ -6,10 +6,8 @@ docs/explanations.md derives the method, whose idea is that of Quadrature TreeSH
 
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
-from forest._kernels.tables cimport (
-    KEY_MISSING, LINK_LEAF, LINK_MISSING_LEFT, LINK_RELAY, LINK_SPECIAL, Node,
-    column_of,
-)
+from forest._kernels.tables cimport LINK_LEAF, LINK_RELAY, Node, column_of
+from forest.explain.nodes cimport goes_right, left_of, past_relays
 
 import numpy as np
 
@@ -99,14 +97,6 @@ cdef class Trees:
         self.max_depth = layout.survey.max_steps
         self.max_size = np.diff(layout.tree_bounds).max()
 
-    cdef inline Py_ssize_t past_relays(self, Py_ssize_t node) noexcept nogil:
-        while self.nodes[node].link == LINK_RELAY:
-            node += self.nodes[node].threshold
-        return node
-
-    cdef inline Py_ssize_t left_of(self, Py_ssize_t split) noexcept nogil:
-        return split + (self.nodes[split].link >> self.jump_shift)
-
     cdef inline double cover(self, Py_ssize_t node) noexcept nogil:
         if self.has_narrow_cover:
             return self.narrow_cover[node]
@@ -144,7 +134,7 @@ cdef class Trees:
         with nogil:
             for tree in range(n_trees):
                 depth, next_side[0] = 0, 0
-                path[0] = self.past_relays(self.bounds[tree])
+                path[0] = past_relays(self.nodes, self.bounds[tree])
                 while depth >= 0:
                     node, side = self.nodes[path[depth]], next_side[depth]
                     column = column_of(node.link, self.jump_shift)
@@ -162,10 +152,11 @@ cdef class Trees:
                     else:
                         in_use += uses[column] == 0
                         uses[column] += side == 0
-                        left = self.left_of(path[depth])
+                        left = left_of(self.nodes, path[depth], self.jump_shift)
                         next_side[depth] += 1
                         depth += 1
-                        path[depth], next_side[depth] = self.past_relays(left + side), 0
+                        path[depth] = past_relays(self.nodes, left + side)
+                        next_side[depth] = 0
                         share[depth] = share[depth - 1] * self.share_of(left, side)
         return np.asarray(n_distinct), np.asarray(means), np.asarray(steps)
 
@@ -266,7 +257,7 @@ cdef class Trees:
             uint32_t column
             double scale
             int side
-        start_at_root(tile, self.past_relays(root))
+        start_at_root(tile, past_relays(self.nodes, root))
         if self.nodes[frame.node].link == LINK_LEAF:
             return
         while True:
@@ -281,11 +272,11 @@ cdef class Trees:
             column = column_of(self.nodes[frame.node].link, self.jump_shift)
             if side == 0 and tile.frames[tile.last_depth[column]].edge.is_held:
                 self.route(tile, frame)
-            left = self.left_of(frame.node)
+            left = left_of(self.nodes, frame.node, self.jump_shift)
             if not tile.nonzero[left + side - root] >> bit & 1:
                 continue
             child = frame + 1
-            child.node, child.column = self.past_relays(left + side), column
+            child.node, child.column = past_relays(self.nodes, left + side), column
             child.next_side, scale = 0, 1
             if self.nodes[child.node].link == LINK_LEAF:
                 child.next_side = BOTH_SEEN
@@ -300,19 +291,9 @@ cdef class Trees:
             Py_ssize_t row, n_rows = tile.n_rows
             Py_ssize_t column = column_of(node.link, self.jump_shift)
             const int32_t* keys = tile.keys + column * n_rows
-            uint32_t missing_left = node.link & LINK_MISSING_LEFT
-            double* goes_right = frame.edge.goes_right
-        if node.link & LINK_SPECIAL:
-            for row in range(n_rows):
-                goes_right[row] = (
-                    1 - missing_left if keys[row] == KEY_MISSING
-                    else is_in_set(&self.set_cuts[node.threshold], keys[row])
-                )
-        else:
-            for row in range(n_rows):
-                goes_right[row] = <int32_t>(
-                    <int32_t>(<uint32_t>keys[row] + missing_left) > node.threshold
-                )
+            const int32_t* set_cuts = &self.set_cuts[0]
+        for row in range(n_rows):
+            frame.edge.goes_right[row] = goes_right(node, set_cuts, keys[row])
 
 
 def _aligned_rows(Py_ssize_t n_rows, Py_ssize_t length):
@@ -320,15 +301,6 @@ def _aligned_rows(Py_ssize_t n_rows, Py_ssize_t length):
     length += -length & 7
     flat = np.empty(n_rows * length + 8)
     return flat[-flat.ctypes.data // 8 % 8:][:n_rows * length].reshape(n_rows, length)
-
-
-cdef inline bint is_in_set(const int32_t* counted_cuts, int32_t key) noexcept nogil:
-    cdef Py_ssize_t half, below = 0, count = counted_cuts[0]
-    while count > 1:
-        half = count >> 1
-        below += half & -<Py_ssize_t>(counted_cuts[below + half] < key)
-        count -= half
-    return (below + (counted_cuts[below + 1] < key)) & 1
 
 
 cdef inline void place(
