@@ -6,9 +6,9 @@ from forest._runtime.loading import import_late
 
 if TYPE_CHECKING:
     from forest import ops
-    from forest.batch.cluster import score_dask
-    from forest.batch.files import score_file
-    from forest.compression import compress
+    from forest.batch.api import score_file
+    from forest.batch.dask.frames import score_dask
+    from forest.compression.compress import compress
     from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
     from forest.estimators import (
@@ -47,11 +47,11 @@ _MODULE_OF = {
     "RandomForestRegressor": "forest.estimators",
     "SparsemaxClassifier": "forest.sparsemax_classifier",
     "UnsupportedModelError": "forest.errors",
-    "compress": "forest.compression",
+    "compress": "forest.compression.compress",
     "convert": "forest.conversion",
     "load": "forest.conversion",
-    "score_dask": "forest.batch.cluster",
-    "score_file": "forest.batch.files",
+    "score_dask": "forest.batch.dask.frames",
+    "score_file": "forest.batch.api",
 }
 
 

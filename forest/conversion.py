@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from forest._runtime.cuda import find_device
 from forest._runtime.files import StrPath
 from forest._runtime.threads import check_n_jobs
-from forest.checking import check_answers
 from forest.engine.layout import lay_out
-from forest.gpu.cuda import find_device
-from forest.importers import read_file, to_ensemble
+from forest.importers.files import read_file
+from forest.importers.libraries import to_ensemble
 from forest.model import Forest
-from forest.storage import MAGIC, ModelFile
+from forest.storage.container import MAGIC, ModelFile
+from forest.verification import check_answers
 
 
 def convert(

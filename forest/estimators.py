@@ -19,7 +19,7 @@ from forest._arrays import Array, Floats
 from forest._runtime.loading import Lazy
 from forest._runtime.threads import check_n_jobs
 from forest.conversion import convert
-from forest.engine import FEW_ROWS
+from forest.engine.engine import FEW_ROWS
 from forest.model import Forest
 
 # With the trees, all that an engine is made from

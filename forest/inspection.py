@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from forest import storage
-from forest.columns import InputColumn, describe_columns
-from forest.engine import Engine
+from forest.core.tasks import Classification, OutlierDetection
+from forest.engine.engine import Engine
+from forest.inputs.description import InputColumn, describe_columns
 from forest.model import Forest
 from forest.reports import CompressionReport, Figures
-from forest.tasks import Classification, OutlierDetection
+from forest.storage import container
 
 _MANY_ROWS = 10_000
 _MOST_LISTED = 12
@@ -39,7 +39,7 @@ def describe(model: Forest) -> dict[str, Any]:
             "max": layout.survey.max_steps,
             "mean": round(layout.survey.mean_steps / layout.n_trees, 2),
         },
-        "bytes": storage.count_bytes(layout),
+        "bytes": container.count_bytes(layout),
         "kernel": {
             "one_row": _name_kernel(engine, 1),
             "many_rows": _name_kernel(engine, _MANY_ROWS),

@@ -6,18 +6,19 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from forest import storage
 from forest._arrays import Array, Floats
 from forest._runtime.files import StrPath, replacing
 from forest._runtime.loading import Lazy, import_late
-from forest.answers import optional_methods
-from forest.columns import describe_columns, read_rows
+from forest.core.tasks import Classification, OutlierDetection
 from forest.engine.layout import Layout, Outline
-from forest.explain.handover import to_shap_explanation
 from forest.explain.reasons import Reasons, find_reasons
+from forest.explain.to_shap import to_shap_explanation
+from forest.inputs.description import describe_columns
+from forest.inputs.reading import read_rows
+from forest.predict.methods import optional_methods
+from forest.predict.scorer import Scorer
 from forest.reports import CompressionReport
-from forest.scoring import Scorer
-from forest.tasks import Classification, OutlierDetection
+from forest.storage import container
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -44,7 +45,7 @@ def _optional(method: Method) -> Method:
 def _new_scorer(layout: Layout, gpu: int | None) -> Scorer:
     if gpu is None:
         return Scorer(layout)
-    return import_late("forest.gpu.scoring").GpuScorer(layout, gpu)
+    return import_late("forest.gpu.scorer").GpuScorer(layout, gpu)
 
 
 class Forest:
@@ -301,16 +302,16 @@ class Forest:
         The file appears whole or not at all, and models that were loaded from an
         earlier file at that path go on answering from it.
         """
-        chunks = storage.encode(self._layout)
+        chunks = container.encode(self._layout)
         with replacing(path) as file:
             file.writelines(chunks)
 
     def __getstate__(self) -> dict[str, Any]:
-        contents = b"".join(storage.encode(self._layout))
+        contents = b"".join(container.encode(self._layout))
         return {"contents": contents, "n_jobs": self._n_jobs, "gpu": self._gpu}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        layout = storage.decode(state["contents"], "The pickled Forest")
+        layout = container.decode(state["contents"], "The pickled Forest")
         vars(self).update(vars(self._of(layout, state["n_jobs"], state["gpu"])))
 
     def __repr__(self) -> str:

@@ -11,17 +11,17 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from forest import reference
 from forest._runtime.cpu import has_avx2, has_avx512
-from forest.columns import read_rows
-from forest.engine import Engine, Output, Route
+from forest.core import reference
+from forest.core.ensemble import LEAF, Ensemble
+from forest.core.schema import Schema
+from forest.core.tasks import Regression
+from forest.engine.bit_tables import find_tops
+from forest.engine.engine import Engine, Output, Route
 from forest.engine.layout import lay_out
-from forest.engine.pages import find_pages
+from forest.engine.page_tables import find_pages
 from forest.engine.planning import plan_bits, plan_pages, plan_walk
-from forest.engine.tops import find_tops
-from forest.ensemble import LEAF, Ensemble
-from forest.schema import Schema
-from forest.tasks import Regression
+from forest.inputs.reading import read_rows
 
 ROOT = Path(__file__).resolve().parent.parent
 

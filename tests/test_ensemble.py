@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from forest import UnsupportedModelError
-from forest.ensemble import LEAF, LinearLeaves, ValueSets
-from forest.schema import MAX_FEATURES, Schema
+from forest.core.ensemble import LEAF, LinearLeaves, ValueSets
+from forest.core.schema import MAX_FEATURES, Schema
 from tests.support import stump
 
 

@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from forest import reference
-from forest.ensemble import NO_SET, LinearLeaves, ValueSets
-from forest.schema import Schema
-from forest.tasks import Classification, Link, Regression
+from forest.core import reference
+from forest.core.ensemble import NO_SET, LinearLeaves, ValueSets
+from forest.core.schema import Schema
+from forest.core.tasks import Classification, Link, Regression
 from tests.support import assert_kernels_match_reference, stump
 
 NAN, INF = np.nan, np.inf

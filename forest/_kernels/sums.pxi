@@ -3,7 +3,7 @@
 cdef enum:
     FUSED_TREES = 4
 
-# As in forest.tasks.Link
+# As in forest.core.tasks.Link
 cdef enum:
     IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP, MEAN_AND_VARIANCE
     SORTED, SOFTPLUS_GAPS, CAPPED_EXP

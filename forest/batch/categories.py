@@ -5,11 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from forest.columns import InputColumn, Rows
-from forest.columns.arrow import ArrowTable
-from forest.columns.names import find_columns
-from forest.columns.tables import Cells, TableRows
-from forest.schema import Schema
+from forest.core.schema import Schema
+from forest.inputs.arrow import ArrowTable
+from forest.inputs.description import InputColumn
+from forest.inputs.names import find_columns
+from forest.inputs.rows import Rows
+from forest.inputs.tables import Cells, TableRows
 
 
 def categories_by_text(column: InputColumn) -> dict[str, Any]:

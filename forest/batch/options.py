@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from forest.batch.errors import OptionError
-from forest.batch.formats import parse_format
+from forest.batch.io.formats import parse_format
 
 # Each adds three columns to every piece in memory.
 MAX_REASONS = 25

@@ -19,12 +19,12 @@ import pyarrow as pa
 
 import forest
 from forest._runtime.files import replacing
+from forest.batch.api import check_writable
 from forest.batch.errors import InputError, OptionError
-from forest.batch.files import check_writable
-from forest.batch.formats import Format, format_in, parse_format
-from forest.batch.inputs import Input, refuse_overwriting
+from forest.batch.io.formats import Format, format_in, parse_format
+from forest.batch.io.input_files import Input, refuse_overwriting
+from forest.batch.job import Job, Output
 from forest.batch.options import Options
-from forest.batch.pipeline import Job, Output
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
 from forest.model import Forest

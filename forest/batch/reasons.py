@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from forest.batch.arrays import from_numpy, from_texts
 from forest.batch.errors import OptionError
-from forest.columns import Rows
+from forest.batch.io.arrays import from_numpy, from_texts
 from forest.explain.reasons import find_reasons, needs_output
+from forest.inputs.rows import Rows
 from forest.model import Forest
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from forest._arrays import Array, Floats
-from forest.batch.arrays import from_numpy, from_texts
 from forest.batch.errors import OptionError
+from forest.batch.io.arrays import from_numpy, from_texts
+from forest.core.tasks import Classification, OutlierDetection
 from forest.model import Forest
-from forest.tasks import Classification, OutlierDetection
 
 
 class Results:

@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forest._arrays import Array, Floats
-from forest.batch.arrays import from_numpy, from_texts, to_numpy, value_type
 from forest.batch.categories import categories_by_text, rows_of
-from forest.batch.needs import Needs
+from forest.batch.io.arrays import from_numpy, from_texts, to_numpy, value_type
 from forest.batch.pieces import Piece, show
 from forest.batch.reasons import ReasonColumns
+from forest.batch.required_columns import Needs
 from forest.batch.results import Results
-from forest.columns import InputColumn, Rows
 from forest.errors import BadValueError, UnsupportedModelError
+from forest.inputs.description import InputColumn
+from forest.inputs.rows import Rows
 from forest.model import Forest
 
 _MISSING = "the value is missing, and the model takes no missing values"

@@ -9,9 +9,9 @@ import numpy as np
 from forest._arrays import Array, Floats
 from forest.compression.pruning import keep_trees
 from forest.compression.sampling import Sampler
-from forest.engine import Engine, Output
-from forest.ensemble import Ensemble
-from forest.tasks import Classification, Link, Task
+from forest.core.ensemble import Ensemble
+from forest.core.tasks import Classification, Link, Task
+from forest.engine.engine import Engine, Output
 
 # Sources that keep their leaves as float32 miss 0 and 1 by up to this.
 _ROUNDING = 1e-4

@@ -4,9 +4,9 @@ import numpy as np
 
 from forest._arrays import Array, Block, Floats
 from forest.compression.sampling import Sampler
-from forest.engine import Engine, Output
+from forest.core.ensemble import Ensemble
+from forest.engine.engine import Engine, Output
 from forest.engine.layout import lay_out
-from forest.ensemble import Ensemble
 
 
 class LeafFinder:

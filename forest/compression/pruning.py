@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from forest._arrays import Array, Floats
-from forest.ensemble import LEAF, NO_SET, Ensemble
+from forest.core.ensemble import LEAF, NO_SET, Ensemble
 
 
 class Hierarchy:

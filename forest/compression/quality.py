@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from forest import storage
 from forest._arrays import Array, Floats
-from forest.columns import read_rows
+from forest.core.tasks import Classification, Link
 from forest.engine.layout import Layout
+from forest.inputs.reading import read_rows
 from forest.model import Forest
 from forest.reports import CompressionReport, Figures
-from forest.tasks import Classification, Link
+from forest.storage import container
 
 
 class Examples:
@@ -56,7 +56,7 @@ class Examples:
         size = Figures(
             trees=model.n_trees,
             nodes=model.n_nodes,
-            bytes=storage.count_bytes(model._layout),
+            bytes=container.count_bytes(model._layout),
         )
         predicted = model.predict(self.X).reshape(len(self.targets), -1)
         if not isinstance(task, Classification):
@@ -85,7 +85,7 @@ def with_report(layout: Layout, report: CompressionReport) -> Layout:
     """Attach a report, whose count of bytes then includes the report itself."""
     while True:
         layout = replace(layout, compression=report)
-        n_bytes = storage.count_bytes(layout)
+        n_bytes = container.count_bytes(layout)
         if n_bytes == report.after.bytes:
             return layout
         report = replace(report, after=replace(report.after, bytes=n_bytes))

@@ -10,9 +10,9 @@ from forest._arrays import Array, Floats
 from forest.compression.averages import simplex_spans
 from forest.compression.leaves import LeafFinder
 from forest.compression.sampling import Sampler
-from forest.engine import Engine, Output
-from forest.ensemble import Ensemble
-from forest.tasks import Link, Task
+from forest.core.ensemble import Ensemble
+from forest.core.tasks import Link, Task
+from forest.engine.engine import Engine, Output
 
 N_STEPS = 100
 _DRAWS_PER_ROW = 15

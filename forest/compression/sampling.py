@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from forest._arrays import Array, Block
-from forest.columns import Rows
+from forest.inputs.rows import Rows
 
 _SWAPPED_SHARE = 0.15
 _MAX_BATCH_ENTRIES = 1 << 22

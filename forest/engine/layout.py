@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from forest._arrays import Array, Floats, Ints, expand_runs
+from forest.core.ensemble import MAX_NODES, NO_SET, Ensemble, LinearLeaves
+from forest.core.schema import Schema
+from forest.core.tasks import Task
 from forest.engine import native
-from forest.engine.checks import MAX_COLUMNS, check_tables, mark_set_starts
-from forest.ensemble import MAX_NODES, NO_SET, Ensemble, LinearLeaves
+from forest.engine.validation import MAX_COLUMNS, check_tables, mark_set_starts
 from forest.errors import UnsupportedModelError
 from forest.reports import CompressionReport
-from forest.schema import Schema
-from forest.tasks import Task
 
 # The fields of a node's link, as in _kernels/tables.h
 LINK_MISSING_LEFT = 1

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from forest.engine.bit_tables import ROW_SET_BYTES, TILE_ROWS, Tops
 from forest.engine.layout import Layout
-from forest.engine.pages import Pages
-from forest.engine.tops import ROW_SET_BYTES, TILE_ROWS, Tops
+from forest.engine.page_tables import Pages
 
 MB = 1 << 20
 # Nodes that stay in or near a core's own cache

@@ -3,6 +3,7 @@
 import numpy as np
 
 from forest._arrays import Array, Floats, expand_runs
+from forest.core.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 from forest.engine.layout import (
     LINK_COLUMN_SHIFT,
     LINK_LEAF,
@@ -11,7 +12,6 @@ from forest.engine.layout import (
     LINK_SPECIAL,
     Layout,
 )
-from forest.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 from forest.errors import require
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array, Block, Floats
-from forest.columns import Rows
-from forest.engine import Output
+from forest.core.tasks import Classification, Task
+from forest.engine.engine import Output
 from forest.explain.shapley import Explainer, each_block, explained_margins
-from forest.tasks import Classification, Task
+from forest.inputs.rows import Rows
 
 _PRINTED_ROWS = 10
 

@@ -9,11 +9,12 @@ from forest._arrays import Array, Block, Floats, Ints, round_up
 from forest._runtime.cpu import has_avx2
 from forest._runtime.loading import load_extension
 from forest._runtime.threads import count_threads, run_tasks
-from forest.columns import Rows, column_of_feature
-from forest.engine import Engine, Output
+from forest.core.tasks import Classification, OutlierDetection, Task
+from forest.engine.engine import Engine, Output
 from forest.engine.layout import Layout
 from forest.errors import RefusedValueError, UnsupportedModelError
-from forest.tasks import Classification, OutlierDetection, Task
+from forest.inputs.description import column_of_feature
+from forest.inputs.rows import Rows
 
 if TYPE_CHECKING:
     from forest.explain._quadrature import Trees

@@ -14,9 +14,9 @@ import numpy as np
 from cupy.cuda.compiler import CompileException
 
 from forest._arrays import Array, Block
+from forest._runtime.cuda import HOW_TO_INSTALL, is_out_of_memory
 from forest.engine.layout import Layout
 from forest.errors import DeviceError
-from forest.gpu.cuda import HOW_TO_INSTALL, is_out_of_memory
 from forest.gpu.records import (
     NONE_REFUSED,
     PackedModel,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array, Floats
+from forest.core.tasks import Classification, Link, Regression, Task
 from forest.errors import UnsupportedModelError, require
-from forest.tasks import Classification, Link, Regression, Task
 
 MAX_MARGINS = 1 << 20
 MAX_LEAF_VALUES = 1 << 30

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from forest._arrays import Array, Floats
-from forest.ensemble import LEAF, NO_SET, ValueSets
+from forest.core.ensemble import LEAF, NO_SET, ValueSets
 from forest.errors import UnsupportedModelError, require
 
 

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from forest._arrays import Array, Floats, bounds_of
-from forest.ensemble import LEAF, Ensemble
+from forest.core.ensemble import LEAF, Ensemble
+from forest.core.schema import Schema
+from forest.core.tasks import Classification, Link, Task
 from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
     as_names,
@@ -22,8 +24,6 @@ from forest.importers._common import (
     refuse_overrides,
     require_trees,
 )
-from forest.schema import Schema
-from forest.tasks import Classification, Link, Task
 
 Document: TypeAlias = dict[str, Any]
 
@@ -113,7 +113,7 @@ def from_document(document: Document) -> Ensemble:
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return CatBoost's own answers, in the terms of `forest.checking`."""
+    """Return CatBoost's own answers, in the terms of `forest.verification`."""
     from catboost import CatBoost
 
     answers = {

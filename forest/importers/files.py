@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
 
 from forest._runtime.loading import import_late
-from forest.ensemble import Ensemble
+from forest.core.ensemble import Ensemble
 from forest.errors import ModelFileError, UnsupportedModelError
+from forest.importers.libraries import importer_named
 
 # What parsing raises when a part is absent, or is not of the type or size expected
 _DAMAGE = (
@@ -59,16 +59,12 @@ def _recognise(path: Path) -> tuple[str, Callable[[Path], Ensemble]]:
     )
 
 
-def _importer(library: str) -> ModuleType:
-    return import_late(f"forest.importers.{library}")
-
-
 def _read_lightgbm(path: Path) -> Ensemble:
-    return _importer("lightgbm").from_text(path.read_text("utf-8-sig"))
+    return importer_named("lightgbm").from_text(path.read_text("utf-8-sig"))
 
 
 def _read_ubjson(path: Path) -> Ensemble:
-    xgboost, content = _importer("xgboost"), path.read_bytes()
+    xgboost, content = importer_named("xgboost"), path.read_bytes()
     xgboost.check_list_lengths(content)
     document = xgboost.decode_ubjson(content)
     return xgboost.from_document(document.get("Model", document))
@@ -77,7 +73,7 @@ def _read_ubjson(path: Path) -> Ensemble:
 def _read_json(path: Path) -> Ensemble:
     document = json.loads(path.read_bytes())
     library = "catboost" if "features_info" in document else "xgboost"
-    return _importer(library).from_document(document)
+    return importer_named(library).from_document(document)
 
 
 def _through(package: str) -> Callable[[Path], Ensemble]:
@@ -91,7 +87,7 @@ def _through(package: str) -> Callable[[Path], Ensemble]:
                 f"Reading {path} needs the package {package}. Install it alone, or "
                 "with pip install 'forest-inference[formats]'."
             ) from error
-        return _importer(package).from_file(path)
+        return importer_named(package).from_file(path)
 
     return read
 

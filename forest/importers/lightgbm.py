@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from forest._arrays import Array, Floats, bounds_of, expand_runs
-from forest.ensemble import LEAF, Ensemble, LinearLeaves
+from forest.core.ensemble import LEAF, Ensemble, LinearLeaves
+from forest.core.schema import Categories, Schema
+from forest.core.tasks import Link, Task
 from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
     as_names,
@@ -26,8 +28,6 @@ from forest.importers._splits import (
     just_below,
     settle_splits,
 )
-from forest.schema import Categories, Schema
-from forest.tasks import Link, Task
 
 # LightGBM reads every value up to this size as zero.
 _ZERO = float(np.float32(1e-35))
@@ -90,7 +90,7 @@ def from_text(content: str) -> Ensemble:
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return LightGBM's own answers, in the terms of `forest.checking`."""
+    """Return LightGBM's own answers, in the terms of `forest.verification`."""
     is_classifier = hasattr(model, "classes_") and not callable(model.objective_)
     answers = {
         "apply": model.predict(X, pred_leaf=True),

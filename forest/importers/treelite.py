@@ -9,7 +9,9 @@ import numpy as np
 import treelite
 
 from forest._arrays import Array, Floats, bounds_of, expand_runs
-from forest.ensemble import LEAF, Ensemble
+from forest.core.ensemble import LEAF, Ensemble
+from forest.core.schema import Schema
+from forest.core.tasks import Link, Task
 from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
     boosting_task,
@@ -18,8 +20,6 @@ from forest.importers._common import (
     require_trees,
 )
 from forest.importers._splits import Test, category_cuts, settle_splits, value_cuts
-from forest.schema import Schema
-from forest.tasks import Link, Task
 
 _LINKS = {
     "identity": Link.IDENTITY,
@@ -121,7 +121,7 @@ def from_file(path: Path) -> Ensemble:
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return Treelite's own answers, in the terms of `forest.checking`."""
+    """Return Treelite's own answers, in the terms of `forest.verification`."""
     X = X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
     header = model.get_header_accessor().get_field
     is_output = _is_output(header("num_class"))

@@ -13,7 +13,9 @@ import ubjson
 from numpy.typing import DTypeLike
 
 from forest._arrays import Array, Floats, bounds_of, expand_runs
-from forest.ensemble import LEAF, Ensemble
+from forest.core.ensemble import LEAF, Ensemble
+from forest.core.schema import Categories, Schema
+from forest.core.tasks import Classification, Link, Task
 from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
     as_names,
@@ -29,8 +31,6 @@ from forest.importers._splits import (
     just_below,
     settle_splits,
 )
-from forest.schema import Categories, Schema
-from forest.tasks import Classification, Link, Task
 
 Document: TypeAlias = dict[str, Any]
 
@@ -126,7 +126,7 @@ def check_list_lengths(content: bytes) -> None:
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return XGBoost's own answers, in the terms of `forest.checking`."""
+    """Return XGBoost's own answers, in the terms of `forest.verification`."""
     if hasattr(model, "get_booster"):
         return {
             "decision_function": model.predict(X, output_margin=True),

@@ -14,12 +14,12 @@ from yggdrasil_decision_forests.model.gradient_boosted_trees import (
 )
 
 from forest._arrays import Array, Floats, bounds_of
-from forest.ensemble import LEAF, Ensemble
+from forest.core.ensemble import LEAF, Ensemble
+from forest.core.schema import Categories, Schema
+from forest.core.tasks import Classification, Link, Regression, Task
 from forest.errors import UnsupportedModelError, require
 from forest.importers._common import as_names, refuse_overrides, require_trees
 from forest.importers._splits import Test, category_cuts, settle_splits
-from forest.schema import Categories, Schema
-from forest.tasks import Classification, Link, Regression, Task
 
 _SEMANTICS = ("NUMERICAL", "DISCRETIZED_NUMERICAL", "BOOLEAN", "CATEGORICAL")
 _TASKS = ("CLASSIFICATION", "REGRESSION", "RANKING", "SURVIVAL_ANALYSIS")
@@ -76,7 +76,7 @@ def from_file(path: Path) -> Ensemble:
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return YDF's own answers, in the terms of `forest.checking`."""
+    """Return YDF's own answers, in the terms of `forest.verification`."""
     if not hasattr(X, "columns"):
         rows = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
         X = dict(zip(model.input_feature_names(), rows.T, strict=True))

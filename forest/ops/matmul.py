@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from forest._arrays import Array
+from forest._runtime import cuda
 from forest._runtime.cpu import has_avx2
 from forest._runtime.loading import import_late
 from forest._runtime.threads import count_threads
-from forest.gpu import cuda
 from forest.ops import _native
 from forest.ops._arguments import (
     COMPLEX,

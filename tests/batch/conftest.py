@@ -4,8 +4,9 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import forest
-from forest.batch import inputs, needs
-from forest.batch.readers import delimited
+from forest.batch import required_columns
+from forest.batch.io import input_files
+from forest.batch.io.readers import delimited
 
 
 @pytest.fixture(scope="session")
@@ -69,7 +70,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Make a few hundred rows span many pieces, cut in the middle of anything."""
-    for module in (inputs, delimited):
+    for module in (input_files, delimited):
         monkeypatch.setattr(module, "PIECE_BYTES", 1013)
-    monkeypatch.setattr(needs, "PIECE_ROWS", 41)
+    monkeypatch.setattr(required_columns, "PIECE_ROWS", 41)
     monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 500)

@@ -16,8 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import forest
-from forest.batch._rows import find_rows
 from forest.batch.errors import InputError
+from forest.batch.io._rows import find_rows
 from forest.batch.pieces import MAX_ROW_BYTES
 from tests.batch.support import assert_holds, read, score_text, write
 

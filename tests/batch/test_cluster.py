@@ -39,7 +39,7 @@ class Watch(WorkerPlugin):
 
     def setup(self, worker):
         from forest.model import Forest
-        from forest.scoring import Scorer
+        from forest.predict.scorer import Scorer
 
         worker.arrivals, worker.n_jobs = 0, set()
         self.originals = unpickle, score = Forest.__setstate__, Scorer.score
@@ -56,7 +56,7 @@ class Watch(WorkerPlugin):
 
     def teardown(self, worker):
         from forest.model import Forest
-        from forest.scoring import Scorer
+        from forest.predict.scorer import Scorer
 
         Forest.__setstate__, Scorer.score = self.originals
 
@@ -78,7 +78,7 @@ class DieOnce(WorkerPlugin):
         self.marker = marker
 
     def setup(self, worker):
-        from forest.batch import writers
+        from forest.batch.io import writers
 
         flush, calls = writers._flush, []
 

@@ -22,11 +22,12 @@ from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
 import forest
-from forest import cli, compression, storage
+from forest import cli, compression
+from forest.core.ensemble import LEAF
+from forest.core.tasks import Classification
 from forest.engine.layout import lay_out
-from forest.ensemble import LEAF
-from forest.importers import to_ensemble
-from forest.tasks import Classification
+from forest.importers.libraries import to_ensemble
+from forest.storage import container
 from tests.engine.random_models import models_and_rows
 from tests.support import ROOT, run_python, stump
 
@@ -60,7 +61,7 @@ def as_forest(ensemble):
 
 
 def contents(model):
-    return b"".join(storage.encode(model._layout))
+    return b"".join(container.encode(model._layout))
 
 
 @pytest.fixture(scope="module")

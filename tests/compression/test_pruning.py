@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
-from forest import reference
 from forest.compression.pruning import keep_trees, prune
+from forest.core import reference
+from forest.core.ensemble import LEAF
 from forest.engine.layout import lay_out
 from forest.engine.unpacking import unpack
-from forest.ensemble import LEAF
-from forest.importers import to_ensemble
+from forest.importers.libraries import to_ensemble
 from tests.engine.random_models import models_and_rows
 from tests.support import stump
 

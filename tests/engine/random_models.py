@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy import sparse
 
-from forest.ensemble import LEAF, NO_SET, Ensemble, LinearLeaves, ValueSets
-from forest.schema import Schema
-from forest.tasks import Classification, Link, Regression
+from forest.core.ensemble import LEAF, NO_SET, Ensemble, LinearLeaves, ValueSets
+from forest.core.schema import Schema
+from forest.core.tasks import Classification, Link, Regression
 from tests.support import neighbours
 
 EDGES = [0.0, -0.0, np.inf, -np.inf, 1e-45, -1e-45, 1e-300, 3.4028235e38, 1e39, -1e300]

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from forest.engine import Engine, Output
+from forest.core.ensemble import LEAF
+from forest.core.schema import Schema
+from forest.core.tasks import Regression
+from forest.engine.bit_tables import find_tops
+from forest.engine.engine import Engine, Output
 from forest.engine.layout import LINK_SPECIAL, lay_out
-from forest.engine.pages import find_pages
-from forest.engine.tops import find_tops
-from forest.ensemble import LEAF
-from forest.importers import to_ensemble
-from forest.schema import Schema
-from forest.tasks import Regression
+from forest.engine.page_tables import find_pages
+from forest.importers.libraries import to_ensemble
 from tests.engine.random_models import grow, models_and_rows
 from tests.support import assert_kernels_match_reference, run_python, stump
 
@@ -140,8 +140,8 @@ def test_a_tile_has_room_for_many_full_ladders_with_missing_values(monkeypatch):
     code = """
         import numpy as np
         from forest.engine.layout import lay_out
-        from forest.schema import Schema
-        from forest.scoring import Scorer
+        from forest.core.schema import Schema
+        from forest.predict.scorer import Scorer
         from tests.support import stump
 
         n_features, n_trees = 1003, 5000

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from forest import reference
-from forest.columns import read_rows
-from forest.engine import Engine, Output, Route
+from forest.core import reference
+from forest.engine.engine import Engine, Output, Route
 from forest.engine.layout import LINK_LEAF, LINK_RELAY, lay_out
+from forest.inputs.reading import read_rows
 from tests.engine.random_models import models_and_rows
 from tests.support import every_plan
 

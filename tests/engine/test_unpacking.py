@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from numpy.testing import assert_array_equal
 
-from forest import reference
+from forest.core import reference
 from forest.engine import layout as layouts
 from forest.engine.layout import lay_out
 from forest.engine.unpacking import unpack
@@ -23,7 +23,7 @@ def test_unpacked_models_answer_the_same(case):
 
 
 def test_relays_are_left_out(fitted, rows, monkeypatch):
-    from forest.importers import to_ensemble
+    from forest.importers.libraries import to_ensemble
 
     monkeypatch.setattr(layouts, "_jump_shift", lambda n_columns: 28)
     ensemble = to_ensemble(fitted)

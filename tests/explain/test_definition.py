@@ -15,12 +15,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import forest
-from forest import reference
+from forest.core import reference
+from forest.core.ensemble import LEAF, LinearLeaves
+from forest.core.schema import Schema
+from forest.core.tasks import Regression
 from forest.engine.layout import LINK_SPECIAL, lay_out
-from forest.ensemble import LEAF, LinearLeaves
 from forest.explain import shapley
-from forest.schema import Schema
-from forest.tasks import Regression
 from tests.engine.random_models import grow, models_and_rows
 from tests.support import stump
 

@@ -16,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 import forest
+from forest.core.schema import Schema
+from forest.core.tasks import Link, Regression
 from forest.engine.layout import lay_out
-from forest.schema import Schema
-from forest.tasks import Link, Regression
 from tests.golden.cases import ATTRIBUTES, FOLDER, METHODS, answer, as_input
 from tests.reliability import originals
 from tests.reliability.originals import CODES, FILLED, FRAME, SMALL, TWO

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import forest
-from forest.preprocessing import Step
-from forest.tasks import Link, Task
+from forest.core.steps import Step
+from forest.core.tasks import Link, Task
 from tests.golden.cases import FOLDER, answer, read_case
 
 FILES = sorted([*FOLDER.glob("*.forest"), *FOLDER.glob("*.pickle")])

@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 from threadpoolctl import threadpool_limits
 
-from forest import reference
-from forest.ensemble import LEAF
+from forest.core import reference
+from forest.core.ensemble import LEAF
+from forest.core.schema import Schema
 from forest.gpu.source import Kernel
-from forest.schema import Schema
 from tests.engine.random_models import grow
 from tests.importers.support import numbers, target
 from tests.support import stump

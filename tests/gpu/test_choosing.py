@@ -5,8 +5,9 @@ import pytest
 from click.testing import CliRunner
 
 import forest
-from forest.cli import Exit, main
-from forest.gpu.cuda import parse_device
+from forest._runtime.cuda import parse_device
+from forest.cli import main
+from forest.cli.commands import Exit
 
 NEEDS_CUPY = r"needs CuPy.*pip install 'forest-inference\[gpu\]'"
 

@@ -18,10 +18,11 @@ from sklearn.tree import DecisionTreeClassifier
 
 import forest
 from forest import ops
+from forest._runtime import cuda
 from forest.cli import main
-from forest.columns import read_rows
 from forest.engine.layout import lay_out
-from forest.gpu import cuda, scoring
+from forest.gpu import scorer
+from forest.inputs.reading import read_rows
 from tests.engine.random_models import models_and_rows
 from tests.gpu.support import (
     METHODS,
@@ -45,7 +46,7 @@ def cupy():
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(scoring, "_MAX_BLOCK_ROWS", 17)
+    monkeypatch.setattr(scorer, "_MAX_BLOCK_ROWS", 17)
 
 
 @pytest.fixture
@@ -158,8 +159,8 @@ def test_bad_input_is_worded_as_on_the_cpu(cupy, model, fitted, rows):
 
 
 def test_threads_share_one_upload(monkeypatch, fitted, rows, tmp_path):
-    uploads, upload, start = [], scoring._upload, Barrier(6)
-    monkeypatch.setattr(scoring, "_upload", lambda x: uploads.append(x) or upload(x))
+    uploads, upload, start = [], scorer._upload, Barrier(6)
+    monkeypatch.setattr(scorer, "_upload", lambda x: uploads.append(x) or upload(x))
     forest.convert(fitted, device="cuda").save(tmp_path / "model.forest")
     model = forest.load(tmp_path / "model.forest", device="cuda")
     assert not uploads

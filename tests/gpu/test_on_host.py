@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import forest
-from forest.columns import read_rows
+from forest.core.schema import Schema
+from forest.core.tasks import Classification
 from forest.engine.layout import lay_out
 from forest.errors import RefusedValueError
-from forest.gpu.answers import gpu_answers_of
+from forest.gpu.methods import gpu_answers_of
 from forest.gpu.source import Kernel
 from forest.gpu.tops import LINK_RELAY
-from forest.schema import Schema
-from forest.scoring import Scorer
-from forest.tasks import Classification
+from forest.inputs.reading import read_rows
+from forest.predict.scorer import Scorer
 from tests.engine.random_models import models_and_rows
 from tests.gpu.host import HostEngine
 from tests.gpu.support import (

@@ -5,8 +5,8 @@ import pandas as pd
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from forest.ensemble import NO_SET
-from forest.importers import to_ensemble
+from forest.core.ensemble import NO_SET
+from forest.importers.libraries import to_ensemble
 from tests.support import neighbours
 
 SEEDS = st.integers(0, 2**31 - 1)

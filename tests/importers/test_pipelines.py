@@ -29,8 +29,8 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.tree import DecisionTreeRegressor
 
 import forest
-from forest.columns import column_of_feature
-from tests.columns.support import (
+from forest.inputs.description import column_of_feature
+from tests.inputs.support import (
     FORMS,
     NAMES,
     NUMBERS,

@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 import forest
-from forest.importers import to_ensemble
+from forest.importers.libraries import to_ensemble
 from tests.support import (
     ROOT,
     assert_kernels_match_reference,

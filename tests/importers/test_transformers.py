@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 import forest
-from tests.columns.support import NAMES, NUMBERS, assert_same_features, customers
+from tests.inputs.support import NAMES, NUMBERS, assert_same_features, customers
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning", "ignore::FutureWarning", "ignore::RuntimeWarning"

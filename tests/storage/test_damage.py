@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeClassifier
 
 import forest
-from forest import ModelFileError, storage
+from forest import ModelFileError
 from forest.engine.layout import lay_out
+from forest.storage import container
 from tests.engine.random_models import models_and_rows
 from tests.storage.forging import Parts
 from tests.support import stump
@@ -28,15 +29,15 @@ def assert_refused(path, contents, cause):
 
 
 def test_every_changed_bit_and_every_cut_is_caught():
-    contents = b"".join(storage.encode(lay_out(stump())))
+    contents = b"".join(container.encode(lay_out(stump())))
     for index in range(len(contents)):
         with pytest.raises(ModelFileError, match=r"cut off|empty"):
-            storage.decode(contents[:index], "It")
+            container.decode(contents[:index], "It")
         for bit in range(8):
             changed = bytearray(contents)
             changed[index] ^= 1 << bit
             with pytest.raises(ModelFileError, match=r"damaged|magic number"):
-                storage.decode(changed, "It")
+                container.decode(changed, "It")
 
 
 def test_the_error_names_the_file_and_the_cause(path, fitted):
@@ -120,7 +121,7 @@ def places_in(value):
 @given(models_and_rows(), st.integers(0, 2**32))
 def test_a_mutated_file_is_refused_or_is_a_working_model(case, seed):
     ensemble, X = case
-    contents = b"".join(storage.encode(lay_out(ensemble)))
+    contents = b"".join(container.encode(lay_out(ensemble)))
     chance = random.Random(seed)
     for _ in range(40):
         parts = Parts(contents)
@@ -133,7 +134,7 @@ def test_a_mutated_file_is_refused_or_is_a_working_model(case, seed):
             if len(raw):
                 raw[chance.randrange(len(raw))] = chance.choice([0, 1, 127, 128, 255])
         try:
-            model = forest.Forest._of(storage.decode(parts.join(), "It"), 1)
+            model = forest.Forest._of(container.decode(parts.join(), "It"), 1)
         except ModelFileError:
             continue
         try:

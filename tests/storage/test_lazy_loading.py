@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.tree import DecisionTreeRegressor
 
 import forest
-from forest.storage import ModelFile
+from forest.storage.container import ModelFile
 from tests.support import assert_same_answers, run_python
 
 
@@ -78,7 +78,7 @@ def test_both_processes_work_after_a_fork(path, moment):
         import os, signal, sys, threading
         import numpy as np
         import forest
-        from forest.storage import ModelFile
+        from forest.storage.container import ModelFile
 
         path, moment = sys.argv[1:]
         began, forked = threading.Event(), threading.Event()

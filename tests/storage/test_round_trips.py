@@ -13,9 +13,9 @@ from numpy.testing import assert_array_equal
 from sklearn import ensemble
 
 import forest
-from forest import storage
+from forest.core.tasks import Classification
 from forest.engine.layout import lay_out
-from forest.tasks import Classification
+from forest.storage import container
 from tests.engine.random_models import models_and_rows
 from tests.support import ROOT, assert_same_answers, stump
 
@@ -104,6 +104,6 @@ def test_a_pickle_holds_the_file_and_outlives_it(fitted, rows, path, tmp_path):
 
 def test_a_damaged_pickle_is_refused(fitted):
     pickled = bytearray(pickle.dumps(forest.convert(fitted)))
-    pickled[pickled.index(storage.MAGIC) + 5000] ^= 1
+    pickled[pickled.index(container.MAGIC) + 5000] ^= 1
     with pytest.raises(forest.ModelFileError, match="pickled Forest is damaged"):
         pickle.loads(pickled)

@@ -1,7 +1,7 @@
 // What becomes of a row's leaves. Each kind of result is given `start`, then `add` for
 // every tree in order, then `finish`.
 
-// As in forest.tasks.Link
+// As in forest.core.tasks.Link
 enum {
     IDENTITY, SIGMOID, SOFTMAX, EXP, SOFTPLUS, SIGNED_SQUARE, STEP, MEAN_AND_VARIANCE,
     SORTED, SOFTPLUS_GAPS, CAPPED_EXP

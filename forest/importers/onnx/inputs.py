@@ -11,10 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from forest._arrays import Array, Floats
-from forest.ensemble import NO_SET, Ensemble, ValueSets
+from forest.core.ensemble import NO_SET, Ensemble, ValueSets
+from forest.core.schema import Schema
 from forest.errors import UnsupportedModelError
 from forest.importers.onnx.graph import ARITHMETIC, DTYPES, Graph, Node
-from forest.schema import Schema
 
 # Takes values, and the column of each
 Step: TypeAlias = Callable[[Array, Array], Array]

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 
 from forest._arrays import Array, Floats
+from forest.core.tasks import Classification, Link, Regression
 from forest.errors import UnsupportedModelError, require
 from forest.importers.onnx.graph import ARITHMETIC, Graph, Node
-from forest.tasks import Classification, Link, Regression
 
 # In the order of TreeEnsemble's numbers
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")

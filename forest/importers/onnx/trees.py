@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forest._arrays import Array, Floats, bounds_of, expand_runs
-from forest.ensemble import LEAF
+from forest.core.ensemble import LEAF
 from forest.errors import UnsupportedModelError, require
 from forest.importers._common import checked_margins, leaf_table, require_trees
 from forest.importers._splits import Test, settle_splits, value_cuts

@@ -1,0 +1,87 @@
+"""Score many files on a Dask cluster, with a part for each."""
+
+import hashlib
+import pickle
+import warnings
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
+
+import forest
+from forest.batch.dask.shipping import import_dask, pickled_for_workers
+from forest.batch.errors import ClusterError
+from forest.batch.parts import PartFolders, score_part
+from forest.batch.passthrough import common_types, survey_types
+from forest.batch.scoring import PieceScorer
+from forest.batch.summary import Summary
+from forest.model import Forest
+
+
+def score_parts(
+    model: Forest,
+    folders: PartFolders,
+    address: str,
+    advance: Callable[[int], None],
+) -> Summary:
+    """Score each input to a part of its own, on the cluster at `address`."""
+    distributed = import_dask("distributed")
+    whole = folders.whole
+    needs = PieceScorer(model, whole.options.keep, whole.options.reasons).needs
+    pickled = pickled_for_workers(model)
+    digest = hashlib.sha256(pickled).hexdigest()
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ClusterError(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        _check_workers(client)
+        try:
+            kept_types = None
+            if whole.needs_kept_types:
+                surveys = [
+                    client.submit(
+                        survey_types, [job.inputs[0]], needs, job.options, pure=False
+                    )
+                    for job in folders.jobs
+                ]
+                kept_types = common_types(
+                    types for found in client.gather(surveys) for types in found
+                )
+            folders.begin()
+            # Unlike scattered data, a task's output is made again if its workers die.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                shipped = client.submit(pickle.loads, pickled, key=f"forest-{digest}")
+            sizes = {
+                client.submit(
+                    score_part, shipped, digest, job, kept_types, pure=False
+                ): job.inputs[0].size
+                for job in folders.jobs
+            }
+            for future in distributed.as_completed(sizes, loop=client.loop):
+                future.result()
+                advance(sizes[future] or 0)
+            total = sum(client.gather(list(sizes)), Summary())
+        # A RuntimeError is how Dask says that the scheduler lacks forest.
+        except (
+            distributed.KilledWorker,
+            distributed.CancelledError,
+            RuntimeError,
+        ) as error:
+            reason = " ".join(str(error).split())
+            raise ClusterError(f"The cluster could not finish: {reason}") from None
+    folders.finish()
+    return total
+
+
+def _check_workers(client: Any) -> None:
+    """Dask never reports a task that its worker cannot import."""
+    found = client.run(resolve_name, "forest:__version__", on_error="return")
+    for address, version in found.items():
+        # A worker that is dying answers with another error, and will be replaced.
+        if isinstance(version, str | ImportError) and version != forest.__version__:
+            has = "no forest" if isinstance(version, ImportError) else version
+            raise ClusterError(
+                f"The worker at {address} has {has}. Install forest-inference "
+                f"{forest.__version__} there."
+            )

@@ -1,0 +1,20 @@
+"""Import Dask, and prepare a model for its workers."""
+
+import pickle
+from importlib import import_module
+from typing import Any
+
+from forest.model import Forest
+
+
+def pickled_for_workers(model: Forest) -> bytes:
+    return pickle.dumps(Forest._of(model._layout, n_jobs=1, gpu=model._gpu))
+
+
+def import_dask(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs Dask ({error}). Install forest-inference[dask].", name=name
+        ) from error

@@ -1,0 +1,201 @@
+"""Parquet and Arrow, whose columns have types of their own."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import PurePath
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from forest.batch.errors import InputError
+from forest.batch.io.arrays import from_numpy, whole
+from forest.batch.io.input_files import Input
+from forest.batch.io.rendering import render_json_lines
+from forest.batch.options import Options
+from forest.batch.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Pieces
+from forest.batch.required_columns import Needs, Positions
+
+DAMAGE_ERRORS = (pa.ArrowException, OSError, UnicodeError)
+
+_BATCH_BYTES = 2 * PIECE_BYTES
+_READ_AHEAD_BYTES = 16 << 20
+_SAMPLE_ROWS = 256
+
+
+def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
+    open_batches = _open_parquet if source.format.kind == "parquet" else _open_arrow
+    schema, positions, batches = open_batches(file, needs, source.name)
+    first_row = 1
+    for table in _even_out(map(_validated, batches), schema, needs.piece_rows):
+        yield partial(piece_of, table, positions, source.name, first_row)
+        first_row += table.num_rows
+
+
+def piece_of(table: pa.Table, positions: Positions, file: str, first_row: int) -> Piece:
+    """Make a piece of a table that has just the columns of `positions`, in order."""
+    columns = dict(zip(positions.all, map(_plain, table.columns), strict=True))
+
+    def originals(rows: list[int]) -> list[str]:
+        chosen = [
+            column.take(from_numpy(np.array(rows))) for column in columns.values()
+        ]
+        lines = render_json_lines(table.column_names, chosen).to_pybytes()
+        return lines.decode(errors="replace").split("\n")[:-1]
+
+    return Piece(
+        file,
+        "row",
+        first_row + np.arange(table.num_rows),
+        originals,
+        [columns[place] for place in positions.features],
+        [columns[place] for place in positions.kept],
+    )
+
+
+def _plain(column: pa.ChunkedArray) -> pa.Array:
+    column = column.cast(_without_views(column.type))
+    if pa.types.is_dictionary(column.type) and any(
+        len(chunk.dictionary) > len(column) for chunk in column.chunks
+    ):
+        # Or every piece would go through the values of the whole file.
+        column = column.cast(column.type.value_type)
+    return whole(column)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Polars writes all text as views, which most of Arrow's functions do not take."""
+
+    def plain(field: pa.Field) -> pa.Field:
+        return field.with_type(_without_views(field.type))
+
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct(map(plain, kind))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(plain(kind.value_field))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(plain(kind.value_field), getattr(kind, "list_size", -1))
+    if pa.types.is_string_view(kind):
+        return pa.string()
+    return pa.binary() if pa.types.is_binary_view(kind) else kind
+
+
+def _open_parquet(
+    file: BinaryIO, needs: Needs, name: str
+) -> tuple[pa.Schema, Positions, Iterable[pa.RecordBatch]]:
+    from pyarrow.parquet import ParquetFile
+
+    described = ParquetFile(file)
+    header, metadata = described.schema_arrow.names, described.metadata
+    for folder in PurePath(name).parent.parts:
+        key, is_partition, _ = folder.partition("=")
+        if is_partition and key in needs.wanted and key not in header:
+            raise InputError(
+                f"{name}: the column {key!r} is only in a folder's name, which is not "
+                "read; score a partitioned data set with forest.score_dask"
+            )
+    positions = needs.locate(header, name, lenient=False)
+    names = [header[place] for place in positions.all]
+    categorical = {
+        header[place]
+        for place, column in zip(positions.features, needs.columns, strict=True)
+        if column.is_text and place not in positions.kept
+    }
+    parquet = ParquetFile(
+        file,
+        metadata=metadata,
+        read_dictionary=[
+            each.path for each in described.schema if each.path in categorical
+        ],
+        # Or whole row groups would be held in memory.
+        pre_buffer=False,
+        buffer_size=max(_READ_AHEAD_BYTES // max(len(names), 256), 4096),
+        page_checksum_verification=True,
+    )
+    schema = pa.schema([parquet.schema_arrow.field(place) for place in positions.all])
+
+    def read_group(index: int, n_rows: int) -> Iterator[pa.RecordBatch]:
+        return parquet.iter_batches(n_rows, [index], names, use_threads=False)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        wanted = set(names)
+        leaves = [
+            index
+            for index, leaf in enumerate(described.schema)
+            if leaf.path in wanted or leaf.path.partition(".")[0] in wanted
+        ]
+        for index in range(metadata.num_row_groups):
+            group = metadata.row_group(index)
+            n_bytes = sum(
+                max(group.column(leaf).total_uncompressed_size, 8 * group.num_rows)
+                for leaf in leaves
+            )
+            if needs.keep and group.num_rows > _SAMPLE_ROWS:
+                # Long texts that repeat are far larger than the file says.
+                for sample in islice(read_group(index, _SAMPLE_ROWS), 1):
+                    scale = group.num_rows // _SAMPLE_ROWS
+                    n_bytes = max(n_bytes, scale * _decoded_bytes(sample))
+            n_rows = _rows_in_piece(group.num_rows, n_bytes, PIECE_ROWS)
+            for batch in read_group(index, n_rows):
+                yield batch.select(names)
+
+    return schema, positions, batches()
+
+
+def _open_arrow(
+    file: BinaryIO, needs: Needs, name: str
+) -> tuple[pa.Schema, Positions, Iterable[pa.RecordBatch]]:
+    if file.peek(6)[:6] != b"ARROW1":  # type: ignore[attr-defined]
+        stream = pa.ipc.open_stream(file)
+        positions = needs.locate(stream.schema.names, name, lenient=False)
+        schema = pa.schema([stream.schema.field(place) for place in positions.all])
+        batches = (batch.select(positions.all) for batch in stream)
+    else:
+        header = pa.ipc.open_file(file).schema.names
+        positions = needs.locate(header, name, lenient=False)
+        chosen = pa.ipc.IpcReadOptions(included_fields=positions.all, use_threads=False)
+        reader = pa.ipc.open_file(file, options=chosen)
+        schema = reader.schema
+        batches = map(reader.get_batch, range(reader.num_record_batches))  # type: ignore[assignment]
+    return schema, positions, batches
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow trusts a file's text to be UTF-8, and its offsets to stay in bounds."""
+    batch.validate(full=True)
+    return batch
+
+
+def _even_out(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, max_rows: int
+) -> Iterator[pa.Table]:
+    """Cut large batches and gather small ones."""
+    waiting: list[pa.RecordBatch] = []
+    n_rows = n_bytes = 0
+    for batch in batches:
+        step = _rows_in_piece(batch.num_rows, _decoded_bytes(batch) // 2, max_rows)
+        for start in range(0, batch.num_rows, step):
+            waiting.append(batch.slice(start, step))
+            n_rows += waiting[-1].num_rows
+            n_bytes += _decoded_bytes(waiting[-1])
+            if 4 * n_rows >= max_rows or n_bytes >= PIECE_BYTES or len(waiting) > 500:
+                yield pa.Table.from_batches(waiting, schema)
+                waiting, n_rows, n_bytes = [], 0, 0
+    yield pa.Table.from_batches(waiting, schema)
+
+
+def _decoded_bytes(batch: pa.RecordBatch) -> int:
+    """Estimate the size with each dictionary's values in the place of their numbers."""
+    return sum(
+        len(column) * column.dictionary.nbytes // max(len(column.dictionary), 1)
+        if pa.types.is_dictionary(column.type)
+        else column.nbytes
+        for column in batch.columns
+    )
+
+
+def _rows_in_piece(n_rows: int, n_bytes: int, most: int) -> int:
+    return min(max(n_rows * _BATCH_BYTES // max(n_bytes, 1), 1), most)

@@ -1,0 +1,223 @@
+"""JSON Lines: an object on each line."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from forest.batch.errors import InputError
+from forest.batch.io.arrays import from_numpy, from_texts, whole
+from forest.batch.io.input_files import TEXT_DAMAGE_ERRORS, Input, read_text
+from forest.batch.io.rendering import to_json
+from forest.batch.io.text_values import has_long_codes
+from forest.batch.options import Options
+from forest.batch.pieces import MAX_ROW_BYTES, Piece, Pieces, row_too_long, show
+from forest.batch.required_columns import Needs, describe_absent
+from forest.inputs.description import InputColumn
+
+DAMAGE_ERRORS = TEXT_DAMAGE_ERRORS
+
+_EXACT_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64()}
+_MAX_SPARE_KEYS = 10_000
+
+
+class _Block(NamedTuple):
+    lines: list[bytes]
+    numbers: list[int]
+
+
+def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
+    keys = _Keys(needs, source.name)
+    texts = read_text(file, source, options.encoding)
+    for block in _cut(texts, needs.piece_rows, source.name):
+        keys.look_in(block)
+        yield partial(_parse, block, keys.spelled(), keys.features(), source.name)
+    keys.check()
+
+
+def _cut(texts: Iterator[bytes], max_rows: int, file: str) -> Iterator[_Block]:
+    rest, first, is_final = b"", 1, False
+    while not is_final:
+        text = next(texts, b"")
+        is_final = not text
+        lines = (rest + text).split(b"\n")
+        for number, line in enumerate(lines, first):
+            if len(line) > MAX_ROW_BYTES:
+                raise row_too_long(file, number)
+        rest = b"" if is_final else lines.pop()
+        for start in range(0, len(lines), max_rows):
+            stripped = [line.strip() for line in lines[start : start + max_rows]]
+            numbers = [at for at, line in enumerate(stripped, first + start) if line]
+            yield _Block(list(filter(None, stripped)), numbers)
+        first += len(lines)
+
+
+class _Keys:
+    """Follows which keys have come up.
+
+    Some writers leave out the key of a missing value, so only the end of a file shows
+    that it lacks a column.
+    """
+
+    def __init__(self, needs: Needs, file: str) -> None:
+        self._needs, self._file = needs, file
+        self._absent = set(needs.wanted)
+        self._key_of: dict[str, str] = {}
+        self._seen: dict[str, None] = {}
+        self._by_position: list[str] | None = None
+
+    def look_in(self, block: _Block) -> None:
+        needs = self._needs
+        for number, line in zip(block.numbers, block.lines, strict=True):
+            if not self._absent and (needs.by_name or self._by_position):
+                return
+            record = _load(line)
+            if record is None or record.keys() <= self._seen.keys():
+                continue
+            keys = list(record)
+            if len(self._seen) < _MAX_SPARE_KEYS:
+                self._seen |= dict.fromkeys(keys)
+            if not needs.by_name and self._by_position is None:
+                found = needs.locate(
+                    keys, f"{self._file}, line {number}", lenient=False
+                )
+                self._by_position = [keys[place] for place in found.features]
+            for name, places in needs.find(keys, lenient=False).items():
+                self._key_of.setdefault(name, keys[places[0]])
+                self._absent.discard(name)
+
+    def spelled(self) -> Needs:
+        """Return the needs with the file's own keys for the kept columns."""
+        keep = tuple(self._key_of.get(name, name) for name in self._needs.keep)
+        return replace(self._needs, keep=keep)
+
+    def features(self) -> list[str]:
+        names = self._needs.names
+        return self._by_position or [self._key_of.get(name, name) for name in names]
+
+    def check(self) -> None:
+        if self._seen and self._absent:
+            absent = [name for name in self._needs.wanted if name in self._absent]
+            spare = [key for key in self._seen if key not in self._key_of.values()]
+            raise InputError(f"{self._file}: {describe_absent(absent, spare)}")
+
+
+def _parse(block: _Block, needs: Needs, keys: list[str], file: str) -> Piece:
+    def originals(rows: list[int]) -> list[str]:
+        return [block.lines[row].decode() for row in rows]
+
+    piece = Piece(file, "line", np.array(block.numbers, np.int64), originals)
+    table = _parse_with_arrow(block.lines, needs, keys)
+    if table is not None:
+        piece.features = [whole(table[key]) for key in keys]
+        piece.kept = [whole(table[key]) for key in needs.keep]
+        piece.kept = [
+            pa.nulls(len(each)) if each.null_count == len(each) else each
+            for each in piece.kept
+        ]
+        return piece
+
+    records = []
+    for row, line in enumerate(block.lines):
+        record = _load(line)
+        if record is None:
+            reason = "is not a JSON object, which each line must be"
+            piece.refuse(row, None, f"{show(line.decode())} {reason}")
+        records.append(record or {})
+    for key, name, column in zip(keys, needs.names, needs.columns, strict=True):
+        values = [record.get(key) for record in records]
+        piece.features.append(_feature(values, name, column, piece))
+    piece.kept = [_kept([record.get(key) for record in records]) for key in needs.keep]
+    return piece
+
+
+def _parse_with_arrow(lines: list[bytes], needs: Needs, keys: list[str]) -> Any:
+    """Return a table, or None if some line needs a closer look."""
+    first = _load(lines[0]) if lines else None
+    if first is None or not all(line[0] == 123 and line[-1] == 125 for line in lines):
+        return None
+    # These types are only tried: Arrow refuses a value of any other.
+    types = {
+        key: _EXACT_TYPES.get(type(first.get(key)), pa.string()) for key in needs.keep
+    }
+    for key, column in zip(keys, needs.columns, strict=True):
+        kind = pa.string() if column.is_text else pa.float64()
+        if not column.is_text and isinstance(first.get(key), bool):
+            kind = pa.bool_()
+        elif has_long_codes(column):
+            kind = pa.int64()
+        if (types.setdefault(key, kind) == pa.string()) != column.is_text:
+            return None
+    text = b"\n".join(lines)
+    with suppress(pa.ArrowException):
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pyarrow.json.ParseOptions(
+                pa.schema(types), unexpected_field_behavior="ignore"
+            ),
+        )
+        table.validate(full=True)
+        return table if table.num_rows == len(lines) else None
+    return None
+
+
+def _load(line: bytes) -> dict[str, Any] | None:
+    try:
+        record = json.loads(line.decode())
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _feature(
+    values: list[Any], name: str, column: InputColumn, piece: Piece
+) -> pa.Array:
+    for row, value in enumerate(values):
+        if value is None or value != value:
+            values[row] = None
+        elif not (isinstance(value, str) if column.is_text else _is_number(value)):
+            reason = "is not text" if column.is_text else "is not a number"
+            if isinstance(value, str):
+                reason = "is text, not a number"
+            piece.refuse(row, name, f"{show(value)} {reason}")
+            values[row] = None
+    if column.is_text:
+        return from_texts(values)
+    if has_long_codes(column) and (exact := _kept(values)).type == pa.int64():
+        return exact
+    return from_numpy(np.array(values, np.float64))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float) or (
+        isinstance(value, int) and value.bit_length() < 1024
+    )
+
+
+def _kept(values: list[Any]) -> pa.Array:
+    """Give values the type that holds them all exactly, or else keep them as JSON."""
+    kinds = set(map(type, values)) - {type(None)}
+    if not kinds:
+        return pa.nulls(len(values))
+    if kinds == {str}:
+        return from_texts(values)
+    bits = max((each.bit_length() for each in values if type(each) is int), default=0)
+    dtype = None
+    if kinds == {bool}:
+        dtype = "bool"
+    elif kinds == {int} and bits < 64:
+        dtype = "int64"
+    elif kinds <= {int, float} and bits <= 53:
+        dtype = "float64"
+    if dtype is None:
+        texts = from_texts([None if each is None else to_json(each) for each in values])
+        return pa.ExtensionArray.from_storage(pa.json_(), texts)
+    numbers = np.array([0 if each is None else each for each in values], dtype)
+    return from_numpy(numbers, np.array([each is not None for each in values]))

@@ -1,0 +1,180 @@
+"""The columns that a run needs, and where they stand among those of a file."""
+
+import difflib
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from forest.batch.errors import InputError
+from forest.batch.pieces import PIECE_ANSWERS, PIECE_ROWS, show
+from forest.core.schema import Schema
+from forest.inputs.description import InputColumn, describe_columns
+
+# Invisible marks and full-width ASCII. NFKC would go further, and make 102 of 10².
+_PLAIN = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff")) | {
+    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
+}
+# How pandas names an index that it saves to Parquet or Arrow unasked
+_PANDAS_INDEX = "__index_level_"
+
+
+class Positions(NamedTuple):
+    """The places among a file's columns of `Needs.columns` and of `Needs.keep`."""
+
+    features: list[int]
+    kept: list[int]
+
+    @property
+    def all(self) -> list[int]:
+        return sorted({*self.features, *self.kept})
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a reader must deliver.
+
+    Attributes
+    ----------
+    columns : tuple of InputColumn
+        Those that the model reads. If it has no names for them, that is all of them.
+    keep : tuple of str
+    n_columns : int
+        The number that the model was trained on.
+    by_name : bool
+    spaces_as_underscores : bool
+    piece_rows : int
+        The most rows in a piece.
+    """
+
+    columns: tuple[InputColumn, ...]
+    keep: tuple[str, ...]
+    n_columns: int
+    by_name: bool
+    spaces_as_underscores: bool
+    piece_rows: int
+
+    @classmethod
+    def of(cls, schema: Schema, keep: tuple[str, ...], n_answers: int) -> "Needs":
+        piece_rows = min(max(PIECE_ANSWERS // n_answers, 1), PIECE_ROWS)
+        by_name = schema.column_names is not None
+        columns = tuple(
+            each for each in describe_columns(schema) if each.is_needed or not by_name
+        )
+        return cls(
+            columns,
+            keep,
+            schema.n_columns,
+            by_name,
+            schema.spaces_as_underscores,
+            piece_rows,
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """The model's names for its columns, or else their numbers from 1."""
+        return [
+            str(each.position + 1) if each.name is None else each.name
+            for each in self.columns
+        ]
+
+    @property
+    def wanted(self) -> list[str]:
+        """All that is looked for by name."""
+        return list(dict.fromkeys([*(self.names if self.by_name else []), *self.keep]))
+
+    def find(self, header: Sequence[str], *, lenient: bool) -> dict[str, list[int]]:
+        """List the places that match each wanted name best, if any do."""
+        spellings: list[Callable[[str], str]] = [str]
+        if self.spaces_as_underscores:
+            spellings.append(_underscore)
+        if lenient:
+            spellings += [str.strip, fold]
+        if lenient and self.spaces_as_underscores:
+            spellings.append(lambda name: _underscore(fold(name)))
+        found: dict[str, list[int]] = {}
+        wanted, models_own = self.wanted, set(self.names)
+        for spell in spellings:
+            # A column that is one feature's own cannot stand in for another.
+            taken = {at for name in found.keys() & models_own for at in found[name]}
+            places = defaultdict(list)
+            for place, name in enumerate(header):
+                places[spell(name)].append(place)
+            for name in wanted:
+                matches = places.get(spell(name), [])
+                if name in models_own:
+                    matches = [place for place in matches if place not in taken]
+                if matches:
+                    found.setdefault(name, matches)
+        return found
+
+    def locate(self, header: Sequence[str], where: str, *, lenient: bool) -> Positions:
+        """Find every column, or raise an error that begins with `where`."""
+        found = self.find(header, lenient=lenient)
+        absent = [name for name in self.wanted if name not in found]
+        if absent:
+            used = {place for places in found.values() for place in places}
+            spare = [name for place, name in enumerate(header) if place not in used]
+            raise InputError(f"{where}: {describe_absent(absent, spare)}")
+        for name, places in found.items():
+            if len(places) > 1:
+                raise InputError(
+                    f"{where}: columns {places[0] + 1} and {places[1] + 1} both match "
+                    f"{name!r}; rename one"
+                )
+        kept = [found[name][0] for name in self.keep]
+        if not self.by_name:
+            return Positions(self._by_position(header, kept, where), kept)
+        features = [found[name][0] for name in self.names]
+        for place, count in Counter(features).most_common(1):
+            if count > 1:
+                raise InputError(
+                    f"{where}: {header[place]!r} matches {count} of the model's "
+                    "columns; spell it exactly as the model does"
+                )
+        return Positions(features, kept)
+
+    def loose_matches(self, header: Sequence[str]) -> Counter[str]:
+        """Count the names that only leniency finds."""
+        exact = self.find(header, lenient=False)
+        found = self.find(header, lenient=True)
+        return Counter(name for name in found if name not in exact)
+
+    def _by_position(
+        self, header: Sequence[str], kept: list[int], where: str
+    ) -> list[int]:
+        own = [
+            at for at, name in enumerate(header) if not name.startswith(_PANDAS_INDEX)
+        ]
+        for places in (own, sorted(set(own) - set(kept))):
+            if len(places) == self.n_columns:
+                return places
+        raise InputError(
+            f"{where}: the model has no column names, so it takes {self.n_columns:,} "
+            f"columns in order, but there are {len(own):,}; name any others with --keep"
+        )
+
+
+def fold(text: str) -> str:
+    """Drop the differences that people do not see, or do not mean."""
+    text = unicodedata.normalize("NFC", text).translate(_PLAIN).strip()
+    # Quotes after a space are left in the cell.
+    return " ".join(text.strip('"').split()).casefold()
+
+
+def describe_absent(absent: list[str], spare: Sequence[str], most: int = 5) -> str:
+    message = f"there is no column {', '.join(map(repr, absent[:most]))}"
+    if len(absent) > most:
+        message += f" or {len(absent) - most:,} more"
+    if any(set(name.split(",")) & set(spare) for name in absent if "," in name):
+        return f"{message}; give --keep once for each column"
+    folded = {fold(name[:200]): name for name in spare}
+    for name in absent[:most]:
+        for near in difflib.get_close_matches(fold(name), folded, 1):
+            return f"{message}; is {show(folded[near])} meant to be {name!r}?"
+    return message
+
+
+def _underscore(name: str) -> str:
+    return name.replace(" ", "_")

@@ -1,0 +1,5 @@
+"""The `forest` command."""
+
+from forest.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,271 @@
+"""The `forest` command. Each subcommand imports what it needs, so help is quick."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+import forest
+from forest.batch.errors import OptionError
+from forest.cli.models import blaming, open_model
+from forest.cli.process import Commands, say
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(
+    forest.__version__, prog_name="forest", message="%(prog)s %(version)s"
+)
+def main() -> None:
+    """Fast, exact inference for random forests and other tree ensembles.
+
+    MODEL is a .forest file, or a model file of XGBoost, LightGBM, CatBoost, ONNX,
+    Treelite or YDF.
+
+    \b
+    Examples:
+      forest convert churn.joblib -o churn.forest --allow-pickle
+      forest inspect churn.forest
+      forest predict churn.forest customers.csv -o scores.csv --keep id
+
+    \b
+    Exit codes:
+      0 done     2 wrong arguments   3 bad input     4 bad model
+      5 a file, package or GPU is out of reach       6 cluster failed
+    """
+
+
+_model_argument = click.argument("model", type=click.Path(readable=False))
+_allow_pickle_option = click.option(
+    "--allow-pickle",
+    is_flag=True,
+    help="Open a pickle or joblib model. It runs code, so you must trust it.",
+)
+_READING_OPTIONS = (
+    click.option(
+        "--input-format",
+        metavar="ENDING",
+        help="Such as parquet or csv.gz, where an input's name does not tell.",
+    ),
+    click.option(
+        "--encoding", default="utf-8", metavar="NAME", help="Of text. [default: utf-8]"
+    ),
+    click.option(
+        "--separator",
+        metavar="CHAR",
+        callback=lambda _, __, given: "\t" if given in ("\\t", "tab") else given,
+        help="Between cells; \\t is a tab. [default: found from the header]",
+    ),
+    click.option(
+        "--decimal",
+        metavar="CHAR",
+        help="'.' or ','. [default: found from the numbers]",
+    ),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Without a header, columns are taken in the model's order.",
+    ),
+    click.option("--sheet", metavar="NAME", help="Of a workbook in which several fit."),
+)
+
+
+def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that a message about an input may ask for."""
+    for option in reversed(_READING_OPTIONS):
+        command = option(command)
+    return command
+
+
+@main.command()
+@_model_argument
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help="The file to write."
+)
+@click.option(
+    "--check",
+    metavar="ROWS",
+    help="First compare the answers with the original's on the rows of this file.",
+)
+@_reading_options
+@_allow_pickle_option
+def convert(
+    model: str, output: str, check: str | None, allow_pickle: bool, **reading: Any
+) -> None:
+    """Save a model as a .forest file.
+
+    That loads quickly, runs no code, and needs none of the library that trained it.
+    The options for reading apply to the file of --check.
+
+    \b
+    Examples:
+      forest convert booster.json -o booster.forest
+      forest convert churn.joblib -o churn.forest --allow-pickle --check rows.csv
+    """
+    from forest.batch.io.input_files import find_inputs, refuse_overwriting
+    from forest.batch.options import Options
+
+    if output == "-":
+        raise OptionError("A model is not written to standard output. Name a file.")
+    options = Options(**reading)
+    samples = [] if check is None else find_inputs(check, options.input_format)
+    refuse_overwriting([output], [model, *(each.path for each in samples)])
+    converted, fitted = open_model(model, allow_pickle)
+    if samples:
+        from forest.cli.samples import read_sample
+
+        if fitted is None:
+            raise OptionError(
+                "--check asks the original for its answers, so it needs a pickled "
+                f"model. {model} is a model file."
+            )
+        rows = read_sample(converted, samples, options)
+        with blaming(model, "failed the check"):
+            converted = forest.convert(fitted, check=rows)
+        say(f"The answers agree on {len(rows):,} rows.")
+    converted.save(output)
+    say(f"Wrote {output}: {repr(converted).strip('<>')}.")
+
+
+@main.command()
+@_model_argument
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, with every category."
+)
+@_allow_pickle_option
+def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
+    """Show a model's task, columns, size and kernel.
+
+    \b
+    Examples:
+      forest inspect churn.forest
+      forest inspect churn.forest --json | jq '.columns[].name'
+    """
+    import json
+
+    from forest.inspection import as_text, describe
+
+    facts = describe(open_model(model, allow_pickle)[0])
+    click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))
+
+
+@main.command()
+@_model_argument
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option(
+    "-o",
+    "--output",
+    default="-",
+    metavar="FILE",
+    help="Ending in .csv, .tsv, .parquet, .arrow or .jsonl. [default: standard output]",
+)
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="Pass this column through untouched. Repeat it for more.",
+)
+@click.option(
+    "--reasons",
+    type=int,
+    default=0,
+    metavar="N",
+    help="Add each row's N strongest reasons: column, value and SHAP contribution.",
+)
+@click.option(
+    "--bad-rows",
+    metavar="FILE",
+    help="Set bad rows aside here, with the reason, and score the rest.",
+)
+@click.option(
+    "--excel",
+    is_flag=True,
+    help="Write CSV for spreadsheets, in which formulas stay text.",
+)
+@click.option(
+    "--output-format", metavar="ENDING", help="Where the output's name does not tell."
+)
+@_reading_options
+@click.option(
+    "--device",
+    default="cpu",
+    metavar="NAME",
+    help="cuda or cuda:N scores on an NVIDIA GPU (experimental). [default: cpu]",
+)
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Score on this Dask cluster. The outputs are then folders, with a part for "
+    "each input, and a rerun skips the finished parts.",
+)
+@_allow_pickle_option
+def predict(
+    model: str,
+    inputs: tuple[str, ...],
+    output: str,
+    keep: tuple[str, ...],
+    bad_rows: str | None,
+    device: str,
+    scheduler: str | None,
+    allow_pickle: bool,
+    **settings: Any,
+) -> None:
+    """Score files of any size.
+
+    INPUT is CSV, TSV, Parquet, Arrow, JSON Lines or .xlsx: a file, a folder, a glob, or
+    - for standard input. The output keeps the order of the rows, and appears whole or
+    not at all.
+
+    \b
+    Examples:
+      forest predict churn.forest customers.csv -o scores.parquet --keep id
+      forest predict churn.forest 'logs/*.csv.gz' -o out.csv --bad-rows bad.csv
+      cat rows.jsonl | forest predict churn.forest - --input-format jsonl
+      forest predict churn.forest days/ -o scores/ --scheduler tcp://host:8786
+    """
+    from forest.batch.api import plan_job, run_job
+    from forest.batch.io.input_files import find_inputs
+    from forest.batch.options import Options, names_to_keep
+
+    options = Options(keep=names_to_keep(keep), **settings)
+    sources = find_inputs(inputs, options.input_format)
+    sizes = [source.size for source in sources]
+    gpu = _choose_gpu(device, is_here=scheduler is None)
+    if scheduler is None:
+        job = plan_job(sources, output, bad_rows, options, model)
+        opened = open_model(model, allow_pickle)[0]._on(gpu)
+        with _progress(sizes, output) as advance:
+            summary = run_job(opened, job, advance)
+    else:
+        from forest.batch.dask.files import score_parts
+        from forest.batch.parts import PartFolders
+
+        folders = PartFolders(sources, output, bad_rows, options)
+        opened = open_model(model, allow_pickle)[0]._on(gpu)
+        with _progress(sizes, output) as advance:
+            summary = score_parts(opened, folders, scheduler, advance)
+    click.echo(str(summary), err=True)
+
+
+@contextmanager
+def _progress(sizes: list[int | None], output: str) -> Iterator[Callable[[int], Any]]:
+    """Yield a function to tell of more bytes read. A pipe has no length to show."""
+    shares_screen = output == "-" and sys.stdout.isatty()
+    if None in sizes or shares_screen or not sys.stderr.isatty():
+        yield lambda n_bytes: None
+        return
+    from tqdm import tqdm
+
+    total = sum(filter(None, sizes))
+    with tqdm(desc="Scoring", total=total, unit="B", unit_scale=True) as bar:
+        yield bar.update
+
+
+def _choose_gpu(device: str, *, is_here: bool) -> int | None:
+    from forest._runtime.cuda import find_device, parse_device
+
+    try:
+        return find_device(device) if is_here else parse_device(device)
+    except ValueError as error:
+        raise OptionError(f"--{error}") from None

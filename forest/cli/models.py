@@ -1,0 +1,57 @@
+"""Open the model that a command names, which may be a pickle."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import forest
+from forest.errors import ModelFileError
+
+# A pickle's first byte, and those of the compressions that joblib offers
+_PICKLE_STARTS = (
+    *(b"\x80", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b"),
+    *(b"BZh", b"\xfd7zXZ", b"]\x00\x00", b"\x04\x22\x4d\x18"),
+)
+_PICKLE_ENDINGS = (".pkl", ".pickle", ".joblib")
+
+
+def open_model(path: str, allow_pickle: bool) -> tuple["forest.Forest", Any]:
+    """Return the model, and the fitted original if the file is a pickle of one."""
+    if not _is_pickle(path):
+        return forest.load(path), None
+    if not allow_pickle:
+        raise ModelFileError(
+            f"{path} looks like a pickle, which runs code when it is opened. If you "
+            "trust it, give --allow-pickle."
+        )
+    import joblib
+
+    with blaming(path, "could not be unpickled"):
+        fitted = joblib.load(path)
+    if isinstance(fitted, forest.Forest):
+        return fitted, None
+    with blaming(path, "could not be converted"):
+        return forest.convert(fitted), fitted
+
+
+def _is_pickle(path: str) -> bool:
+    from forest.storage.container import MAGIC
+
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(len(MAGIC))
+    return start != MAGIC and (
+        start.startswith(_PICKLE_STARTS) or path.lower().endswith(_PICKLE_ENDINGS)
+    )
+
+
+@contextmanager
+def blaming(path: str, failure: str) -> Iterator[None]:
+    """Another library's code runs here, and may raise anything."""
+    try:
+        yield
+    except Exception as error:
+        reason = " ".join(str(error).split()) or repr(error)
+        raise ModelFileError(f"{path} {failure}: {reason}") from error

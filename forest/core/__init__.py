@@ -1,0 +1,1 @@
+"""A model as plain data: its trees, its input, its output and its preprocessing."""

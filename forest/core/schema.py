@@ -1,0 +1,150 @@
+"""How a model reads its input: the rules that differ from one source to the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+import numpy as np
+
+from forest._arrays import Array, Floats, read_only
+from forest._runtime.loading import cached_property
+from forest.core.steps import AbsentEntry, Preprocessing, StoredNan
+from forest.errors import UnsupportedModelError
+
+MAX_FEATURES = 1 << 27
+
+Precision = Literal["float32", "float64"]
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """The names that one column may hold, and the numbers that the trees see.
+
+    Attributes
+    ----------
+    names : array of shape (n_categories,)
+        Matched by value. NaN is never a name: it is always missing.
+    codes : float64 array of shape (n_categories,)
+        The number for each name. NaN makes a name mean "missing".
+    unseen : float or None
+        The number for any other name, or None to refuse such names.
+    arrays_hold_codes : bool
+        Whether only data frames hold names, and arrays the numbers themselves.
+    allows_infinity : bool
+        Whether an infinite number may stand as a name.
+    is_partial : bool
+        Whether the source kept only the first names, or none. A frame's category
+        column whose categories begin with those names then gives its own codes.
+    """
+
+    names: Array
+    codes: Floats
+    unseen: float | None = np.nan
+    arrays_hold_codes: bool = False
+    allows_infinity: bool = True
+    is_partial: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", read_only(self.names))
+        object.__setattr__(self, "codes", read_only(self.codes, np.float64))
+        if self.names.ndim != 1 or self.names.shape != self.codes.shape:
+            raise ValueError("Categories need one code for each name.")
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The features that the trees take, and what their values mean.
+
+    They are the user's columns too, unless there is `preprocessing`.
+
+    Attributes
+    ----------
+    n_features : int
+    feature_names : tuple of str or None
+    precision : {"float32", "float64"}
+        Values are rounded to this type before anything else looks at them.
+    allows_nan, allows_infinity : bool
+        Whether such a value is accepted. A value too large for `precision` is
+        infinite.
+    absent_entry : {"zero", "missing", "refused"}
+        What an entry that a sparse matrix does not store means. With "refused" the
+        model takes no sparse input.
+    stored_nan : {"missing", "highest", "refused"}
+        What a NaN in a sparse matrix means. With "highest" it is above every
+        threshold, even an infinite one.
+    missing_ranges : float64 array of shape (n_features, 2) or None
+        For each feature, the closed range of values that are missing besides NaN.
+        A range of NaNs is empty.
+    categories : mapping from feature number to Categories
+    integer_arrays_as_float32 : bool
+        Whether an array of integers is rounded to float32 whatever `precision` is.
+    category_lists : tuple of Categories
+        For a source that does not record which columns its names belong to. A frame
+        with exactly this many category columns takes them in order, in place of
+        `categories`.
+    spaces_as_underscores : bool
+        Whether the source wrote an underscore for each space in `feature_names`.
+    preprocessing : Preprocessing or None
+    """
+
+    n_features: int
+    feature_names: tuple[str, ...] | None = None
+    precision: Precision = "float32"
+    allows_nan: bool = True
+    allows_infinity: bool = True
+    absent_entry: AbsentEntry = "zero"
+    stored_nan: StoredNan = "missing"
+    missing_ranges: Floats | None = None
+    categories: Mapping[int, Categories] = field(default_factory=dict)
+    integer_arrays_as_float32: bool = False
+    category_lists: tuple[Categories, ...] = ()
+    spaces_as_underscores: bool = False
+    preprocessing: Preprocessing | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.n_features <= MAX_FEATURES:
+            raise UnsupportedModelError(
+                f"A model may have from 1 to {MAX_FEATURES:,} features, "
+                f"this one has {self.n_features:,}."
+            )
+        for value, choices in (
+            (self.precision, get_args(Precision)),
+            (self.absent_entry, get_args(AbsentEntry)),
+            (self.stored_nan, get_args(StoredNan)),
+        ):
+            if value not in choices:
+                raise ValueError(f"Expected one of {choices}, got {value!r}.")
+        names = self.feature_names
+        if names is not None and len(names) != self.n_features:
+            raise ValueError(f"Expected {self.n_features} names, got {len(names)}.")
+        if not all(0 <= feature < self.n_features for feature in self.categories):
+            raise ValueError("Categories are given for a feature that does not exist.")
+        if self.missing_ranges is not None:
+            ranges = read_only(self.missing_ranges, np.float64)
+            if ranges.shape != (self.n_features, 2):
+                raise ValueError("Expected one missing range for each feature.")
+            object.__setattr__(self, "missing_ranges", ranges)
+        if self.preprocessing and len(self.preprocessing.outputs) != self.n_features:
+            raise ValueError("Expected the preprocessing to give every feature.")
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns in the user's input."""
+        return self.preprocessing.n_columns if self.preprocessing else self.n_features
+
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        """The names of the columns in the user's input."""
+        source = self.preprocessing
+        return source.column_names if source else self.feature_names
+
+    @cached_property
+    def reads_arrays_as_given(self) -> bool:
+        """Whether the numbers in an array are the features themselves."""
+        return self.preprocessing is None and all(
+            categories.arrays_hold_codes for categories in self.categories.values()
+        )
+
+    def label(self, column: int) -> str | int:
+        """Return a column's name, or its position if it has none."""
+        return column if self.column_names is None else self.column_names[column]

@@ -1,0 +1,108 @@
+"""Which kernel answers each method, and what then becomes of its results."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forest._arrays import Array
+from forest.core.tasks import Classification, OutlierDetection
+from forest.engine.engine import Output
+from forest.engine.layout import Layout
+from forest.gpu.source import Kernel
+from forest.predict.methods import Answer, answers_of
+
+
+class GpuAnswer(NamedTuple):
+    """One kind of answer.
+
+    Attributes
+    ----------
+    kernel : Kernel
+    on_host : callable
+        Makes the answer from the kernel's results as a NumPy array.
+    on_device : callable or None
+        Does the same, given the module of the array and the array. It is None for
+        labels that a GPU cannot hold.
+    row_bytes : int
+        The memory that either takes for each row.
+    """
+
+    kernel: Kernel
+    on_host: Callable[[Array], Array]
+    on_device: Callable[[Any, Any], Any] | None
+    row_bytes: int = 0
+
+
+def gpu_answers_of(layout: Layout) -> dict[str, GpuAnswer]:
+    """Say how each method is answered."""
+    task, width = layout.task, layout.values.shape[1]
+    per_tree = (layout.n_trees, width) if width > 1 else (layout.n_trees,)
+    answers = {
+        "apply": _anywhere(Kernel.LEAF_IDS, lambda ids: ids),
+        "predict_per_tree": _anywhere(
+            Kernel.TREE_VALUES, lambda values: values.reshape(len(values), *per_tree)
+        ),
+    }
+    for method, answer in answers_of(layout).items():
+        if method not in answers:
+            answers[method] = _from_sums(answer)
+    if isinstance(task, Classification) and not task.as_indicators:
+        are_numbers = all(each.dtype.char in "?bBhHiIlLqQefd" for each in task.classes)
+        on_device = partial(_class_labels, task) if are_numbers else None
+        answers["predict"] = answers["predict"]._replace(on_device=on_device)
+    if isinstance(task, OutlierDetection):
+        on_device = partial(_outlier_labels, _last_outlying_margin(task))
+        answers["predict"] = answers["predict"]._replace(on_device=on_device)
+    return answers
+
+
+def _anywhere(
+    kernel: Kernel, finish: Callable[[Any], Any], row_bytes: int = 0
+) -> GpuAnswer:
+    """Make an answer whose `finish` takes NumPy's and CuPy's arrays alike."""
+    return GpuAnswer(kernel, finish, lambda xp, results: finish(results), row_bytes)
+
+
+def _from_sums(answer: Answer) -> GpuAnswer:
+    def finish(sums: Any) -> Any:
+        if answer.flat and sums.shape[1] == 1:
+            sums = sums[:, 0]
+        return sums if answer.finish is None else answer.finish(sums)
+
+    kernel = {Output.MARGINS: Kernel.MARGINS, Output.RESPONSES: Kernel.RESPONSES}
+    return _anywhere(kernel[answer.output], finish, answer.row_bytes)
+
+
+def _class_labels(task: Classification, xp: Any, margins: Any) -> Any:
+    columns = []
+    for classes, (start, stop) in zip(
+        task.classes, pairwise(task.target_bounds), strict=True
+    ):
+        if task.cut is None:
+            chosen = margins[:, start:stop].argmax(axis=1)
+        else:
+            chosen = (margins[:, start] > task.cut).astype(np.int32)
+        columns.append(xp.asarray(classes, task.classes[0].dtype).take(chosen))
+    return columns[0] if len(columns) == 1 else xp.stack(columns, axis=1)
+
+
+def _outlier_labels(last_outlying: float, xp: Any, margins: Any) -> Any:
+    return 1 - 2 * (margins[:, 0] <= last_outlying).astype(np.int64)
+
+
+def _last_outlying_margin(task: OutlierDetection) -> float:
+    """Find where the host's label changes, by bisection.
+
+    A label can hang on the last bit of a score. A GPU's power may differ from NumPy's
+    in that bit, but its margins do not.
+    """
+    low, high = -1000.0, 1000.0
+    while low < (middle := (low + high) / 2) < high:
+        if task.labels(np.array([[middle]]))[0] < 0:
+            low = middle
+        else:
+            high = middle
+    return low

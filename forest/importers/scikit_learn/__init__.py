@@ -1,0 +1,1 @@
+"""The importer of scikit-learn's models and Pipelines."""

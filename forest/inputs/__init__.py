@@ -1,0 +1,1 @@
+"""Adapters that read users' arrays, tables and dicts as blocks of numbers."""

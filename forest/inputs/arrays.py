@@ -1,0 +1,101 @@
+"""Arrays of any layout and type, and whatever NumPy can make into one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from forest._arrays import Array
+from forest.core.schema import Schema
+from forest.inputs.rows import Rows, check_shape
+from forest.inputs.tables import Cells, Table, TableRows
+from forest.transforms.values import REAL_KINDS
+
+
+def read_array(X: Any, schema: Schema) -> Rows:
+    """Columns are taken by position."""
+    array = _as_array(X)
+    check_shape(array.shape, schema)
+    if array.dtype.kind in REAL_KINDS and schema.reads_arrays_as_given:
+        return ArrayRows(array, schema)
+    return TableRows(ArrayTable(array), range(schema.n_columns), schema)
+
+
+class ArrayRows(Rows):
+    """An array that holds the trees' features."""
+
+    def __init__(self, array: Array, schema: Schema) -> None:
+        super().__init__(len(array), schema)
+        self._array = array
+        self._precision: str = schema.precision
+        if schema.integer_arrays_as_float32 and array.dtype.kind in "iu":
+            self._precision = "float32"
+        self._is_ready = array.dtype in (np.float32, np.float64) and array.flags.aligned
+        self.row_bytes = 0 if self._is_ready else 8 * schema.n_features
+
+    def block(self, start: int, stop: int) -> Array:
+        rows = self._array[start:stop]
+        if self._is_ready:
+            return rows
+        with np.errstate(over="ignore", under="ignore"):
+            return rows.astype(self._precision)
+
+    def cells(self, rows: slice, columns: Array) -> Array:
+        return np.take_along_axis(self._array[rows], columns, axis=1).astype(object)
+
+
+class ArrayTable(Table):
+    """An array of objects, or one that has steps or categories ahead of it."""
+
+    form = "array"
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self._is_real = array.dtype.kind in REAL_KINDS
+        self._dtype = dtype_character(array.dtype)
+        self.n_rows = len(array)
+
+    def dtype(self, place: int) -> str:
+        return self._dtype
+
+    def reals(self, place: int, rows: slice) -> Array | None:
+        return self._array[rows, place] if self._is_real else None
+
+    def cells(self, place: int, rows: slice) -> Cells:
+        return cells_of(self._array[rows, place])
+
+    def matrix(self, places: Sequence[int], rows: slice, dtype: str) -> Array | None:
+        return self._array[rows].T[places].T if self._is_real else None
+
+    def may_mix_types(self, place: int) -> bool:
+        return self._array.dtype == object
+
+
+def dtype_character(dtype: Any) -> str:
+    """Name a NumPy dtype. To the steps, whatever is not a number is an object."""
+    return dtype.char.replace("g", "d") if dtype.kind in REAL_KINDS else "O"
+
+
+def cells_of(column: Array) -> Cells:
+    """Return the cells of a flat array."""
+    if column.dtype.kind in REAL_KINDS:
+        values, positions = np.unique(column, return_inverse=True)
+        return Cells(values.tolist(), positions)
+    # As Python objects, dates and durations can be plain integers.
+    return Cells(list(column) if column.dtype.kind in "mM" else column.tolist())
+
+
+def _as_array(X: Any) -> Array:
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"Expected rows of equal length: {error}") from None
+    if array.dtype.kind in "SUc" and not isinstance(X, np.ndarray):
+        # One cell has given its type to all the others.
+        array = np.asarray(X, dtype=object)
+    if array.ndim == 0 and array.dtype == object:
+        raise ValueError(
+            "Expected an array, a sparse matrix, a table, a dict or a list of rows, "
+            f"got {type(X).__name__}."
+        )
+    return array

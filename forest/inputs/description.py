@@ -1,0 +1,93 @@
+"""Say what a model expects of each of the user's columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from forest._arrays import Array
+from forest.core.schema import Schema
+from forest.transforms import native
+from forest.transforms.expressions import Lane
+from forest.transforms.faults import Fault
+from forest.transforms.operations import Kind
+from forest.transforms.program import general_program
+from forest.transforms.values import Unlisted
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    """One raw column.
+
+    Attributes
+    ----------
+    position : int
+    name : str or None
+    is_needed : bool
+        False if a Pipeline drops it.
+    is_text : bool
+        Whether it holds text, rather than numbers or booleans.
+    categories : tuple or None
+        The values that the model knows, apart from missing ones. None for a column
+        that is not matched against any.
+    refuses_unseen : bool
+    allows_missing : bool
+    """
+
+    position: int
+    name: str | None
+    is_needed: bool = False
+    is_text: bool = False
+    categories: tuple[Any, ...] | None = None
+    refuses_unseen: bool = False
+    allows_missing: bool = True
+
+
+def describe_columns(schema: Schema) -> tuple[InputColumn, ...]:
+    """Describe the columns of a table, in the order in which the model saw them."""
+    lanes: list[list[Lane]] = [[] for _ in range(schema.n_columns)]
+    for lane in general_program(schema).lanes:
+        lanes[lane.column].append(lane)
+    names = schema.column_names or [None] * schema.n_columns
+    return tuple(map(_describe, range(schema.n_columns), names, lanes))
+
+
+def column_of_feature(schema: Schema) -> Array:
+    """Return the position of the raw column behind each of the trees' features."""
+    if schema.preprocessing is None:
+        return np.arange(schema.n_features)
+    return general_program(schema).column_of_feature
+
+
+def _describe(position: int, name: str | None, lanes: list[Lane]) -> InputColumn:
+    if not lanes:
+        return InputColumn(position, name)
+    vocabularies = [lane.vocabulary for lane in lanes if lane.vocabulary is not None]
+    encoded = [lane.vocabulary for lane in lanes if lane.categories and lane.vocabulary]
+    names = dict.fromkeys(name for vocabulary in encoded for name in vocabulary.names)
+    is_text = len(vocabularies) == len(lanes) and not (
+        names and all(isinstance(name, int | float) for name in names)
+    )
+    unseen = Unlisted.TEXT if is_text else Unlisted.NUMBER
+    return InputColumn(
+        position,
+        name,
+        is_needed=True,
+        is_text=is_text,
+        categories=tuple(names) if encoded else None,
+        refuses_unseen=any(
+            lane.faults[lane.vocabulary.unlisted(unseen)] == Fault.UNSEEN
+            for lane in lanes
+            if lane.vocabulary
+        ),
+        allows_missing=not any(map(_refuses_nan, lanes)),
+    )
+
+
+def _refuses_nan(lane: Lane) -> bool:
+    if lane.vocabulary:
+        return bool(lane.faults[lane.vocabulary.unlisted(Unlisted.NAN)])
+    operations = lane.all_operations()
+    if all(operation.kind == Kind.REFUSE_INFINITY for operation in operations):
+        return False  # as for most models, which can have very many columns
+    return bool(native.lanes.Operations([operations]).run(np.array([[np.nan]])))

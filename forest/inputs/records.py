@@ -1,0 +1,100 @@
+"""Rows as dicts, which need no data-frame library."""
+
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from forest._arrays import Array
+from forest.core.schema import Schema
+from forest.inputs.names import find_columns
+from forest.inputs.rows import Rows
+from forest.inputs.tables import Cells, Table, TableRows
+from forest.transforms import native
+from forest.transforms.program import general_program
+from forest.transforms.tracing import UNTYPED
+
+
+def read_records(records: Sequence[Any], schema: Schema) -> Rows:
+    """The first row's keys say where the columns are, in every row."""
+    table = RecordTable(records, schema)
+    return TableRows(table, find_columns(table.keys, schema, "a dict"), schema)
+
+
+class RecordTable(Table):
+    def __init__(self, records: Sequence[Any], schema: Schema) -> None:
+        if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
+            row = next(i for i, r in enumerate(records) if not isinstance(r, Mapping))
+            raise ValueError(
+                f"Expected every row to be a dict, as the first is, got "
+                f"{type(records[row]).__name__} in row {row}."
+            )
+        self._records = records
+        self._schema = schema
+        self.keys = list(records[0])
+        self.n_rows = len(records)
+
+    def dtype(self, place: int) -> str:
+        key = self.keys[place]
+        is_narrow = (type(record.get(key)) is np.float32 for record in self._records)
+        return "f" if all(is_narrow) else UNTYPED
+
+    def reals(self, place: int, rows: slice) -> None:
+        return None
+
+    def cells(self, place: int, rows: slice) -> Cells:
+        key, records = self.keys[place], self._records[rows]
+        try:
+            values = list(map(itemgetter(key), records))
+        except KeyError:
+            row = rows.start + [key in record for record in records].index(False)
+            raise ValueError(
+                f"Expected the column {key!r} in every dict, got none in row {row}. "
+                "Give None or NaN for a missing value."
+            ) from None
+        if self.n_rows == 1 and _is_column(values[0]):
+            raise ValueError(
+                f"Expected a dict with one value for each column, got several for "
+                f"{key!r} in row 0. For many rows, pass a list of dicts or a table."
+            )
+        return Cells(values)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, list | tuple) or bool(getattr(value, "shape", ()))
+
+
+class RecordReader:
+    """The short way from one dict to its block, for servers."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._program = program = general_program(schema)
+        self._read = native.lanes.read_record
+        self._vocabularies = tuple(lane.vocabulary for lane in program.lanes)
+        self._keys: tuple[Any, ...] | None = None
+
+    def block(self, record: dict[Any, Any]) -> Array | None:
+        """Return a dense block, or None to leave the row to `read_records`."""
+        program = self._program
+        if self._keys is not None:
+            block = self._read(
+                record,
+                self._keys,
+                self._vocabularies,
+                program.operations,
+                program.assembly,
+            )
+            if block is not None:
+                return block
+        if program.needs_sparse or program.has_spare_lists:
+            return None
+        given = list(record)
+        places: Any = find_columns(given, self._schema, "a dict")
+        keys = tuple(given[places[lane.column]] for lane in program.lanes)
+        if self._schema.column_names and all(type(key) is str for key in keys):
+            self._keys = keys
+        return self._read(
+            record, keys, self._vocabularies, program.operations, program.assembly
+        )

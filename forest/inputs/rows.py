@@ -1,0 +1,64 @@
+"""What every kind of input offers to the code that scores it."""
+
+from abc import ABC, abstractmethod
+
+from forest._arrays import Array, Block
+from forest.core.schema import Schema
+from forest.errors import RefusedValueError
+from forest.inputs.names import check_width
+from forest.transforms.faults import Fault, bad_value
+
+
+class Rows(ABC):
+    """A user's input, which is read block by block and never changed.
+
+    Attributes
+    ----------
+    n_rows : int
+    is_sparse : bool
+        Whether blocks are CSR.
+    row_bytes : int
+        The memory that a block takes for each row. It is 0 if blocks are views.
+    """
+
+    is_sparse = False
+    row_bytes = 0
+
+    def __init__(self, n_rows: int, schema: Schema) -> None:
+        self.n_rows = n_rows
+        self.schema = schema
+
+    @abstractmethod
+    def block(self, start: int, stop: int) -> Block:
+        """Return the trees' features for the rows from `start` up to `stop`."""
+
+    @abstractmethod
+    def cells(self, rows: slice, columns: Array) -> Array:
+        """Return the user's own values as objects, from each row's own `columns`."""
+
+    def refine(self, bounds: list[int]) -> list[int]:
+        """Add to the bounds of the blocks wherever one would be too large."""
+        return bounds
+
+    def explain(self, refused: RefusedValueError, start: int) -> ValueError:
+        """Word a kernel's refusal of a value in the block that begins at `start`."""
+        schema, fault = self.schema, Fault.TOO_LARGE
+        if refused.value != refused.value:
+            only_here = self.is_sparse and schema.allows_nan
+            fault = Fault.MISSING_IN_SPARSE if only_here else Fault.MISSING
+        row, column = start + refused.row, schema.label(refused.feature)
+        return bad_value(fault, refused.value, row, column, precision=schema.precision)
+
+
+def check_shape(shape: tuple[int, ...], schema: Schema) -> None:
+    """Make sure that a matrix has the model's columns."""
+    if len(shape) != 2:
+        row = (
+            "a dict, or [row] in the model's order" if schema.column_names else "[row]"
+        )
+        hint = f" For a single row, pass {row}." if len(shape) == 1 else ""
+        raise ValueError(
+            f"Expected X with 2 dimensions, (rows, {schema.n_columns}), "
+            f"got {len(shape)}: shape {shape}.{hint}"
+        )
+    check_width(shape[1], schema)

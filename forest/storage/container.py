@@ -1,0 +1,193 @@
+"""The preamble, header and tables of a `.forest` file, and their checksums."""
+
+import json
+import mmap
+import os
+import struct
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+from forest.engine.layout import Layout, Outline
+from forest.errors import ModelFileError, UnsupportedModelError
+from forest.storage.codec import ALIGNMENT, Decoder, Encoder
+
+# The high bit and the line ends show when a transfer has treated a file as text.
+MAGIC = b"\x89FOREST\r\n\x1a\n\x00"
+VERSION = 1
+MAX_JSON_BYTES = 1 << 26
+MAX_HEADER_BYTES = 1 << 30
+
+_PREAMBLE = struct.Struct("<12sIQQQII12x")
+_PREAMBLE_BYTES = _PREAMBLE.size + 4  # with its own checksum
+_IN_OUTLINE = ("schema", "task", "source", "n_nodes", "compression")
+
+
+class _Preamble(NamedTuple):
+    magic: bytes
+    version: int
+    json_bytes: int
+    header_bytes: int  # the JSON and the outline's arrays
+    table_bytes: int
+    header_checksum: int
+    table_checksum: int
+
+    @property
+    def file_bytes(self) -> int:
+        return _PREAMBLE_BYTES + self.header_bytes + self.table_bytes
+
+
+def encode(layout: Layout) -> list[Any]:
+    """Return the contents of a model's file, as chunks of bytes."""
+    small, tables = Encoder(), Encoder()
+    description = {
+        "outline": small.encode_fields(layout.outline),
+        "tables": tables.encode_fields(layout, *_IN_OUTLINE),
+    }
+    text = json.dumps(description, separators=(",", ":"), allow_nan=False).encode()
+    text += b" " * (-len(text) % ALIGNMENT)
+    if len(text) > MAX_JSON_BYTES or len(text) + small.size > MAX_HEADER_BYTES:
+        raise UnsupportedModelError(
+            f"A file has room for {MAX_JSON_BYTES:,} bytes of names and labels in a "
+            f"header of {MAX_HEADER_BYTES:,}; this model needs {len(text):,} in "
+            f"{len(text) + small.size:,}."
+        )
+    header = [text, *small.chunks]
+    preamble = _PREAMBLE.pack(
+        *(MAGIC, VERSION, len(text), len(text) + small.size, tables.size),
+        *(_checksum(header), _checksum(tables.chunks)),
+    )
+    own_checksum = zlib.crc32(preamble).to_bytes(4, "little")
+    return [preamble, own_checksum, *header, *tables.chunks]
+
+
+def count_bytes(layout: Layout) -> int:
+    """Return the length of a model's file."""
+    return sum(memoryview(chunk).nbytes for chunk in encode(layout))
+
+
+def decode(contents: bytes, name: str) -> Layout:
+    """Check and read a whole model that is held in memory."""
+    view = memoryview(contents)
+    with _blaming(name):
+        preamble = _read_preamble(contents[:_PREAMBLE_BYTES], len(contents))
+        header = _Header.read(preamble, view[_PREAMBLE_BYTES:][: preamble.header_bytes])
+        return header.read_layout(view)
+
+
+class ModelFile:
+    """An open file whose header has been checked. It closes when it is dropped."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._name = os.fsdecode(file.name)
+        weakref.finalize(self, file.close)
+        with _blaming(self._name):
+            preamble = _read_preamble(file.read(_PREAMBLE_BYTES), self._size())
+            header = memoryview(file.read(preamble.header_bytes))
+            self._header = _Header.read(preamble, header)
+
+    @property
+    def outline(self) -> Outline:
+        return self._header.outline
+
+    def read_layout(self) -> Layout:
+        """Map the tables, which processes then share, and verify them."""
+        with _blaming(self._name):
+            _check_length(self._header.preamble, self._size())
+            mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+            return self._header.read_layout(memoryview(mapped))
+
+    def _size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+
+class _Header(NamedTuple):
+    preamble: _Preamble
+    outline: Outline
+    tables: dict[str, Any]
+
+    @classmethod
+    def read(cls, preamble: _Preamble, header: memoryview) -> "_Header":
+        if zlib.crc32(header) != preamble.header_checksum:
+            raise ModelFileError("is damaged: its header fails its checksum")
+        description = json.loads(str(header[: preamble.json_bytes], "utf-8"))
+        if description.keys() != {"outline", "tables"}:
+            raise ValueError("its header must hold an outline and tables")
+        decoder = Decoder(header[preamble.json_bytes :])
+        outline = decoder.decode_fields(description["outline"], Outline)
+        return cls(preamble, outline, description["tables"])
+
+    def read_layout(self, contents: memoryview) -> Layout:
+        section = contents[_PREAMBLE_BYTES + self.preamble.header_bytes :]
+        if zlib.crc32(section) != self.preamble.table_checksum:
+            raise ModelFileError("is damaged: its trees fail their checksum")
+        known = {name: getattr(self.outline, name) for name in _IN_OUTLINE}
+        layout: Layout = Decoder(section).decode_fields(self.tables, Layout, **known)
+        if layout.n_trees != self.outline.n_trees:
+            raise ValueError("its header miscounts the trees")
+        return layout
+
+
+def _read_preamble(start: bytes, file_bytes: int) -> _Preamble:
+    if not start:
+        raise ModelFileError("is empty")
+    if not MAGIC.startswith(start[: len(MAGIC)]):
+        raise ModelFileError("is not a .forest file: it lacks the magic number")
+    if len(start) < _PREAMBLE_BYTES:
+        raise ModelFileError(f"is cut off after {len(start)} bytes")
+    preamble = _Preamble(*_PREAMBLE.unpack_from(start))
+    is_intact = zlib.crc32(start[:-4]) == int.from_bytes(start[-4:], "little")
+    if preamble.version > VERSION:
+        raise ModelFileError(
+            ("" if is_intact else "is damaged, or ")
+            + f"is in the newer format version {preamble.version}, and this release "
+            f"reads up to version {VERSION}. Upgrade forest-inference"
+        )
+    if not is_intact:
+        raise ModelFileError("is damaged: its preamble fails its checksum")
+    _check_length(preamble, file_bytes)
+    if not (
+        preamble.version > 0
+        and preamble.json_bytes <= min(preamble.header_bytes, MAX_JSON_BYTES)
+        and preamble.header_bytes <= MAX_HEADER_BYTES
+        and preamble.json_bytes % ALIGNMENT == preamble.header_bytes % ALIGNMENT == 0
+    ):
+        raise ValueError("its version or the size of its header is out of bounds")
+    return preamble
+
+
+def _check_length(preamble: _Preamble, file_bytes: int) -> None:
+    if file_bytes != preamble.file_bytes:
+        problem = "cut off" if file_bytes < preamble.file_bytes else "too long"
+        raise ModelFileError(
+            f"is {problem}: it has {file_bytes:,} bytes, not {preamble.file_bytes:,}"
+        )
+
+
+def _checksum(chunks: list[Any]) -> int:
+    checksum = 0
+    for chunk in chunks:
+        checksum = zlib.crc32(chunk, checksum)
+    return checksum
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Name the file in whatever error its contents cause."""
+    try:
+        yield
+    except ModelFileError as error:
+        raise ModelFileError(f"{name} {error}.") from None
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ModelFileError(f"{name} holds no valid model: {cause}") from error

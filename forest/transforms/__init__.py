@@ -1,0 +1,1 @@
+"""The compiler that turns stored preprocessing steps into a program over columns."""

@@ -1,0 +1,39 @@
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from forest._arrays import Block, Floats
+from forest.transforms.operations import Operation
+from forest.transforms.values import Vocabulary
+
+REFUSED: int
+
+def read_numbers(cells: list[Any]) -> Floats: ...
+def read_codes(cells: list[Any], vocabulary: Vocabulary) -> Floats: ...
+
+class Operations:
+    def __init__(self, lanes: Iterable[Iterable[Operation]]) -> None: ...
+    def run(self, lanes: Floats) -> tuple[int, int, int] | None: ...
+
+class Assembly:
+    def __init__(
+        self,
+        outlets: list[tuple[int, int, int, int]],
+        row_bounds: ArrayLike,
+        features: ArrayLike,
+        values: ArrayLike,
+        background: ArrayLike,
+        n_lanes: int,
+        max_entries: int,
+        is_sparse: bool,
+    ) -> None: ...
+    def run(self, lanes: Floats) -> Block: ...
+
+def read_record(
+    record: dict[Any, Any],
+    keys: tuple[Any, ...],
+    vocabularies: tuple[Vocabulary | None, ...],
+    operations: Operations,
+    assembly: Assembly,
+) -> Floats | None: ...

@@ -1,0 +1,245 @@
+"""Formulas that give a value from one raw column, built up step by step.
+
+Every supported step treats each column by itself. So a value is either `Computed` from
+the cell by a chain of operations or, once an encoder has seen it, `Tabled`: one of
+finitely many, which later steps work out in advance.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from forest._arrays import Array, expand_runs
+from forest.core.steps import Encode
+from forest.transforms import native
+from forest.transforms.faults import Fault
+from forest.transforms.operations import NO_NAN, Gap, Kind, Operation
+from forest.transforms.values import Unlisted, Vocabulary
+
+_LEAVE_CELLS_AS_GIVEN = {Kind.FILL, Kind.REFUSE_NAN, Kind.REFUSE_INFINITY}
+# A cell for each `Unlisted` code. All but the first two equal no name.
+_TEXT, _NUMBER, _UNHASHABLE = object(), object(), object()
+_STAND_INS = [math.nan, None, _TEXT, _NUMBER, math.inf, _UNHASHABLE]
+
+
+@dataclass(eq=False)
+class Lane:
+    """One reading of a raw column: as numbers, or as codes of a vocabulary.
+
+    Attributes
+    ----------
+    column : int
+    operations : tuple of Operation
+    vocabulary : Vocabulary or None
+    faults : array
+        Why each of its codes is refused, or 0. A lane that ends in numbers has none.
+    categories : list
+        The names that its encoder knows.
+    """
+
+    column: int
+    operations: tuple[Operation, ...] = ()
+    vocabulary: Vocabulary | None = None
+    faults: Array = field(default_factory=partial(np.zeros, 0))
+    categories: list[Any] = field(default_factory=list)
+
+    @property
+    def n_codes(self) -> int:
+        return len(self.faults)
+
+    def all_operations(self) -> list[Operation]:
+        operations = [each for one in self.operations for each in _for_numbers(one)]
+        if self.faults.any():
+            operations.append(Operation(Kind.REFUSE_CODES, table=self.faults))
+        return operations
+
+
+class Computed(NamedTuple):
+    """A raw column after some operations."""
+
+    column: int
+    operations: tuple[Operation, ...] = ()
+    may_hold_none: bool = False
+
+    def then(self, *operations: Operation) -> "Computed":
+        # Arithmetic would pass on the NaN that stands for None.
+        start = self if _as_given(operations) else self.as_floats()
+        return start._replace(operations=(*start.operations, *operations))
+
+    def as_floats(self) -> "Computed":
+        """Make NaN of None."""
+        if not self.may_hold_none:
+            return self
+        fill = Operation(Kind.FILL, b=math.nan, detail=Gap.NONE)
+        return Computed(self.column, (*self.operations, fill))
+
+    def flag_objects(self, flag: Operation) -> "Formula":
+        """Say where the gaps are in a column that may hold text."""
+        if not _as_given(self.operations):
+            return self.then(flag)
+        lane, cells = self._read_as_names([flag.a] * (flag.detail == Gap.MARKER))
+        gaps = {code: 1.0 for code, cell in enumerate(cells) if _is_gap(cell, flag)}
+        return Tabled(lane, 0.0, gaps)
+
+    def encode(self, step: Encode) -> list["Tabled"]:
+        names = step.names.tolist()
+        if _as_given(self.operations):
+            lane, cells = self._read_as_names(names)
+            lane.categories = [name for name in names if name is not None]
+        else:
+            numbers = sorted({name for name in names if isinstance(name, int | float)})
+            find = Operation(Kind.FIND, table=np.array(numbers, dtype=np.float64))
+            cells = [*numbers, math.nan, math.nan, _NUMBER, _NUMBER, math.inf]
+            lane = Lane(self.column, (*self.operations, find))
+            lane.faults = np.zeros(len(cells))
+        return _look_up(lane, cells, step)
+
+    def _read_as_names(self, names: list[Any]) -> tuple[Lane, list[Any]]:
+        """Return a lane of codes, and what the operations make of each code's cell."""
+        fills = [each for each in self.operations if each.kind == Kind.FILL]
+        markers = [fill.a for fill in fills if fill.detail == Gap.MARKER]
+        vocabulary = Vocabulary([*names, *markers])
+        cells = [*vocabulary.names, *_STAND_INS]
+        faults = np.zeros(len(cells))
+        for operation in self.operations:
+            if operation.kind == Kind.FILL:
+                cells = [operation.b if _is_gap(c, operation) else c for c in cells]
+            else:
+                refused = [_is_refused(cell, operation) for cell in cells]
+                faults[(faults == 0) & refused] = operation.a
+        return Lane(self.column, (), vocabulary, faults), cells
+
+
+class Tabled(NamedTuple):
+    """A value for each of a lane's codes: `default`, unless it is in `listed`."""
+
+    lane: Lane
+    default: float
+    listed: dict[int, float]
+
+    @property
+    def column(self) -> int:
+        return self.lane.column
+
+    def then(self, *operations: Operation) -> "Tabled":
+        values = [*self.listed.values(), self.default]
+        for operation in (each for one in operations for each in _for_numbers(one)):
+            if operation.kind < Kind.REFUSE_NAN:
+                row = np.array([values])
+                native.lanes.Operations([[operation]]).run(row)
+                values = row[0].tolist()
+            else:
+                self._refuse([_is_refused(v, operation) for v in values], operation.a)
+        return Tabled(
+            self.lane, values.pop(), dict(zip(self.listed, values, strict=True))
+        )
+
+    def as_floats(self) -> "Tabled":
+        return self
+
+    def flag_objects(self, flag: Operation) -> "Tabled":
+        return self.then(flag)
+
+    def encode(self, step: Encode) -> list["Tabled"]:
+        codes = range(self.lane.n_codes)
+        cells = [self.listed.get(code, self.default) for code in codes]
+        return _look_up(self.lane, cells, step)
+
+    def _refuse(self, is_refused: list[bool], fault: Fault) -> None:
+        if any(is_refused):
+            faults = self.lane.faults
+            refused = np.full(len(faults), is_refused.pop())
+            refused[list(self.listed)] = is_refused
+            vocabulary = self.lane.vocabulary
+            if vocabulary is not None and fault != Fault.TOO_LARGE:
+                # The cell is not missing itself: its encoder has made NaN of it.
+                unseen = [*map(vocabulary.unlisted, (Unlisted.TEXT, Unlisted.NUMBER))]
+                faults[unseen] += Fault.UNSEEN * ((faults == 0) & refused)[unseen]
+            faults[(faults == 0) & refused] = fault
+
+
+Formula: TypeAlias = Computed | Tabled
+
+
+def round_to(value: float, size: int) -> float:
+    """Round a number to a float of this many bytes."""
+    if size == 8:
+        return value
+    with np.errstate(over="ignore", under="ignore"):
+        return float(np.dtype(f"f{size}").type(value))
+
+
+def _as_given(operations: Sequence[Operation]) -> bool:
+    return all(operation.kind in _LEAVE_CELLS_AS_GIVEN for operation in operations)
+
+
+def _is_gap(cell: Any, operation: Operation) -> bool:
+    if operation.detail == Gap.MARKER:
+        return bool(cell == operation.a)
+    if cell is None:
+        return operation.detail != Gap.NAN
+    return cell != cell and operation.detail != Gap.NONE
+
+
+def _is_refused(cell: Any, operation: Operation) -> bool:
+    if not isinstance(cell, float):
+        return False
+    if operation.kind == Kind.REFUSE_NAN:
+        return cell != cell
+    return abs(cell) > 1e4 and math.isinf(round_to(cell, operation.detail))
+
+
+def _for_numbers(operation: Operation) -> list[Operation]:
+    """Restate an operation that may speak of text for a lane that holds none."""
+    if operation.kind not in (Kind.FILL, Kind.FLAG):
+        return [operation]
+    if isinstance(operation.a, str):
+        operation = operation._replace(a=math.nan)
+    if isinstance(operation.b, int | float):
+        return [operation]
+    return [operation._replace(b=math.nan), *[NO_NAN] * (operation.b is not None)]
+
+
+def _look_up(lane: Lane, cells: list[Any], step: Encode) -> list[Tabled]:
+    """Give the encoder's outputs for the cell that each code has become."""
+    names = step.names.tolist()
+    row_of = {name: row for row, name in enumerate(names)}
+    nan_row, unseen_row = len(names), len(names) + 1
+    row_of.setdefault(None, unseen_row if step.tells_none else nan_row)
+    rows = np.array([row_of.get(c, unseen_row) if c == c else nan_row for c in cells])
+
+    faults = lane.faults
+    is_text = {isinstance(name, str) for name in names if name is not None}
+    are_numbers = all(isinstance(name, int | float | None) for name in names)
+    for code in np.flatnonzero((rows >= nan_row) & (faults == 0)).tolist():
+        cell = cells[code]
+        if rows[code] == nan_row:
+            faults[code] = Fault.MISSING * (step.refuses_unseen and not step.knows_nan)
+        elif cell is _UNHASHABLE:
+            faults[code] = Fault.NOT_A_CATEGORY
+        elif cell is _TEXT and is_text and are_numbers:
+            faults[code] = Fault.NOT_A_NUMBER
+        elif cell is _NUMBER and is_text == {True}:
+            # Most likely a code, which would pass silently for an unseen name.
+            faults[code] = Fault.NOT_A_NAME
+        elif cell == math.inf and not step.allows_infinity:
+            faults[code] = Fault.TOO_LARGE
+        elif step.refuses_unseen:
+            faults[code] = Fault.NONE_IS_UNSEEN if cell is None else Fault.UNSEEN
+
+    lengths = np.diff(step.bounds)[rows]
+    entries, _ = expand_runs(step.bounds[rows], lengths)
+    default = -0.0 if step.is_sparse else 0.0
+    outputs = [Tabled(lane, default, {}) for _ in range(step.width)]
+    for code, output, value in zip(
+        np.repeat(np.arange(len(cells)), lengths).tolist(),
+        step.columns[entries].tolist(),
+        step.values[entries].tolist(),
+        strict=True,
+    ):
+        outputs[output].listed[code] = value
+    return outputs

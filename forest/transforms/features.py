@@ -1,0 +1,88 @@
+"""Apply the last estimator's own checks and categories to what it is given."""
+
+from typing import Any
+
+import numpy as np
+
+from forest.core.schema import Categories, Schema
+from forest.core.steps import Encode
+from forest.transforms.expressions import Computed
+from forest.transforms.faults import Fault
+from forest.transforms.folding import follow
+from forest.transforms.operations import NO_NAN, Kind, Operation, no_infinity
+from forest.transforms.tracing import (
+    Signature,
+    Slot,
+    common_dtype,
+    raw_slots,
+    require_dense,
+)
+
+
+def find_features(schema: Schema, signature: Signature) -> tuple[list[Slot], bool]:
+    """Return the trees' features.
+
+    Also tell whether the model has lists of categories that fit no columns.
+    """
+    source = schema.preprocessing
+    slots = follow(source, signature) if source else raw_slots(signature)
+    is_array = slots[0].form in ("array", "sparse")
+    checks = [] if schema.allows_nan else [NO_NAN]
+    if not schema.allows_infinity:
+        checks.append(no_infinity(np.dtype(schema.precision).itemsize))
+    is_integer = np.dtype(common_dtype(slots)).kind in "iu"
+    if schema.integer_arrays_as_float32 and is_array and is_integer:
+        checks.append(Operation(Kind.ROUND, detail=4))
+    if source and slots[0].form == "sparse":
+        require_dense(source.absent_entry != "refused", "a last step")
+        if source.stored_nan not in ("missing", schema.stored_nan):
+            checks.append(Operation(Kind.REFUSE_NAN, Fault.MISSING_IN_SPARSE))
+        if source.absent_entry == "missing":
+            checks.append(Operation(Kind.ABSENT_AS_NAN))
+    placed = _place_categories(schema, slots, dict(signature.declared))
+    for feature, categories in placed.items():
+        if not (is_array and categories.arrays_hold_codes):
+            slot = slots[feature]
+            require_dense(slot.form != "sparse", "a last step")
+            [codes] = slot.formula.encode(_as_step(categories))
+            slots[feature] = slot._replace(formula=codes)
+    has_spare_lists = len(placed) < len(schema.category_lists) and not is_array
+    return [slot.then(*checks) for slot in slots] if checks else slots, has_spare_lists
+
+
+def _place_categories(
+    schema: Schema, slots: list[Slot], declared: dict[int, tuple[Any, ...]]
+) -> dict[int, Categories]:
+    """Complete what the source did not record from a frame's category columns."""
+    given = {
+        feature: declared[formula.column]
+        for feature, (formula, _, form) in enumerate(slots if declared else ())
+        if form == "pandas" and formula.column in declared
+        if isinstance(formula, Computed) and not formula.operations
+    }
+    if given and len(given) == len(schema.category_lists):
+        return dict(zip(given, schema.category_lists, strict=True))
+    placed = {}
+    for feature, categories in schema.categories.items():
+        known, names = tuple(categories.names.tolist()), given.get(feature)
+        if categories.is_partial and names and names[: len(known)] == known:
+            codes = np.arange(float(len(names)))
+            placed[feature] = Categories(np.array(names, dtype=object), codes)
+        elif known or not categories.is_partial:
+            placed[feature] = categories
+    return placed
+
+
+def _as_step(categories: Categories) -> Encode:
+    unseen = np.nan if categories.unseen is None else categories.unseen
+    values = np.append(categories.codes, [np.nan, unseen])
+    return Encode(
+        inputs=np.zeros(1, np.int32),
+        names=categories.names,
+        width=1,
+        bounds=np.arange(len(values) + 1, dtype=np.int32),
+        columns=np.zeros(len(values), np.int32),
+        values=values,
+        refuses_unseen=categories.unseen is None,
+        allows_infinity=categories.allows_infinity,
+    )

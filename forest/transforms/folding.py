@@ -1,0 +1,241 @@
+"""Follow a Pipeline's steps for one kind of input, to a formula for each feature.
+
+Exact answers hang on the dtype in which each step computes, so the slots carry the
+dtypes that scikit-learn's arrays would have.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from forest.core.steps import (
+    Bin,
+    Binarize,
+    Encode,
+    Impute,
+    Join,
+    Preprocessing,
+    Scale,
+    Select,
+    Step,
+    Weigh,
+)
+from forest.transforms.expressions import Formula, round_to
+from forest.transforms.operations import NO_NAN, Gap, Kind, Operation, no_infinity
+from forest.transforms.tracing import (
+    ABSENT,
+    NULLABLE,
+    NULLABLE_FLOAT32,
+    Form,
+    Signature,
+    Slot,
+    common_dtype,
+    raw_slots,
+    require_dense,
+)
+
+_MARK_ABSENT = Operation(Kind.MARK_ABSENT)
+_GAPS = {"nan": Gap.NAN, "none": Gap.NONE, "any": Gap.ANY, "marker": Gap.MARKER}
+
+
+def follow(preprocessing: Preprocessing, signature: Signature) -> list[Slot]:
+    """Return what the last estimator would be given."""
+    slots = raw_slots(signature)
+    for step in preprocessing.steps:
+        inputs = [slots[index] for index in step.inputs.tolist()]
+        slots += _FOLDERS[type(step)](step, inputs)
+    return [slots[index] for index in preprocessing.outputs.tolist()]
+
+
+def _join(step: Join, slots: list[Slot]) -> list[Slot]:
+    if step.container == "pandas" and not step.is_sparse:
+        return [Slot(slot.formula, slot.dtype, "pandas") for slot in slots]
+    if step.is_sparse:
+        dtype = common_dtype(slots).replace("O", "d")
+        return [Slot(_as_sparse(slot), dtype, "sparse") for slot in slots]
+    parts = (slots[start:stop] for start, stop in pairwise([0, *step.ends.tolist()]))
+    dtype = common_dtype(map(_as_array, parts))
+    return [Slot(slot.formula, dtype, step.container) for slot in slots]
+
+
+def _as_array(part: list[Slot]) -> Slot:
+    """Return a part's first slot, with the dtype that NumPy gives the whole part."""
+    first, dtypes = part[0], {slot.dtype for slot in part} - {ABSENT}
+    if len(part) == 1:
+        return first._replace(dtype=first.dtype.replace(NULLABLE_FLOAT32, "f"))
+    if first.form == "pandas" and dtypes > {"?"}:  # booleans beside numbers
+        return first._replace(dtype="O")
+    return first._replace(dtype=common_dtype(part) if dtypes else ABSENT)
+
+
+def _select(step: Select, slots: list[Slot]) -> list[Slot]:
+    kept = [slots[index] for index in step.kept.tolist()]
+    if step.container != "array" and slots[0].form == "pandas":
+        return [slot._replace(form=step.container) for slot in kept]
+    dtype, form = common_dtype(slots), _form(step, slots)
+    checks = [NO_NAN, no_infinity(8)] if step.needs_finite else []
+    return [Slot(slot.formula.then(*checks), dtype, form) for slot in kept]
+
+
+def _impute(step: Impute, slots: list[Slot]) -> list[Slot]:
+    dtypes = {"floats": _float_dtype(slots), "given": common_dtype(slots)}
+    dtype, form = dtypes.get(step.reading, "O"), _form(step, slots)
+    gap, size = _GAPS[step.gaps], _float_size(dtype)
+    formulas = [slot.formula for slot in slots]
+    if dtype != "O":
+        checks = [no_infinity(8), *[NO_NAN] * (gap in (Gap.MARKER, Gap.NONE))]
+        formulas = [formula.as_floats().then(*checks) for formula in formulas]
+        gap = Gap.ANY if gap == Gap.NAN else gap
+    marker = step.marker
+    if not (isinstance(marker, str) or step.marker_is_float64):
+        marker = round_to(marker, size)
+
+    outputs = []
+    for index, fill in zip(step.kept.tolist(), step.fills.tolist(), strict=True):
+        if isinstance(fill, float) and np.dtype(dtype).kind in "iu":
+            fill = float(np.trunc(fill)) + 0.0
+        elif isinstance(fill, int | float) and dtype in "efd":
+            fill = round_to(fill, size) + 0.0
+        outputs.append(formulas[index].then(Operation(Kind.FILL, marker, fill, gap)))
+    flag = Operation(Kind.FLAG, marker, detail=gap)
+    for formula in (formulas[index] for index in step.flagged.tolist()):
+        if dtype == "O":
+            outputs.append(formula.flag_objects(flag))
+        else:
+            outputs.append(formula.then(flag, *[_MARK_ABSENT] * (form == "sparse")))
+    return [Slot(formula, dtype, form) for formula in outputs]
+
+
+def _scale(step: Scale, slots: list[Slot]) -> list[Slot]:
+    dtype, form = _float_dtype(slots), _form(step, slots)
+    size = _float_size(dtype)
+    stages = [
+        (Kind.ADD, None if step.subtract is None else -step.subtract),
+        (Kind.DIVIDE, step.divide),
+        (Kind.MULTIPLY, step.multiply),
+        (Kind.ADD, step.add),
+    ]
+    if form == "sparse":
+        require_dense(step.subtract is None and step.add is None, "a scaler")
+        stages = [
+            (Kind.MULTIPLY_STORED, None if step.divide is None else 1 / step.divide)
+        ]
+    chains = [[no_infinity(8)] for _ in slots]
+    for kind, constants in stages:
+        if constants is None:
+            continue
+        if step.rounds_constants and form != "sparse":
+            with np.errstate(over="ignore", under="ignore"):
+                constants = constants.astype(dtype)
+        roundings = _roundings(max(size, constants.itemsize), size)
+        for chain, constant in zip(chains, constants.tolist(), strict=True):
+            chain += [Operation(kind, constant, detail=size), *roundings]
+    if step.clip is not None:
+        low, high = (round_to(end, size) for end in step.clip.tolist())
+        chains = [[*chain, Operation(Kind.CLIP, low, high)] for chain in chains]
+    return [
+        Slot(slot.formula.then(*chain), dtype, form)
+        for slot, chain in zip(slots, chains, strict=True)
+    ]
+
+
+def _weigh(step: Weigh, slots: list[Slot]) -> list[Slot]:
+    outputs = []
+    for formula, dtype, form in slots:
+        if dtype in NULLABLE or (form == "polars" and dtype not in ("d", "q", ABSENT)):
+            # The dtype of the product would hang on the library and its release.
+            raise ValueError(
+                "Expected 64-bit numbers in the nullable or Polars columns that this "
+                "Pipeline passes through with a weight. Cast them first."
+            )
+        stays_whole = isinstance(step.weight, int) and dtype in "bBhHiIlLqQ"
+        # Data frames take any float as they would a Python one.
+        widens = step.weight_is_float64 and form in ("array", "sparse")
+        if widens or not (stays_whole or dtype in "efO"):
+            dtype = "O" if dtype == "O" else "d"
+        size = _float_size(dtype)
+        kind = Kind.MULTIPLY_STORED if form == "sparse" else Kind.MULTIPLY
+        product = Operation(kind, round_to(step.weight, size), detail=size)
+        chain = [product, *_roundings(size)]
+        if dtype in "bBhHiI":
+            whole = np.iinfo(dtype)
+            chain.append(Operation(Kind.WRAP, whole.min, 2**whole.bits))
+        outputs.append(Slot(formula.then(*chain), dtype, form))
+    return outputs
+
+
+def _binarize(step: Binarize, slots: list[Slot]) -> list[Slot]:
+    dtype, form = common_dtype(slots), _form(step, slots)
+    dtype = "d" if dtype == "O" else dtype
+    size = 8 if step.threshold_is_float64 else _float_size(dtype)
+    chain = [NO_NAN, no_infinity(8)]
+    chain.append(Operation(Kind.EXCEED, round_to(step.threshold, size)))
+    if form == "sparse":
+        require_dense(step.threshold >= 0, "a Binarizer with a negative threshold")
+        chain.append(_MARK_ABSENT)
+    return [Slot(slot.formula.then(*chain), dtype, form) for slot in slots]
+
+
+def _bin(step: Bin, slots: list[Slot]) -> list[Slot]:
+    require_dense(slots[0].form != "sparse", "a KBinsDiscretizer")
+    dtype = np.dtype(step.dtype or _float_dtype(slots).replace("e", "d")).char
+    size = _float_size(dtype)
+    chain = [NO_NAN, no_infinity(size), *_roundings(size)]
+    counts = [
+        Operation(Kind.COUNT, table=step.edges[start:stop])
+        for start, stop in pairwise(step.bounds.tolist())
+    ]
+    return [
+        Slot(slot.formula.then(*chain, count), dtype, step.container)
+        for slot, count in zip(slots, counts, strict=True)
+    ]
+
+
+def _encode(step: Encode, slots: list[Slot]) -> list[Slot]:
+    [slot] = slots
+    require_dense(slot.form != "sparse", "an encoder")
+    if slot.dtype == "O" and not step.tells_none:
+        # Among objects None stays None, even for an encoder of numbers.
+        step = replace(step, tells_none=True)
+    dtype = common_dtype(slots) if step.dtype is None else np.dtype(step.dtype).char
+    form: Form = "sparse" if step.is_sparse else step.container
+    return [Slot(formula, dtype, form) for formula in slot.formula.encode(step)]
+
+
+def _as_sparse(slot: Slot) -> Formula:
+    return slot.formula if slot.form == "sparse" else slot.formula.then(_MARK_ABSENT)
+
+
+def _form(step: Step, slots: list[Slot]) -> Form:
+    return "sparse" if slots[0].form == "sparse" else step.container
+
+
+def _float_dtype(slots: list[Slot]) -> str:
+    """The dtype that scikit-learn converts to where it needs floats."""
+    dtype = common_dtype(slots)
+    # It does not look at the dtypes of a Polars frame.
+    return dtype if dtype in "ef" and slots[0].form != "polars" else "d"
+
+
+def _float_size(dtype: str) -> int:
+    return {"e": 2, "f": 4}.get(dtype, 8)
+
+
+def _roundings(*sizes: int) -> list[Operation]:
+    narrow = [size for size in dict.fromkeys(sizes) if size < 8]
+    return [Operation(Kind.ROUND, detail=size) for size in narrow]
+
+
+_FOLDERS: dict[type[Step], Callable[[Any, list[Slot]], list[Slot]]] = {
+    Join: _join,
+    Select: _select,
+    Impute: _impute,
+    Scale: _scale,
+    Weigh: _weigh,
+    Binarize: _binarize,
+    Bin: _bin,
+    Encode: _encode,
+}

@@ -1,0 +1,67 @@
+"""What is known of a column, apart from its values, as it passes through steps."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from forest.core.steps import Container
+from forest.transforms.expressions import Computed, Formula
+from forest.transforms.operations import Operation
+
+Form = Container | Literal["sparse"]
+
+# These stand in place of a dtype's character.
+ABSENT = "-"  # A column that is not there takes no part.
+UNTYPED = "*"  # A dict's values, which would be float64 in a frame of numbers
+# pandas' narrow nullable numbers, which scikit-learn's checks make float64
+NULLABLE_FLOAT32, NULLABLE_INTEGER = NULLABLE = "~", "#"
+
+
+class Signature(NamedTuple):
+    """All that steps can tell of an input apart from its values."""
+
+    form: Form
+    dtypes: str  # NumPy's character for each column
+    # pandas' category columns with their categories, for the models that ask
+    declared: tuple[tuple[int, tuple[Any, ...]], ...] = ()
+
+    @classmethod
+    def untyped(cls, n_columns: int) -> "Signature":
+        """Describe columns that may hold anything."""
+        return cls("pandas", UNTYPED * n_columns)
+
+
+class Slot(NamedTuple):
+    """A column, with the dtype and the form that it would have in scikit-learn."""
+
+    formula: Formula
+    dtype: str
+    form: Form
+
+    def then(self, *operations: Operation) -> "Slot":
+        return Slot(self.formula.then(*operations), self.dtype, self.form)
+
+
+def raw_slots(signature: Signature) -> list[Slot]:
+    return [
+        Slot(
+            Computed(column, may_hold_none=dtype in ("O", UNTYPED)),
+            "d" if dtype == UNTYPED else dtype,
+            signature.form,
+        )
+        for column, dtype in enumerate(signature.dtypes)
+    ]
+
+
+def common_dtype(slots: Iterable[Slot]) -> str:
+    dtypes = {"d" if s.dtype in NULLABLE else s.dtype for s in slots} - {ABSENT}
+    return np.result_type(*dtypes).char if dtypes else "d"
+
+
+def require_dense(holds: bool, culprit: str) -> None:
+    if not holds:
+        raise ValueError(
+            f"Expected dense input, got a sparse matrix: this Pipeline has {culprit} "
+            "that takes none. Convert it with toarray()."
+        )
