@@ -11,8 +11,8 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from forest._kernels.tables cimport (  # no-cython-lint: used by the included files
-    INFINITY_BITS, KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, LINK_LEAF, LINK_MISSING_LEFT,
-    LINK_RELAY, LINK_SPECIAL, MAX_CURSORS, MAX_PAGE_LADDERS, PAGE_PLACES,
+    INFINITY_BITS, KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, CONTROL_LEAF, CONTROL_MISSING_LEFT,
+    CONTROL_RELAY, CONTROL_SPECIAL, MAX_CURSORS, MAX_PAGE_LADDERS, PAGE_PLACES,
     PAGES_AT_ONCE, ROW_SET_BYTES, TAG_NUMBER_SHIFT, TAG_ROW_MASK, TILE_ROWS, Cursors,
     Node, Page, RowSet, TopSplit, column_of,
 )
@@ -158,7 +158,7 @@ cdef class Kernel(_Holder):
         Trees trees
         Values values
         Linear linear
-        Head head
+        OutputTransform transform
         Py_ssize_t max_steps
         Schedule few_rows_schedule
         Py_ssize_t few_rows
@@ -184,7 +184,7 @@ cdef class Kernel(_Holder):
         reader.feature_of_column = self.ints(np.append(0, layout.features))
         columns = np.zeros(schema.n_features, np.int32)
         columns[layout.features] = np.arange(1, reader.n_columns)
-        reader.column_of_feature = self.ints(columns)
+        reader.key_column_of = self.ints(columns)
         if schema.precision == "float64":
             reader.cut_bounds = self.ints(np.append(0, layout.cut_bounds))
             reader.cuts = self.floats(layout.cuts)
@@ -220,25 +220,25 @@ cdef class Kernel(_Holder):
             self.linear.weights = self.floats(layout.linear.weights)
 
     cdef _take_task(self, layout, task):
-        self.head.n_margins = task.n_margins
-        self.head.start = self.floats(layout.start)
-        self.head.divisor = self.floats(layout.divisor)
-        self.head.offset = self.floats(layout.offset)
-        self.head.link = task.link
-        self.head.scale = task.scale
-        self.head.n_targets = len(task.target_bounds) - 1
-        self.head.target_bounds = self.ints(task.target_bounds)
-        self.head.adds_complement = task.adds_complement
+        self.transform.n_margins = task.n_margins
+        self.transform.start = self.floats(layout.start)
+        self.transform.divisor = self.floats(layout.divisor)
+        self.transform.offset = self.floats(layout.offset)
+        self.transform.link = task.link
+        self.transform.scale = task.scale
+        self.transform.n_targets = len(task.target_bounds) - 1
+        self.transform.target_bounds = self.ints(task.target_bounds)
+        self.transform.adds_complement = task.adds_complement
 
     def responses(self, margins):
         """Return what `score` gives as responses for the rows with these margins."""
-        cdef Py_ssize_t row, n_margins = self.head.n_margins
-        result = np.empty((len(margins), n_margins + self.head.adds_complement))
+        cdef Py_ssize_t row, n_margins = self.transform.n_margins
+        result = np.empty((len(margins), n_margins + self.transform.adds_complement))
         result[:, :n_margins] = margins
         cdef double[:, ::1] rows = result
         with nogil:
             for row in range(rows.shape[0]):
-                link_row(&self.head, &rows[row, 0])
+                link_row(&self.transform, &rows[row, 0])
         return result
 
     def score(self, X, Schedule schedule not None, int output, bint flat=False):
@@ -290,7 +290,7 @@ cdef class Kernel(_Holder):
 
     cdef inline void start_job(self, Job* job, Schedule schedule) noexcept:
         job.reader, job.trees = &self.reader, &self.trees
-        job.values, job.linear, job.head = &self.values, &self.linear, &self.head
+        job.values, job.linear, job.transform = &self.values, &self.linear, &self.transform
         job.tops = &schedule.tops if schedule.tops.split_bounds else NULL
         job.pages = &schedule.pages if schedule.pages.pages else NULL
         job.pace = schedule.pace
@@ -363,7 +363,7 @@ cdef cnp.ndarray new_result(Job* job, int output, bint flat):
         job.linear_values = <double*>cnp.PyArray_DATA(result)
     else:
         job.as_responses = output == RESPONSES
-        job.stride = job.head.n_margins + (job.as_responses & job.head.adds_complement)
+        job.stride = job.transform.n_margins + (job.as_responses & job.transform.adds_complement)
         shape[0], shape[1] = job.block.n_rows, job.stride
         flat &= job.stride == 1
         result = cnp.PyArray_EMPTY(2 - flat, shape, cnp.NPY_DOUBLE, 0)

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import forest
-from forest import conversion
+from forest import conversion, verification
 from forest.importers.libraries import to_ensemble
 from tests.importers.support import numbers, table, target
 from tests.onnx_export import to_onnx
@@ -78,7 +78,7 @@ def source(request):
 
 def misread(monkeypatch, change):
     """Make the importers go wrong, as a new release of a library might."""
-    for module in (conversion, checking):
+    for module in (conversion, verification):
         monkeypatch.setattr(module, "to_ensemble", lambda m: change(to_ensemble(m)))
 
 

@@ -181,13 +181,13 @@ cdef void build_sparse_tile(
         Py_ssize_t row, entry, column, ladder, at
     memset(bounds, 0, (tops.n_ladders + 2) * sizeof(int32_t))
     for entry in range(block.indptr[start], block.indptr[stop]):
-        ladder = tops.ladder_of_column[reader.column_of_feature[block.indices[entry]]]
+        ladder = tops.ladder_of_column[reader.key_column_of[block.indices[entry]]]
         bounds[ladder + 2] += ladder >= 0
     for ladder in range(tops.n_ladders):
         bounds[ladder + 2] += bounds[ladder + 1]
     for row in range(start, stop):
         for entry in range(block.indptr[row], block.indptr[row + 1]):
-            column = reader.column_of_feature[block.indices[entry]]
+            column = reader.key_column_of[block.indices[entry]]
             ladder = tops.ladder_of_column[column]
             if ladder >= 0:
                 at = bounds[ladder + 1]

@@ -20,7 +20,7 @@ cdef struct Reader:
     Py_ssize_t n_features
     Py_ssize_t n_columns  # of keys, the constant column 0 included
     const int32_t* feature_of_column
-    const int32_t* column_of_feature  # 0 if no split reads it
+    const int32_t* key_column_of  # 0 if no split reads it
     const int32_t* absent_keys  # those of a sparse row with no entries
     const int32_t* cut_bounds  # NULL for a float32 model
     const double* cuts
@@ -418,7 +418,7 @@ cdef void write_entries(
     cdef Py_ssize_t row, entry, column
     for row in range(start, stop):
         for entry in range(block.indptr[row], block.indptr[row + 1]):
-            column = reader.column_of_feature[block.indices[entry]]
+            column = reader.key_column_of[block.indices[entry]]
             if erase:
                 keys[column] = reader.absent_keys[column]
             elif column:

@@ -13,7 +13,7 @@ cdef enum:
 @cython.final
 @cython.auto_pickle(False)
 cdef class PlainTree:
-    """A tree whose links are checked. `forest.ops.trees` has checked its shapes."""
+    """A tree whose controls are checked. `forest.ops.trees` has checked its shapes."""
 
     cdef:
         const int64_t[:, ::1] nodes

@@ -13,7 +13,7 @@ cdef struct Job:
     const Trees* trees
     const Values* values
     const Linear* linear
-    const Head* head
+    const OutputTransform* transform
     const Tops* tops  # or NULL, to walk from the roots
     const Pages* pages  # or NULL; they give margins only
     Pace pace
@@ -347,12 +347,12 @@ cdef Py_ssize_t run_job(Job* job) noexcept nogil:
         if cell >= 0:
             return cell
         for row in range(start, stop if job.margins else start):
-            for i in range(job.head.n_margins):
-                job.margins[row * job.stride + i] = job.head.start[i]
+            for i in range(job.transform.n_margins):
+                job.margins[row * job.stride + i] = job.transform.start[i]
         run_stretch(job, start, stop)
         if job.margins:
             finish_rows(
-                job.head, job.as_responses, job.margins + start * job.stride,
+                job.transform, job.as_responses, job.margins + start * job.stride,
                 stop - start, job.stride,
             )
         start = stop

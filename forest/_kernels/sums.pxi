@@ -20,7 +20,7 @@ cdef struct Values:
     bint all_first_margins_equal
 
 
-cdef struct Head:
+cdef struct OutputTransform:
     Py_ssize_t n_margins
     const double* start
     const double* divisor
@@ -207,32 +207,32 @@ cdef inline double linked(int link, double margin, Py_ssize_t index) noexcept no
     return margin
 
 
-cdef inline void link_row(const Head* head, double* row) noexcept nogil:
+cdef inline void link_row(const OutputTransform* transform, double* row) noexcept nogil:
     """Turn one row's margins into responses, in place."""
     cdef:
-        const int32_t* bounds = head.target_bounds
+        const int32_t* bounds = transform.target_bounds
         Py_ssize_t i
-    for i in range(head.n_margins):
-        row[i] = linked(head.link, head.scale * row[i], i)
-    for i in range(head.n_targets if head.link == SOFTMAX else 0):
+    for i in range(transform.n_margins):
+        row[i] = linked(transform.link, transform.scale * row[i], i)
+    for i in range(transform.n_targets if transform.link == SOFTMAX else 0):
         softmax(row + bounds[i], bounds[i + 1] - bounds[i])
-    if head.link == SORTED:
-        sort_few(row, head.n_margins)
-    for i in range(1, head.n_margins if head.link == SOFTPLUS_GAPS else 0):
+    if transform.link == SORTED:
+        sort_few(row, transform.n_margins)
+    for i in range(1, transform.n_margins if transform.link == SOFTPLUS_GAPS else 0):
         row[i] = row[i - 1] + (1e-6 + linked(SOFTPLUS, row[i], i))
-    if head.adds_complement:
+    if transform.adds_complement:
         row[0], row[1] = 1 - row[0], row[0]
 
 
 cdef void finish_rows(
-    const Head* head, bint as_responses, double* sums, Py_ssize_t n_rows,
+    const OutputTransform* transform, bint as_responses, double* sums, Py_ssize_t n_rows,
     Py_ssize_t stride,
 ) noexcept nogil:
     """Turn rows of sums into margins or responses, in place."""
     cdef Py_ssize_t i
     for _ in range(n_rows):
-        for i in range(head.n_margins):
-            sums[i] = sums[i] / head.divisor[i] + head.offset[i]
+        for i in range(transform.n_margins):
+            sums[i] = sums[i] / transform.divisor[i] + transform.offset[i]
         if as_responses:
-            link_row(head, sums)
+            link_row(transform, sums)
         sums += stride

@@ -13,25 +13,25 @@
 /* The key of float32 infinity. No threshold's key is larger in size. */
 #define INFINITY_BITS 0x7F800000
 
-/* From its lowest bit up, a node's link holds two flags, the column of the key that it
+/* From its lowest bit up, a node's control holds two flags, the column of the key that it
  * tests, and the distance to its left child, which the right child follows.
  *
- *   kind    link                      threshold
+ *   kind    control                      threshold
  *   split   as above                  the highest key that goes left, plus MISSING_LEFT
  *   set     as above, with SPECIAL    where its count of cuts, then the cuts, start
- *   leaf    LINK_LEAF                 its row in the table of values
- *   relay   LINK_RELAY                the distance to the split that it stands for
+ *   leaf    CONTROL_LEAF                 its row in the table of values
+ *   relay   CONTROL_RELAY                the distance to the split that it stands for
  *
  * Column 0 always holds KEY_LOWEST, so a step taken from a leaf stays on it. */
-#define LINK_MISSING_LEFT 1u
-#define LINK_SPECIAL 2u
-#define LINK_COLUMN_SHIFT 2
-#define LINK_LEAF 0u
-#define LINK_RELAY LINK_SPECIAL
+#define CONTROL_MISSING_LEFT 1u
+#define CONTROL_SPECIAL 2u
+#define CONTROL_COLUMN_SHIFT 2
+#define CONTROL_LEAF 0u
+#define CONTROL_RELAY CONTROL_SPECIAL
 
 typedef struct {
     int32_t threshold;
-    uint32_t link;
+    uint32_t control;
 } Node;
 
 /* A cursor is one row on its way through one tree. Its tag holds its number within its
@@ -46,7 +46,7 @@ typedef struct {
 typedef struct {
     uint32_t node[2][CURSOR_ROOM]; /* each step reads one and writes the other */
     uint32_t tag[CURSOR_ROOM];
-    uint32_t link[CURSOR_ROOM]; /* of the node that the last step left */
+    uint32_t control[CURSOR_ROOM]; /* of the node that the last step left */
     int32_t threshold[CURSOR_ROOM];
     uint32_t key_at[CURSOR_ROOM];
     uint32_t done_node[CURSOR_ROOM];

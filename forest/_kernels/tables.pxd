@@ -5,21 +5,21 @@ from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "tables.h" nogil:
     const int32_t KEY_MISSING, KEY_HIGHEST, KEY_LOWEST, INFINITY_BITS
-    const uint32_t LINK_MISSING_LEFT, LINK_SPECIAL, LINK_LEAF, LINK_RELAY
+    const uint32_t CONTROL_MISSING_LEFT, CONTROL_SPECIAL, CONTROL_LEAF, CONTROL_RELAY
     const uint32_t TAG_ROW_MASK
     enum:
-        LINK_COLUMN_SHIFT, TAG_NUMBER_SHIFT, MAX_CURSORS, CURSOR_ROOM
+        CONTROL_COLUMN_SHIFT, TAG_NUMBER_SHIFT, MAX_CURSORS, CURSOR_ROOM
         TILE_ROWS, ROW_SET_BYTES, MAX_TOP_SPLITS
         PAGE_PLACES, PAGES_AT_ONCE, MAX_PAGE_LADDERS
 
     ctypedef struct Node:
         int32_t threshold
-        uint32_t link
+        uint32_t control
 
     ctypedef struct Cursors:
         uint32_t node[2][CURSOR_ROOM]
         uint32_t tag[CURSOR_ROOM]
-        uint32_t link[CURSOR_ROOM]
+        uint32_t control[CURSOR_ROOM]
         uint32_t done_node[CURSOR_ROOM]
         uint32_t done_tag[CURSOR_ROOM]
 
@@ -36,5 +36,5 @@ cdef extern from "tables.h" nogil:
         pass
 
 
-cdef inline uint32_t column_of(uint32_t link, int jump_shift) noexcept nogil:
-    return (link & ((<uint32_t>1 << jump_shift) - 1)) >> LINK_COLUMN_SHIFT
+cdef inline uint32_t column_of(uint32_t control, int jump_shift) noexcept nogil:
+    return (control & ((<uint32_t>1 << jump_shift) - 1)) >> CONTROL_COLUMN_SHIFT

@@ -78,7 +78,7 @@ ALWAYS_INLINE AVX2 __m256i two_nodes(const Node *nodes, const uint32_t *at, int 
 }
 
 typedef struct {
-    __m256i threshold, link;
+    __m256i threshold, control;
 } EightNodes;
 
 ALWAYS_INLINE AVX2 EightNodes gather_nodes(const Node *nodes, const uint32_t *at, int ahead) {
@@ -90,37 +90,37 @@ ALWAYS_INLINE AVX2 EightNodes gather_nodes(const Node *nodes, const uint32_t *at
                         _mm256_castps_si256(_mm256_shuffle_ps(even, odd, 0xDD))};
 }
 
-ALWAYS_INLINE AVX2 __m256i columns_of(__m256i link, int jump_shift) {
-    return _mm256_srli_epi32(link & _mm256_set1_epi32((1u << jump_shift) - 1),
-                             LINK_COLUMN_SHIFT);
+ALWAYS_INLINE AVX2 __m256i columns_of(__m256i control, int jump_shift) {
+    return _mm256_srli_epi32(control & _mm256_set1_epi32((1u << jump_shift) - 1),
+                             CONTROL_COLUMN_SHIFT);
 }
 
 ALWAYS_INLINE AVX2 __m256i children(__m256i at, EightNodes node, __m256i key, int jump_shift) {
-    key = _mm256_add_epi32(key, node.link & _mm256_set1_epi32(LINK_MISSING_LEFT));
-    __m256i jump = _mm256_srlv_epi32(node.link, _mm256_set1_epi32(jump_shift));
+    key = _mm256_add_epi32(key, node.control & _mm256_set1_epi32(CONTROL_MISSING_LEFT));
+    __m256i jump = _mm256_srlv_epi32(node.control, _mm256_set1_epi32(jump_shift));
     return _mm256_sub_epi32(_mm256_add_epi32(at, jump), _mm256_cmpgt_epi32(key, node.threshold));
 }
 
-ALWAYS_INLINE AVX2 uint32_t any_special(__m256i links) {
-    return _mm256_testz_si256(links, _mm256_set1_epi32(LINK_SPECIAL)) ? 0 : LINK_SPECIAL;
+ALWAYS_INLINE AVX2 uint32_t any_special(__m256i controls) {
+    return _mm256_testz_si256(controls, _mm256_set1_epi32(CONTROL_SPECIAL)) ? 0 : CONTROL_SPECIAL;
 }
 
-/* Note each cursor's threshold, link and place of key. Return the links ORed together. */
+/* Note each cursor's threshold, control and place of key. Return the controls ORed together. */
 ALWAYS_INLINE AVX2 __m256i fetch_nodes(const Node *nodes, int jump_shift, Cursors *cursors,
                                        const uint32_t *from, size_t count, int ahead) {
-    __m256i all_links = _mm256_setzero_si256();
+    __m256i all_controls = _mm256_setzero_si256();
     for (size_t i = 0; i < count; i += 8) {
         EightNodes node = gather_nodes(nodes, from + i, ahead);
         __m256i row = LOAD(cursors->tag + i) & _mm256_set1_epi32(TAG_ROW_MASK);
         STORE(cursors->threshold + i, node.threshold);
-        STORE(cursors->link + i, node.link);
-        STORE(cursors->key_at + i, _mm256_add_epi32(row, columns_of(node.link, jump_shift)));
-        all_links |= node.link;
+        STORE(cursors->control + i, node.control);
+        STORE(cursors->key_at + i, _mm256_add_epi32(row, columns_of(node.control, jump_shift)));
+        all_controls |= node.control;
     }
-    return all_links;
+    return all_controls;
 }
 
-/* Move each cursor one step, as if its node were a plain split, and return LINK_SPECIAL
+/* Move each cursor one step, as if its node were a plain split, and return CONTROL_SPECIAL
  * if one was not. Nodes and keys are fetched in separate passes: no load then waits for
  * another, so many cache misses are under way at once. */
 static AVX2 uint32_t advance_avx2(const Node *nodes, int jump_shift, const int32_t *keys,
@@ -128,15 +128,15 @@ static AVX2 uint32_t advance_avx2(const Node *nodes, int jump_shift, const int32
                                   int looks_ahead) {
     const uint32_t *from = cursors->node[side];
     uint32_t *to = cursors->node[!side];
-    const __m256i all_links = looks_ahead
+    const __m256i all_controls = looks_ahead
                                   ? fetch_nodes(nodes, jump_shift, cursors, from, count, 1)
                                   : fetch_nodes(nodes, jump_shift, cursors, from, count, 0);
     for (size_t i = 0; i < count; i += 8) {
-        EightNodes node = {LOAD(cursors->threshold + i), LOAD(cursors->link + i)};
+        EightNodes node = {LOAD(cursors->threshold + i), LOAD(cursors->control + i)};
         __m256i key = gather_keys(keys, cursors->key_at + i);
         STORE(to + i, children(LOAD(from + i), node, key, jump_shift));
     }
-    return any_special(all_links);
+    return any_special(all_controls);
 }
 
 /* Choose from `high` in the lanes that have this bit of their column set. */
@@ -150,21 +150,21 @@ static AVX2 uint32_t advance_one_row_avx2(const Node *nodes, int jump_shift,
                                           size_t count) {
     const uint32_t *from = cursors->node[side];
     uint32_t *to = cursors->node[!side];
-    __m256i all_links = _mm256_setzero_si256();
+    __m256i all_controls = _mm256_setzero_si256();
     __m256 held[HELD_KEYS / 8], found[HELD_KEYS / 8];
     memcpy(held, keys, sizeof held);
     for (size_t i = 0; i < count; i += 8) {
         EightNodes node = gather_nodes(nodes, from + i, 0);
-        __m256i column = columns_of(node.link, jump_shift);
+        __m256i column = columns_of(node.control, jump_shift);
         UNROLLED for (int part = 0; part < HELD_KEYS / 8; part++)
             found[part] = _mm256_permutevar8x32_ps(held[part], column);
         __m256 key = by_bit(by_bit(found[0], found[1], column, 3),
                             by_bit(found[2], found[3], column, 3), column, 4);
         STORE(to + i, children(LOAD(from + i), node, _mm256_castps_si256(key), jump_shift));
-        STORE(cursors->link + i, node.link);
-        all_links |= node.link;
+        STORE(cursors->control + i, node.control);
+        all_controls |= node.control;
     }
-    return any_special(all_links);
+    return any_special(all_controls);
 }
 
 ALWAYS_INLINE AVX2 __m256i sixteen_above(const int32_t *keys, __m256i cut) {
@@ -207,7 +207,7 @@ static AVX2 size_t retire_avx2(Cursors *cursors, int side, size_t count, size_t 
     for (size_t i = 0; i < count; i += 8) {
         unsigned real = count - i >= 8 ? 0xFF : (1u << (count - i)) - 1;
         unsigned done = _mm256_movemask_ps(_mm256_castsi256_ps(
-            _mm256_cmpeq_epi32(LOAD(cursors->link + i), _mm256_set1_epi32(LINK_LEAF))));
+            _mm256_cmpeq_epi32(LOAD(cursors->control + i), _mm256_set1_epi32(CONTROL_LEAF))));
         __m256i node = LOAD(nodes + i), tag = LOAD(cursors->tag + i);
         n_walking += store_chosen(real & ~done, node, tag, nodes + n_walking,
                                   cursors->tag + n_walking);

@@ -53,16 +53,16 @@ cdef inline uint32_t advance_portable(
         const uint32_t* at = cursors.node[side]
         uint32_t* to = cursors.node[1 - side]
         int jump_shift = trees.jump_shift
-        uint32_t key, link, all_links = 0
+        uint32_t key, control, all_controls = 0
         size_t i
     for i in range(count):
-        link = nodes[at[i]].link
-        key = keys[(cursors.tag[i] & TAG_ROW_MASK) + column_of(link, jump_shift)]
-        key += link & LINK_MISSING_LEFT
-        to[i] = at[i] + (link >> jump_shift) + (<int32_t>key > nodes[at[i]].threshold)
-        cursors.link[i] = link
-        all_links |= link
-    return all_links
+        control = nodes[at[i]].control
+        key = keys[(cursors.tag[i] & TAG_ROW_MASK) + column_of(control, jump_shift)]
+        key += control & CONTROL_MISSING_LEFT
+        to[i] = at[i] + (control >> jump_shift) + (<int32_t>key > nodes[at[i]].threshold)
+        cursors.control[i] = control
+        all_controls |= control
+    return all_controls
 
 
 cdef inline size_t retire_portable(
@@ -74,7 +74,7 @@ cdef inline size_t retire_portable(
         uint32_t node, tag
         size_t i, is_done, n_walking = 0
     for i in range(count):
-        node, tag, is_done = nodes[i], cursors.tag[i], cursors.link[i] == LINK_LEAF
+        node, tag, is_done = nodes[i], cursors.tag[i], cursors.control[i] == CONTROL_LEAF
         nodes[n_walking] = cursors.done_node[n_done] = node
         cursors.tag[n_walking] = cursors.done_tag[n_done] = tag
         n_done += is_done
@@ -91,21 +91,21 @@ cdef void redo_special_steps(
         Search searches[MAX_CURSORS]
         Search* search
         const int32_t* cuts
-        uint32_t at, link, goes_right, half, longest = 0
+        uint32_t at, control, goes_right, half, longest = 0
         size_t i, j, n_special = 0, n_sets = 0
     for i in range(count):
         special[n_special] = i
-        n_special += (cursors.link[i] & LINK_SPECIAL) != 0
+        n_special += (cursors.control[i] & CONTROL_SPECIAL) != 0
     for j in range(n_special):
         i = special[j]
-        at, link = cursors.node[side][i], cursors.link[i]
-        if link == LINK_RELAY:
+        at, control = cursors.node[side][i], cursors.control[i]
+        if control == CONTROL_RELAY:
             cursors.node[1 - side][i] = at + trees.nodes[at].threshold
             continue
         cuts = trees.set_cuts + trees.nodes[at].threshold
         searches[n_sets] = Search(
             cuts + 1, cuts + 1, cuts[0],
-            keys[(cursors.tag[i] & TAG_ROW_MASK) + column_of(link, trees.jump_shift)],
+            keys[(cursors.tag[i] & TAG_ROW_MASK) + column_of(control, trees.jump_shift)],
         )
         special[n_sets] = i
         n_sets += 1
@@ -121,12 +121,12 @@ cdef void redo_special_steps(
         longest -= longest >> 1
     for j in range(n_sets):
         i, search = special[j], &searches[j]
-        link = cursors.link[i]
+        control = cursors.control[i]
         goes_right = search.at - search.first + (search.at[0] < search.key)
         if search.key == KEY_MISSING:
-            goes_right = ~link  # The lowest bit is LINK_MISSING_LEFT.
+            goes_right = ~control  # The lowest bit is CONTROL_MISSING_LEFT.
         cursors.node[1 - side][i] = (
-            cursors.node[side][i] + (link >> trees.jump_shift) + (goes_right & 1)
+            cursors.node[side][i] + (control >> trees.jump_shift) + (goes_right & 1)
         )
 
 
@@ -136,7 +136,7 @@ cdef inline void take_steps(
 ) noexcept nogil:
     """Move the cursors from ``node[side]``, which changes with each step."""
     cdef:
-        uint32_t links
+        uint32_t controls
         size_t i
     # Vector loops take eight at a time. Copies of a real cursor cost no new miss.
     for i in range(8):
@@ -144,17 +144,17 @@ cdef inline void take_steps(
         cursors.tag[count + i] = cursors.tag[0]
     for _ in range(n_steps):
         if pace.holds_keys:
-            links = advance_one_row_avx2(
+            controls = advance_one_row_avx2(
                 trees.nodes, trees.jump_shift, keys, cursors, side, count
             )
         elif pace.avx2:
-            links = advance_avx2(
+            controls = advance_avx2(
                 trees.nodes, trees.jump_shift, keys, cursors, side, count,
                 pace.looks_ahead,
             )
         else:
-            links = advance_portable(trees, keys, cursors, side, count)
-        if links & LINK_SPECIAL:
+            controls = advance_portable(trees, keys, cursors, side, count)
+        if controls & CONTROL_SPECIAL:
             redo_special_steps(trees, keys, cursors, side, count)
         side = 1 - side
 

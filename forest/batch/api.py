@@ -14,7 +14,7 @@ from forest.batch.io.input_files import (
     find_inputs,
     refuse_overwriting,
 )
-from forest.batch.job import Job, Output
+from forest.batch.job import Destination, Job
 from forest.batch.options import Options, names_to_keep
 from forest.batch.passthrough import common_types, survey_types
 from forest.batch.scoring import PieceScorer
@@ -143,11 +143,11 @@ def plan_job(
             f"The name {output} does not tell a format. End it in .csv, .tsv, "
             ".parquet, .arrow or .jsonl, or give --output-format."
         )
-    main = Output(output, check_writable(form or Format("csv"), options.excel))
+    main = Destination(output, check_writable(form or Format("csv"), options.excel))
     if bad_rows is None:
         return Job(inputs, main, None, options)
     bad_form = check_writable(format_in(bad_rows) or Format("csv"), excel=False)
-    return Job(inputs, main, Output(bad_rows, bad_form), options)
+    return Job(inputs, main, Destination(bad_rows, bad_form), options)
 
 
 def check_writable(form: Format, excel: bool) -> Format:

@@ -29,7 +29,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-class Output(NamedTuple):
+class Destination(NamedTuple):
     path: str
     format: Format
 
@@ -53,12 +53,12 @@ class Job:
     """Some inputs, and where their rows go."""
 
     inputs: Sequence[Input]
-    output: Output
-    bad_rows: Output | None
+    output: Destination
+    bad_rows: Destination | None
     options: Options
 
     @property
-    def outputs(self) -> list[Output]:
+    def outputs(self) -> list[Destination]:
         return [self.output] if self.bad_rows is None else [self.output, self.bad_rows]
 
     @property
@@ -118,7 +118,7 @@ class Job:
                     writer.finish()
         return total
 
-    def _open(self, output: Output, names: list[str], stack: ExitStack) -> Writer:
+    def _open(self, output: Destination, names: list[str], stack: ExitStack) -> Writer:
         if output.path == STANDARD_STREAM:
             sys.stdout.flush()
             file = sys.stdout.buffer

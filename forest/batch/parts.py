@@ -23,7 +23,7 @@ from forest.batch.api import check_writable
 from forest.batch.errors import InputError, OptionError
 from forest.batch.io.formats import Format, format_in, parse_format
 from forest.batch.io.input_files import Input, refuse_overwriting
-from forest.batch.job import Job, Output
+from forest.batch.job import Destination, Job
 from forest.batch.options import Options
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
@@ -142,14 +142,14 @@ def score_part(
     return summary
 
 
-def _folder(path: str, ending: str | None, usual: str, excel: bool) -> Output:
+def _folder(path: str, ending: str | None, usual: str, excel: bool) -> Destination:
     if path == "-" or (os.path.exists(path) and not os.path.isdir(path)):
         raise OptionError(f"A cluster writes a folder of parts, and {path} is not one.")
     form = parse_format(ending) if ending else format_in(path) or Format(usual)
-    return Output(os.path.abspath(path), check_writable(form, excel))
+    return Destination(os.path.abspath(path), check_writable(form, excel))
 
 
-def _part(folder: Output, number: str) -> Output:
+def _part(folder: Destination, number: str) -> Destination:
     name = f"part-{number}.{folder.format.ending}"
     return folder._replace(path=os.path.join(folder.path, name))
 

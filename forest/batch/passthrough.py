@@ -13,11 +13,11 @@ from forest.batch.io.input_files import Input
 from forest.batch.io.reading import read_pieces
 from forest.batch.io.rendering import as_text
 from forest.batch.options import Options
-from forest.batch.required_columns import Needs
+from forest.batch.required_columns import RequiredColumns
 
 
 def survey_types(
-    inputs: Sequence[Input], needs: Needs, options: Options
+    inputs: Sequence[Input], needs: RequiredColumns, options: Options
 ) -> list[list[pa.DataType]]:
     """List the types that the kept columns have in each piece that may differ."""
     found = []

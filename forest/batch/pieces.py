@@ -17,7 +17,7 @@ PIECE_BYTES = 4 << 20
 MAX_ROW_BYTES = 8 << 20
 
 
-class Fault(NamedTuple):
+class BadRow(NamedTuple):
     """Why a row is bad. The column is None if the row as a whole is."""
 
     column: str | None
@@ -37,8 +37,8 @@ class Piece:
     originals : callable
         Gives the rows with these indices as text, for the file of bad rows.
     features, kept : lists of Arrow arrays
-        A column for each of `Needs.columns` and `Needs.keep`. The cells of a bad row
-        may hold anything.
+        The columns that the model reads, and those to keep. The cells of a bad row may
+        hold anything.
     faults : dict
         The first fault of each bad row, by its index.
     counts : Summary
@@ -50,11 +50,11 @@ class Piece:
     originals: Callable[[list[int]], list[str]]
     features: list[pa.Array] = field(default_factory=list)
     kept: list[pa.Array] = field(default_factory=list)
-    faults: dict[int, Fault] = field(default_factory=dict)
+    faults: dict[int, BadRow] = field(default_factory=dict)
     counts: Summary = field(default_factory=Summary)
 
     def refuse(self, row: int, column: str | None, reason: str) -> None:
-        self.faults.setdefault(row, Fault(column, reason))
+        self.faults.setdefault(row, BadRow(column, reason))
 
     def first_error(self) -> InputError:
         row = min(self.faults)

@@ -21,7 +21,7 @@ _PANDAS_INDEX = "__index_level_"
 
 
 class Positions(NamedTuple):
-    """The places among a file's columns of `Needs.columns` and of `Needs.keep`."""
+    """Where the model's columns and the kept ones stand among those of a file."""
 
     features: list[int]
     kept: list[int]
@@ -32,7 +32,7 @@ class Positions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Needs:
+class RequiredColumns:
     """What a reader must deliver.
 
     Attributes
@@ -56,7 +56,9 @@ class Needs:
     piece_rows: int
 
     @classmethod
-    def of(cls, schema: Schema, keep: tuple[str, ...], n_answers: int) -> "Needs":
+    def of(
+        cls, schema: Schema, keep: tuple[str, ...], n_answers: int
+    ) -> "RequiredColumns":
         piece_rows = min(max(PIECE_ANSWERS // n_answers, 1), PIECE_ROWS)
         by_name = schema.column_names is not None
         columns = tuple(

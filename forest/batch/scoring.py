@@ -12,7 +12,7 @@ from forest.batch.categories import categories_by_text, rows_of
 from forest.batch.io.arrays import from_numpy, from_texts, to_numpy, value_type
 from forest.batch.pieces import Piece, show
 from forest.batch.reasons import ReasonColumns
-from forest.batch.required_columns import Needs
+from forest.batch.required_columns import RequiredColumns
 from forest.batch.results import Results
 from forest.errors import BadValueError, UnsupportedModelError
 from forest.inputs.description import InputColumn
@@ -27,7 +27,7 @@ class PieceScorer:
 
     Attributes
     ----------
-    needs : Needs
+    needs : RequiredColumns
     names, bad_names : list of str
         The columns of the output, and of the bad rows.
     """
@@ -41,7 +41,7 @@ class PieceScorer:
                 "category columns that it was trained on."
             )
         self._results = Results(model)
-        self.needs = Needs.of(schema, keep, len(self._results.names))
+        self.needs = RequiredColumns.of(schema, keep, len(self._results.names))
         self._reasons = ReasonColumns(model, reasons) if reasons else None
         last = self._reasons.names if self._reasons else []
         self.names = self._results.names_after(keep, *last)

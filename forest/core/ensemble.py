@@ -34,8 +34,8 @@ class ValueSets:
     cuts: Floats
 
     def __post_init__(self) -> None:
-        cuts = _settle(self, "cuts", np.float64, (np.size(self.cuts),))
-        bounds = _settle_bounds(self, "bounds", len(cuts), least=1)
+        cuts = _freeze(self, "cuts", np.float64, (np.size(self.cuts),))
+        bounds = _freeze_bounds(self, "bounds", len(cuts), least=1)
         descends = cuts[1:] < cuts[:-1]
         descends[bounds[1:-1] - 1] = False
         require(not descends.any(), "the cuts of a set must ascend")
@@ -60,10 +60,10 @@ class LinearLeaves:
 
     def __post_init__(self) -> None:
         n_terms = np.size(self.features)
-        _settle(self, "features", np.int32, (n_terms,))
-        _settle(self, "weights", np.float64, (n_terms,))
-        bounds = _settle_bounds(self, "bounds", n_terms, least=0)
-        _settle(self, "constants", np.float64, (len(bounds) - 1,))
+        _freeze(self, "features", np.int32, (n_terms,))
+        _freeze(self, "weights", np.float64, (n_terms,))
+        bounds = _freeze_bounds(self, "bounds", n_terms, least=0)
+        _freeze(self, "constants", np.float64, (len(bounds) - 1,))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,11 +131,11 @@ class Ensemble:
             raise UnsupportedModelError(
                 f"A model may have {MAX_NODES:,} nodes, this one has {n_nodes:,}."
             )
-        _settle_bounds(self, "tree_bounds", n_nodes, least=1)
+        _freeze_bounds(self, "tree_bounds", n_nodes, least=1)
         require(self.n_trees > 0, "it has no trees")
         for name, dtype in _NODE_ARRAYS.items():
             if getattr(self, name) is not None:
-                _settle(self, name, dtype, (n_nodes,))
+                _freeze(self, name, dtype, (n_nodes,))
         self._check_shape_of_trees()
         self._check_splits()
         self._check_leaves()
@@ -193,14 +193,14 @@ class Ensemble:
         n_leaves = np.count_nonzero(self.is_leaf)
         require(np.ndim(self.values) == 2, "values must have two dimensions")
         width = np.shape(self.values)[1]
-        _settle(self, "values", np.float64, (int(n_leaves), width))
-        first = _settle(self, "first_margin", np.int32, (self.n_trees,))
+        _freeze(self, "values", np.float64, (int(n_leaves), width))
+        first = _freeze(self, "first_margin", np.int32, (self.n_trees,))
         require(
             width > 0 and _within(first, n_margins - width + 1).all(),
             "a tree adds to a margin that does not exist",
         )
         for name in ("start", "divisor", "offset"):
-            _settle(self, name, np.float64, (n_margins,))
+            _freeze(self, name, np.float64, (n_margins,))
         require(np.all(self.divisor), "a divisor is zero")
         if self.linear is not None:
             require(
@@ -227,7 +227,7 @@ def _within(indices: Array, size: int) -> NDArray[np.bool_]:
     return (indices >= 0) & (indices < size)
 
 
-def _settle(owner: Any, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> Array:
+def _freeze(owner: Any, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> Array:
     """Replace a field by a read-only array of the given type and shape."""
     given = np.asarray(getattr(owner, name))
     array = read_only(np.full(shape, given) if given.ndim == 0 else given, dtype)
@@ -238,9 +238,9 @@ def _settle(owner: Any, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> 
     return array
 
 
-def _settle_bounds(owner: Any, name: str, total: int, *, least: int) -> Array:
-    """Settle a field that divides `total` items into runs of at least `least`."""
-    bounds = _settle(owner, name, np.int32, (np.size(getattr(owner, name)),))
+def _freeze_bounds(owner: Any, name: str, total: int, *, least: int) -> Array:
+    """Freeze a field that divides `total` items into runs of at least `least`."""
+    bounds = _freeze(owner, name, np.int32, (np.size(getattr(owner, name)),))
     require(
         len(bounds) > 0
         and bounds[0] == 0

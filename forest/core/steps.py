@@ -1,4 +1,4 @@
-"""A Pipeline's preprocessing as plain data. `forest.transforms.folding` gives it meaning.
+"""A Pipeline's preprocessing as plain data. `forest.transforms` gives it meaning.
 
 Steps read and write numbered slots. The raw columns fill the first slots, and each
 step's outputs take the next ones. Slots have no fixed dtype because, as in
@@ -35,7 +35,7 @@ class Step:
     container: Container = "array"
 
     def __post_init__(self) -> None:
-        require(len(_settle_indices(self, "inputs", MAX_SLOTS)), "a step has no input")
+        require(len(_freeze_indices(self, "inputs", MAX_SLOTS)), "a step has no input")
         require(self.container in get_args(Container), "a container is unknown")
         self._check(len(self.inputs))
 
@@ -55,7 +55,7 @@ class Join(Step):
     is_sparse: bool
 
     def _check(self, n_inputs: int) -> None:
-        ends = _settle_indices(self, "ends", n_inputs + 1)
+        ends = _freeze_indices(self, "ends", n_inputs + 1)
         require(
             n_inputs in ends[-1:] and (np.diff(ends, prepend=0) > 0).all(),
             "the parts of a join do not fit its inputs",
@@ -70,7 +70,7 @@ class Select(Step):
     needs_finite: bool
 
     def _check(self, n_inputs: int) -> None:
-        _settle_indices(self, "kept", n_inputs)
+        _freeze_indices(self, "kept", n_inputs)
 
     @property
     def n_outputs(self) -> int:
@@ -96,9 +96,9 @@ class Impute(Step):
             "an imputer's rules are unknown",
         )
         require(_fits_a_float(self.marker), "a marker is too large")
-        _settle_indices(self, "flagged", n_inputs)
-        n_kept = len(_settle_indices(self, "kept", n_inputs))
-        require(len(_settle_cells(self, "fills")) == n_kept, "a fill is lacking")
+        _freeze_indices(self, "flagged", n_inputs)
+        n_kept = len(_freeze_indices(self, "kept", n_inputs))
+        require(len(_freeze_cells(self, "fills")) == n_kept, "a fill is lacking")
 
     @property
     def n_outputs(self) -> int:
@@ -122,9 +122,9 @@ class Scale(Step):
     def _check(self, n_inputs: int) -> None:
         for name in ("subtract", "divide", "multiply", "add"):
             if getattr(self, name) is not None:
-                _settle_floats(self, name, n_inputs)
+                _freeze_floats(self, name, n_inputs)
         if self.clip is not None:
-            _settle_floats(self, "clip", 2)
+            _freeze_floats(self, "clip", 2)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,8 +159,8 @@ class Bin(Step):
 
     def _check(self, n_inputs: int) -> None:
         require(self.dtype in ("float32", "float64", None), "a dtype is unknown")
-        n_edges = len(_settle_floats(self, "edges", np.size(self.edges)))
-        _settle_bounds(self, n_inputs, n_edges)
+        n_edges = len(_freeze_floats(self, "edges", np.size(self.edges)))
+        _freeze_bounds(self, n_inputs, n_edges)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -197,16 +197,16 @@ class Encode(Step):
 
     def _check(self, n_inputs: int) -> None:
         require(self.dtype in _REAL_DTYPES, "a dtype is unknown")
-        n_entries = len(_settle_indices(self, "columns", self.width))
+        n_entries = len(_freeze_indices(self, "columns", self.width))
         require(
             n_inputs == 1 and 0 <= self.width <= n_entries + 1,
             "an encoder has the wrong shape",
         )
-        _settle_floats(self, "values", n_entries)
+        _freeze_floats(self, "values", n_entries)
         object.__setattr__(self, "names", read_only(self.names))
         require(self.names.ndim == 1, "the names of categories are not a list")
         require(all(map(_fits_a_float, self.names)), "a category is too large")
-        _settle_bounds(self, len(self.names) + 2, n_entries)
+        _freeze_bounds(self, len(self.names) + 2, n_entries)
 
     @property
     def n_outputs(self) -> int:
@@ -251,7 +251,7 @@ class Preprocessing:
                 f"The steps of a Pipeline may have {MAX_SLOTS:,} columns in all, "
                 f"these have {n_slots:,}."
             )
-        _settle_indices(self, "outputs", n_slots)
+        _freeze_indices(self, "outputs", n_slots)
         self._check_order(n_slots)
 
     def _check_order(self, n_slots: int) -> None:
@@ -275,7 +275,7 @@ def _fits_a_float(cell: Any) -> bool:
     return not isinstance(cell, int) or abs(cell) <= sys.float_info.max
 
 
-def _settle_indices(owner: Any, name: str, size: int) -> Array:
+def _freeze_indices(owner: Any, name: str, size: int) -> Array:
     given = np.asarray(getattr(owner, name))
     require(
         given.ndim == 1
@@ -287,8 +287,8 @@ def _settle_indices(owner: Any, name: str, size: int) -> Array:
     return getattr(owner, name)
 
 
-def _settle_bounds(owner: Any, n_runs: int, total: int) -> None:
-    bounds = _settle_indices(owner, "bounds", total + 1)
+def _freeze_bounds(owner: Any, n_runs: int, total: int) -> None:
+    bounds = _freeze_indices(owner, "bounds", total + 1)
     require(
         len(bounds) == n_runs + 1
         and (bounds[0], bounds[-1]) == (0, total)
@@ -297,7 +297,7 @@ def _settle_bounds(owner: Any, n_runs: int, total: int) -> None:
     )
 
 
-def _settle_floats(owner: Any, name: str, size: int) -> Array:
+def _freeze_floats(owner: Any, name: str, size: int) -> Array:
     values = read_only(getattr(owner, name))
     require(
         values.dtype.char in "efd" and values.shape == (size,),
@@ -307,7 +307,7 @@ def _settle_floats(owner: Any, name: str, size: int) -> Array:
     return values
 
 
-def _settle_cells(owner: Any, name: str) -> Array:
+def _freeze_cells(owner: Any, name: str) -> Array:
     cells = read_only(getattr(owner, name), object)
     require(
         cells.ndim == 1 and all(isinstance(c, str | int | float | None) for c in cells),

@@ -6,7 +6,7 @@ def pack_trees(
     left: Ints,
     right: Ints,
     thresholds: Ints,
-    links: Ints,
+    controls: Ints,
     cover: Floats | None,
     jump_shift: int,
 ) -> tuple[Ints, Ints, Ints]: ...

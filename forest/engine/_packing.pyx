@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memcmp
 
 from forest._kernels.tables cimport (
-    INFINITY_BITS, LINK_LEAF, LINK_MISSING_LEFT, LINK_RELAY, LINK_SPECIAL,
+    INFINITY_BITS, CONTROL_LEAF, CONTROL_MISSING_LEFT, CONTROL_RELAY, CONTROL_SPECIAL,
     MAX_TOP_SPLITS, Node, TopSplit, column_of,
 )
 
@@ -56,11 +56,11 @@ def pack_trees(
     const int32_t[::1] left,
     const int32_t[::1] right,
     const int32_t[::1] thresholds,
-    const int32_t[::1] links,
+    const int32_t[::1] controls,
     const double[::1] cover,
     int jump_shift,
 ):
-    """Place siblings side by side, and add the distance to them to each link.
+    """Place siblings side by side, and add the distance to them to each control.
 
     Pairs go depth first, the busier child first, so that a likely path crosses several
     levels within one cache line. `cover` may be None.
@@ -90,14 +90,14 @@ def pack_trees(
                 at = stack[n_stacked]
                 origin = origins[at]
                 if left[origin] < 0:
-                    nodes[at] = Node(thresholds[origin], LINK_LEAF)
+                    nodes[at] = Node(thresholds[origin], CONTROL_LEAF)
                     continue
                 if (end - at) >> (32 - jump_shift):
-                    nodes[at] = Node(end - at, LINK_RELAY)
+                    nodes[at] = Node(end - at, CONTROL_RELAY)
                     at, origins[end] = end, origin
                     end += 1
                 nodes[at] = Node(
-                    thresholds[origin], links[origin] | (end - at) << jump_shift
+                    thresholds[origin], controls[origin] | (end - at) << jump_shift
                 )
                 origins[end] = root + left[origin]
                 origins[end + 1] = root + right[origin]
@@ -159,16 +159,16 @@ def survey_trees(
             for at in range(size):
                 node = nodes[root + at]
                 is_valid &= depth[at] >= 0
-                if node.link == LINK_LEAF:
+                if node.control == CONTROL_LEAF:
                     is_valid &= 0 <= node.threshold < n_values
                     max_steps[tree] = max(max_steps[tree], depth[at])
                     continue
-                if node.link == LINK_RELAY:
+                if node.control == CONTROL_RELAY:
                     child, n_children = at + node.threshold, 1
                 else:
-                    child, n_children = at + (node.link >> jump_shift), 2
-                    is_valid &= 0 < column_of(node.link, jump_shift) <= n_columns
-                    if node.link & LINK_SPECIAL:
+                    child, n_children = at + (node.control >> jump_shift), 2
+                    is_valid &= 0 < column_of(node.control, jump_shift) <= n_columns
+                    if node.control & CONTROL_SPECIAL:
                         is_valid &= (
                             0 <= node.threshold < starts_a_set.shape[0]
                             and starts_a_set[node.threshold] != 0
@@ -177,7 +177,7 @@ def survey_trees(
                             starts_a_set[node.threshold] = 0
                     else:
                         key = <Py_ssize_t>node.threshold
-                        key -= node.link & LINK_MISSING_LEFT
+                        key -= node.control & CONTROL_MISSING_LEFT
                         is_valid &= -INFINITY_BITS <= key <= INFINITY_BITS
                 is_valid &= at < child <= size - n_children
                 if not is_valid:
@@ -207,7 +207,7 @@ cdef struct Candidate:
 cdef inline Candidate candidate(
     const Node* nodes, Py_ssize_t node, double share
 ) noexcept nogil:
-    while nodes[node].link == LINK_RELAY:
+    while nodes[node].control == CONTROL_RELAY:
         node += nodes[node].threshold
     return Candidate(node, share, 0, 0, 1)
 
@@ -248,18 +248,18 @@ def choose_tops(
         for tree in range(n_trees):
             found[0] = candidate(nodes, tree_bounds[tree], 1)
             waiting[0], n_found = 0, 1
-            n_waiting = nodes[found[0].node].link != LINK_LEAF
+            n_waiting = nodes[found[0].node].control != CONTROL_LEAF
             while n_waiting and n_found // 2 < max_splits:
                 n_waiting -= 1
                 top = &found[waiting[n_waiting]]
                 top.left = n_found
                 steps_saved += top.share
-                child = top.node + (nodes[top.node].link >> jump_shift)
+                child = top.node + (nodes[top.node].control >> jump_shift)
                 share = top.share * share_of_left(cover, child)
                 found[n_found] = candidate(nodes, child, share)
                 found[n_found + 1] = candidate(nodes, child + 1, top.share - share)
                 for i in range(n_found, n_found + 2):
-                    if nodes[found[i].node].link == LINK_LEAF:
+                    if nodes[found[i].node].control == CONTROL_LEAF:
                         continue
                     at = n_waiting
                     while at and found[waiting[at - 1]].share >= found[i].share:

@@ -8,10 +8,10 @@ from forest._arrays import Array, Floats, Ints, expand_runs
 from forest._runtime.loading import cached_property
 from forest.engine import native
 from forest.engine.layout import (
-    LINK_COLUMN_SHIFT,
-    LINK_LEAF,
-    LINK_MISSING_LEFT,
-    LINK_SPECIAL,
+    CONTROL_COLUMN_SHIFT,
+    CONTROL_LEAF,
+    CONTROL_MISSING_LEFT,
+    CONTROL_SPECIAL,
     Layout,
 )
 
@@ -67,11 +67,11 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
     splits, split_bounds, exit_nodes, steps_saved = native.packing.choose_tops(
         layout.nodes, layout.tree_bounds, layout.cover, layout.jump_shift, max_splits
     )
-    threshold, link = layout.nodes[splits["test"]].T
-    column = (link & ((1 << layout.jump_shift) - 1)) >> LINK_COLUMN_SHIFT
-    missing_left = link & LINK_MISSING_LEFT
-    plain = np.flatnonzero(link & LINK_SPECIAL == 0)
-    sets = np.flatnonzero(link & LINK_SPECIAL)
+    threshold, control = layout.nodes[splits["test"]].T
+    column = (control & ((1 << layout.jump_shift) - 1)) >> CONTROL_COLUMN_SHIFT
+    missing_left = control & CONTROL_MISSING_LEFT
+    plain = np.flatnonzero(control & CONTROL_SPECIAL == 0)
+    sets = np.flatnonzero(control & CONTROL_SPECIAL)
 
     set_sizes = layout.set_cuts[threshold[sets]]
     where, term_bounds = expand_runs(threshold[sets] + 1, set_sizes)
@@ -88,7 +88,7 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
     ladder_of_column = np.full(len(layout.features) + 1, -1)
     ladder_of_column[ladder_columns] = np.arange(len(ladder_columns))
     walks_on = np.logical_or.reduceat(
-        layout.nodes[exit_nodes, 1] != LINK_LEAF,
+        layout.nodes[exit_nodes, 1] != CONTROL_LEAF,
         split_bounds[:-1] + np.arange(layout.n_trees),
     )
     # Trees may be added out of turn only if their margins are the same or apart.

@@ -14,12 +14,12 @@ from forest.engine.validation import MAX_COLUMNS, check_tables, mark_set_starts
 from forest.errors import UnsupportedModelError
 from forest.reports import CompressionReport
 
-# The fields of a node's link, as in _kernels/tables.h
-LINK_MISSING_LEFT = 1
-LINK_SPECIAL = 2
-LINK_COLUMN_SHIFT = 2
-LINK_LEAF = 0
-LINK_RELAY = LINK_SPECIAL
+# The fields of a node's control, as in _kernels/tables.h
+CONTROL_MISSING_LEFT = 1
+CONTROL_SPECIAL = 2
+CONTROL_COLUMN_SHIFT = 2
+CONTROL_LEAF = 0
+CONTROL_RELAY = CONTROL_SPECIAL
 
 
 class Survey(NamedTuple):
@@ -59,7 +59,7 @@ class Layout:
     n_nodes : int
         The source's count, which leaves out relays.
     nodes : int32 array of shape (n_packed, 2)
-        Each node's threshold and link, as described in ``_kernels/tables.h``.
+        Each node's threshold and control, as described in ``_kernels/tables.h``.
     tree_bounds : int32 array of shape (n_trees + 1,)
     features : int32 array of shape (n_columns,)
         The features that some split reads, ascending: key columns 1, 2 and so on.
@@ -148,15 +148,15 @@ def lay_out(ensemble: Ensemble) -> Layout:
     else:
         value_rows = distinct = np.arange(len(ensemble.values), dtype=np.int32)
 
-    thresholds, links = np.zeros((2, ensemble.n_nodes), np.int32)
-    thresholds[splits], links[splits] = tests.thresholds, tests.links
+    thresholds, controls = np.zeros((2, ensemble.n_nodes), np.int32)
+    thresholds[splits], controls[splits] = tests.thresholds, tests.controls
     thresholds[np.flatnonzero(ensemble.is_leaf)] = value_rows
     nodes, origins, tree_bounds = native.packing.pack_trees(
         ensemble.tree_bounds,
         ensemble.left,
         ensemble.right,
         thresholds,
-        links,
+        controls,
         ensemble.cover,
         _jump_shift(len(features)),
     )
@@ -192,14 +192,14 @@ def lay_out(ensemble: Ensemble) -> Layout:
 
 class _Tests(NamedTuple):
     thresholds: Array
-    links: Array
+    controls: Array
     cuts: Floats
     cut_bounds: Ints
     set_cuts: Ints
 
 
 def _jump_shift(n_columns: int) -> int:
-    return LINK_COLUMN_SHIFT + n_columns.bit_length()
+    return CONTROL_COLUMN_SHIFT + n_columns.bit_length()
 
 
 def _number_columns(feature: Ints, schema: Schema) -> tuple[Ints, Ints]:
@@ -219,9 +219,9 @@ def _number_columns(feature: Ints, schema: Schema) -> tuple[Ints, Ints]:
 def _encode_tests(
     ensemble: Ensemble, splits: Array, columns: Ints, n_columns: int
 ) -> _Tests:
-    """Give each split its threshold and link, short of the distance to its children."""
+    """Give each split its threshold and control word, less the jump to its children."""
     missing_left = ensemble.missing_left[splits]
-    links = columns << LINK_COLUMN_SHIFT | missing_left
+    controls = columns << CONTROL_COLUMN_SHIFT | missing_left
     has_set = np.zeros(len(splits), dtype=bool)
     set_values, set_bounds = np.empty(0), np.zeros(1, np.intp)
     if ensemble.value_set is not None and ensemble.sets is not None:
@@ -243,9 +243,9 @@ def _encode_tests(
     thresholds = np.empty(len(splits), np.int32)
     thresholds[~has_set] = plain_keys + missing_left[~has_set]
     thresholds[has_set] = set_bounds[:-1] + np.arange(len(set_sizes))
-    links[has_set] |= LINK_SPECIAL
+    controls[has_set] |= CONTROL_SPECIAL
     set_cuts = np.insert(set_keys, set_bounds[:-1], set_sizes).astype(np.int32)
-    return _Tests(thresholds, links, cuts, cut_bounds.astype(np.int32), set_cuts)
+    return _Tests(thresholds, controls, cuts, cut_bounds.astype(np.int32), set_cuts)
 
 
 def _float32_keys(thresholds: Floats) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from forest._arrays import Array, expand_runs, round_up
 from forest.engine.bit_tables import find_tops
-from forest.engine.layout import LINK_SPECIAL, Layout
+from forest.engine.layout import CONTROL_SPECIAL, Layout
 
 # As in _kernels/tables.h
 PAGE_PLACES = 64
@@ -44,7 +44,7 @@ def find_pages(layout: Layout) -> Pages | None:
         or len(layout.features) > MAX_PAGE_LADDERS
         or layout.values.shape[1] > 1
         or layout.linear is not None
-        or (layout.nodes[:, 1] & LINK_SPECIAL).any()
+        or (layout.nodes[:, 1] & CONTROL_SPECIAL).any()
     ):
         return None
     tops = find_tops(layout)

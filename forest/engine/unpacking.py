@@ -5,11 +5,11 @@ import numpy as np
 from forest._arrays import Array, Floats, expand_runs
 from forest.core.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 from forest.engine.layout import (
-    LINK_COLUMN_SHIFT,
-    LINK_LEAF,
-    LINK_MISSING_LEFT,
-    LINK_RELAY,
-    LINK_SPECIAL,
+    CONTROL_COLUMN_SHIFT,
+    CONTROL_LEAF,
+    CONTROL_MISSING_LEFT,
+    CONTROL_RELAY,
+    CONTROL_SPECIAL,
     Layout,
 )
 from forest.errors import require
@@ -17,8 +17,8 @@ from forest.errors import require
 
 def unpack(layout: Layout) -> Ensemble:
     """Undo `lay_out` for a model without linear leaves. Parents precede children."""
-    keys, links = layout.nodes[:, 0], layout.nodes[:, 1].view(np.uint32)
-    is_real = links != LINK_RELAY
+    keys, controls = layout.nodes[:, 0], layout.nodes[:, 1].view(np.uint32)
+    is_real = controls != CONTROL_RELAY
     places = np.flatnonzero(is_real)
     # A relay is left out, and takes the number of the node that it leads to.
     numbers = np.cumsum(is_real) - 1
@@ -26,18 +26,18 @@ def unpack(layout: Layout) -> Ensemble:
     for relay in np.flatnonzero(~is_real)[::-1]:
         numbers[relay] = numbers[relay + keys[relay]]
 
-    keys, links = keys[places], links[places]
-    is_leaf = links == LINK_LEAF
+    keys, controls = keys[places], controls[places]
+    is_leaf = controls == CONTROL_LEAF
     splits = np.flatnonzero(~is_leaf)
     roots = np.repeat(tree_bounds[:-1], np.diff(tree_bounds))[splits]
-    children = places[splits] + (links[splits] >> layout.jump_shift)
+    children = places[splits] + (controls[splits] >> layout.jump_shift)
     left, right = np.full((2, len(places)), LEAF, np.int32)
     left[splits] = numbers[children] - roots
     right[splits] = numbers[children + 1] - roots
 
-    columns = (links & (1 << layout.jump_shift) - 1) >> LINK_COLUMN_SHIFT
-    missing_left = links & LINK_MISSING_LEFT != 0
-    has_set = links & LINK_SPECIAL != 0
+    columns = (controls & (1 << layout.jump_shift) - 1) >> CONTROL_COLUMN_SHIFT
+    missing_left = controls & CONTROL_MISSING_LEFT != 0
+    has_set = controls & CONTROL_SPECIAL != 0
     plain = np.flatnonzero(~is_leaf & ~has_set)
     threshold = np.zeros(len(places))
     threshold[plain] = _numbers(

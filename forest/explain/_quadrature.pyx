@@ -6,7 +6,7 @@ docs/explanations.md derives the method, whose idea is that of Quadrature TreeSH
 
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
-from forest._kernels.tables cimport LINK_LEAF, LINK_RELAY, Node, column_of
+from forest._kernels.tables cimport CONTROL_LEAF, CONTROL_RELAY, Node, column_of
 from forest.explain.nodes cimport goes_right, left_of, past_relays
 
 import numpy as np
@@ -137,8 +137,8 @@ cdef class Trees:
                 path[0] = past_relays(self.nodes, self.bounds[tree])
                 while depth >= 0:
                     node, side = self.nodes[path[depth]], next_side[depth]
-                    column = column_of(node.link, self.jump_shift)
-                    if node.link == LINK_LEAF:
+                    column = column_of(node.control, self.jump_shift)
+                    if node.control == CONTROL_LEAF:
                         n_distinct[tree] = max(n_distinct[tree], in_use)
                         leaf = &self.values[node.threshold, 0]
                         for i in range(means.shape[1]):
@@ -235,13 +235,13 @@ cdef class Trees:
             Node node
         for at in range(self.bounds[tree + 1] - root - 1, -1, -1):
             node, bits = self.nodes[root + at], 0
-            if node.link == LINK_LEAF:
+            if node.control == CONTROL_LEAF:
                 for i in range(min(stop - start, <Py_ssize_t>MARK_BITS)):
                     bits |= <uint64_t>(self.values[node.threshold, start + i] != 0) << i
-            elif node.link == LINK_RELAY:
+            elif node.control == CONTROL_RELAY:
                 bits = nonzero[at + node.threshold]
             else:
-                left = at + (node.link >> self.jump_shift)
+                left = at + (node.control >> self.jump_shift)
                 bits = nonzero[left] | nonzero[left + 1]
             nonzero[at] = bits
 
@@ -258,7 +258,7 @@ cdef class Trees:
             double scale
             int side
         start_at_root(tile, past_relays(self.nodes, root))
-        if self.nodes[frame.node].link == LINK_LEAF:
+        if self.nodes[frame.node].control == CONTROL_LEAF:
             return
         while True:
             side = frame.next_side
@@ -269,7 +269,7 @@ cdef class Trees:
                 frame -= 1
                 continue
             frame.next_side += 1
-            column = column_of(self.nodes[frame.node].link, self.jump_shift)
+            column = column_of(self.nodes[frame.node].control, self.jump_shift)
             if side == 0 and tile.frames[tile.last_depth[column]].edge.is_held:
                 self.route(tile, frame)
             left = left_of(self.nodes, frame.node, self.jump_shift)
@@ -278,7 +278,7 @@ cdef class Trees:
             child = frame + 1
             child.node, child.column = past_relays(self.nodes, left + side), column
             child.next_side, scale = 0, 1
-            if self.nodes[child.node].link == LINK_LEAF:
+            if self.nodes[child.node].control == CONTROL_LEAF:
                 child.next_side = BOTH_SEEN
                 scale = self.values[self.nodes[child.node].threshold, index]
             enter(tile, child, side, self.share_of(left, side), scale)
@@ -289,7 +289,7 @@ cdef class Trees:
         cdef:
             Node node = self.nodes[frame.node]
             Py_ssize_t row, n_rows = tile.n_rows
-            Py_ssize_t column = column_of(node.link, self.jump_shift)
+            Py_ssize_t column = column_of(node.control, self.jump_shift)
             const int32_t* keys = tile.keys + column * n_rows
             const int32_t* set_cuts = &self.set_cuts[0]
         for row in range(n_rows):

@@ -3,12 +3,12 @@
 from libc.stdint cimport int32_t, uint32_t
 
 from forest._kernels.tables cimport (
-    KEY_MISSING, LINK_MISSING_LEFT, LINK_RELAY, LINK_SPECIAL, Node,
+    KEY_MISSING, CONTROL_MISSING_LEFT, CONTROL_RELAY, CONTROL_SPECIAL, Node,
 )
 
 
 cdef inline Py_ssize_t past_relays(const Node* nodes, Py_ssize_t node) noexcept nogil:
-    while nodes[node].link == LINK_RELAY:
+    while nodes[node].control == CONTROL_RELAY:
         node += nodes[node].threshold
     return node
 
@@ -16,7 +16,7 @@ cdef inline Py_ssize_t past_relays(const Node* nodes, Py_ssize_t node) noexcept 
 cdef inline Py_ssize_t left_of(
     const Node* nodes, Py_ssize_t split, int jump_shift
 ) noexcept nogil:
-    return split + (nodes[split].link >> jump_shift)
+    return split + (nodes[split].control >> jump_shift)
 
 
 cdef inline bint is_in_set(const int32_t* counted_cuts, int32_t key) noexcept nogil:
@@ -31,8 +31,8 @@ cdef inline bint is_in_set(const int32_t* counted_cuts, int32_t key) noexcept no
 cdef inline bint goes_right(
     Node split, const int32_t* set_cuts, int32_t key
 ) noexcept nogil:
-    cdef uint32_t missing_left = split.link & LINK_MISSING_LEFT
-    if not split.link & LINK_SPECIAL:
+    cdef uint32_t missing_left = split.control & CONTROL_MISSING_LEFT
+    if not split.control & CONTROL_SPECIAL:
         return <int32_t>(<uint32_t>key + missing_left) > split.threshold
     if key == KEY_MISSING:
         return not missing_left

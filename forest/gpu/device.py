@@ -24,8 +24,8 @@ from forest.gpu.records import (
     pack_job,
     result_type,
 )
+from forest.gpu.shared_tops import copy_tops
 from forest.gpu.source import OPTIONS, Kernel, read_source
-from forest.gpu.tops import copy_tops
 
 # CuPy pools memory by stream, so streams are used again, by any model on their GPU.
 _idle_streams: dict[int, deque[Any]] = {}

@@ -12,7 +12,7 @@ from forest.core.tasks import Classification, OutlierDetection
 from forest.engine.engine import Output
 from forest.engine.layout import Layout
 from forest.gpu.source import Kernel
-from forest.predict.methods import Answer, answers_of
+from forest.predict.methods import MethodSpec, methods_of
 
 
 class GpuAnswer(NamedTuple):
@@ -36,7 +36,7 @@ class GpuAnswer(NamedTuple):
     row_bytes: int = 0
 
 
-def gpu_answers_of(layout: Layout) -> dict[str, GpuAnswer]:
+def gpu_methods_of(layout: Layout) -> dict[str, GpuAnswer]:
     """Say how each method is answered."""
     task, width = layout.task, layout.values.shape[1]
     per_tree = (layout.n_trees, width) if width > 1 else (layout.n_trees,)
@@ -46,7 +46,7 @@ def gpu_answers_of(layout: Layout) -> dict[str, GpuAnswer]:
             Kernel.TREE_VALUES, lambda values: values.reshape(len(values), *per_tree)
         ),
     }
-    for method, answer in answers_of(layout).items():
+    for method, answer in methods_of(layout).items():
         if method not in answers:
             answers[method] = _from_sums(answer)
     if isinstance(task, Classification) and not task.as_indicators:
@@ -66,7 +66,7 @@ def _anywhere(
     return GpuAnswer(kernel, finish, lambda xp, results: finish(results), row_bytes)
 
 
-def _from_sums(answer: Answer) -> GpuAnswer:
+def _from_sums(answer: MethodSpec) -> GpuAnswer:
     def finish(sums: Any) -> Any:
         if answer.flat and sums.shape[1] == 1:
             sums = sums[:, 0]

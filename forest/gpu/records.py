@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array
-from forest.engine.layout import LINK_COLUMN_SHIFT, Layout
+from forest.engine.layout import CONTROL_COLUMN_SHIFT, Layout
 from forest.errors import RefusedValueError
+from forest.gpu.shared_tops import STAGE_NODES, SharedMemoryTops
 from forest.gpu.source import Kernel
-from forest.gpu.tops import STAGE_NODES, Tops
 
 NONE_REFUSED = np.iinfo(np.int64).max
 TILE_ROWS = (256, 128, 64)
@@ -41,7 +41,7 @@ class PackedModel:
     def __init__(
         self,
         layout: Layout,
-        tops: Tops,
+        tops: SharedMemoryTops,
         place: Callable[[Array], Any],
         address_of: AddressOf,
     ) -> None:
@@ -77,7 +77,7 @@ class PackedModel:
             nodes=table(layout.nodes, np.int32),
             leaf_ids=table(layout.leaf_id, np.int32),
             set_cuts=table(layout.set_cuts, np.int32),
-            column_mask=(1 << layout.jump_shift) - (1 << LINK_COLUMN_SHIFT),
+            column_mask=(1 << layout.jump_shift) - (1 << CONTROL_COLUMN_SHIFT),
             jump_shift=layout.jump_shift,
             top_nodes=table(tops.nodes, np.int32),
             top_leaf_ids=table(layout.leaf_id[tops.origins], np.int32),

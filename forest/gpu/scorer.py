@@ -14,7 +14,7 @@ from forest._runtime.loading import Lazy, import_late
 from forest._runtime.threads import count_threads, run_tasks
 from forest.engine.layout import Layout
 from forest.errors import RefusedValueError
-from forest.gpu.methods import GpuAnswer, gpu_answers_of
+from forest.gpu.methods import GpuAnswer, gpu_methods_of
 from forest.gpu.records import result_type
 from forest.inputs.reading import read_rows
 from forest.inputs.rows import Rows
@@ -39,7 +39,7 @@ class GpuScorer(Scorer):
     def __init__(self, layout: Layout, gpu: int) -> None:
         super().__init__(layout)
         self._layout, self._gpu = layout, gpu
-        self._gpu_answers = gpu_answers_of(layout)
+        self._gpu_answers = gpu_methods_of(layout)
         self._device = Lazy(partial(_upload, layout))
 
     def score(self, X: Any, method: str, n_jobs: int | None) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from forest._arrays import Array
 from forest.core.schema import Schema
 from forest.transforms import native
-from forest.transforms.expressions import Lane
+from forest.transforms.expressions import ColumnRead
 from forest.transforms.faults import Fault
 from forest.transforms.operations import Kind
 from forest.transforms.program import general_program
@@ -45,11 +45,11 @@ class InputColumn:
 
 def describe_columns(schema: Schema) -> tuple[InputColumn, ...]:
     """Describe the columns of a table, in the order in which the model saw them."""
-    lanes: list[list[Lane]] = [[] for _ in range(schema.n_columns)]
-    for lane in general_program(schema).lanes:
-        lanes[lane.column].append(lane)
+    reads: list[list[ColumnRead]] = [[] for _ in range(schema.n_columns)]
+    for read in general_program(schema).reads:
+        reads[read.column].append(read)
     names = schema.column_names or [None] * schema.n_columns
-    return tuple(map(_describe, range(schema.n_columns), names, lanes))
+    return tuple(map(_describe, range(schema.n_columns), names, reads))
 
 
 def column_of_feature(schema: Schema) -> Array:
@@ -59,13 +59,13 @@ def column_of_feature(schema: Schema) -> Array:
     return general_program(schema).column_of_feature
 
 
-def _describe(position: int, name: str | None, lanes: list[Lane]) -> InputColumn:
-    if not lanes:
+def _describe(position: int, name: str | None, reads: list[ColumnRead]) -> InputColumn:
+    if not reads:
         return InputColumn(position, name)
-    vocabularies = [lane.vocabulary for lane in lanes if lane.vocabulary is not None]
-    encoded = [lane.vocabulary for lane in lanes if lane.categories and lane.vocabulary]
+    vocabularies = [read.vocabulary for read in reads if read.vocabulary is not None]
+    encoded = [read.vocabulary for read in reads if read.categories and read.vocabulary]
     names = dict.fromkeys(name for vocabulary in encoded for name in vocabulary.names)
-    is_text = len(vocabularies) == len(lanes) and not (
+    is_text = len(vocabularies) == len(reads) and not (
         names and all(isinstance(name, int | float) for name in names)
     )
     unseen = Unlisted.TEXT if is_text else Unlisted.NUMBER
@@ -76,18 +76,18 @@ def _describe(position: int, name: str | None, lanes: list[Lane]) -> InputColumn
         is_text=is_text,
         categories=tuple(names) if encoded else None,
         refuses_unseen=any(
-            lane.faults[lane.vocabulary.unlisted(unseen)] == Fault.UNSEEN
-            for lane in lanes
-            if lane.vocabulary
+            read.faults[read.vocabulary.unlisted(unseen)] == Fault.UNSEEN
+            for read in reads
+            if read.vocabulary
         ),
-        allows_missing=not any(map(_refuses_nan, lanes)),
+        allows_missing=not any(map(_refuses_nan, reads)),
     )
 
 
-def _refuses_nan(lane: Lane) -> bool:
-    if lane.vocabulary:
-        return bool(lane.faults[lane.vocabulary.unlisted(Unlisted.NAN)])
-    operations = lane.all_operations()
+def _refuses_nan(read: ColumnRead) -> bool:
+    if read.vocabulary:
+        return bool(read.faults[read.vocabulary.unlisted(Unlisted.NAN)])
+    operations = read.all_operations()
     if all(operation.kind == Kind.REFUSE_INFINITY for operation in operations):
         return False  # as for most models, which can have very many columns
-    return bool(native.lanes.Operations([operations]).run(np.array([[np.nan]])))
+    return bool(native.transform.Operations([operations]).run(np.array([[np.nan]])))

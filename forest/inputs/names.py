@@ -45,7 +45,7 @@ def needed_columns(schema: Schema) -> Sequence[int]:
     """Return the positions of the columns that reach the trees."""
     if schema.preprocessing is None:
         return range(schema.n_features)
-    return sorted({lane.column for lane in general_program(schema).lanes})
+    return sorted({read.column for read in general_program(schema).reads})
 
 
 def check_width(n_given: int, schema: Schema) -> None:

@@ -71,8 +71,8 @@ class RecordReader:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._program = program = general_program(schema)
-        self._read = native.lanes.read_record
-        self._vocabularies = tuple(lane.vocabulary for lane in program.lanes)
+        self._read = native.transform.read_record
+        self._vocabularies = tuple(read.vocabulary for read in program.reads)
         self._keys: tuple[Any, ...] | None = None
 
     def block(self, record: dict[Any, Any]) -> Array | None:
@@ -92,7 +92,7 @@ class RecordReader:
             return None
         given = list(record)
         places: Any = find_columns(given, self._schema, "a dict")
-        keys = tuple(given[places[lane.column]] for lane in program.lanes)
+        keys = tuple(given[places[read.column]] for read in program.reads)
         if self._schema.column_names and all(type(key) is str for key in keys):
             self._keys = keys
         return self._read(

@@ -78,7 +78,7 @@ class TableRows(Rows):
                     "model does not record which columns its categories belong to."
                 )
             self._program = program
-            self._columns = [lane.column for lane in program.lanes]
+            self._columns = [read.column for read in program.reads]
             self.is_sparse, self.row_bytes = program.is_sparse, program.row_bytes
         self._places: list[Any] = [places[column] for column in self._columns]
 
@@ -86,13 +86,13 @@ class TableRows(Rows):
         rows, program = slice(start, stop), self._program
         if program is None:
             return self._read([], rows, self.schema.precision).T
-        lanes = self._read([lane.vocabulary for lane in program.lanes], rows, "float64")
-        lanes = np.require(lanes, np.float64, ["C", "A", "W", "O"])
-        refusal = program.operations.run(lanes)
+        reads = self._read([read.vocabulary for read in program.reads], rows, "float64")
+        reads = np.require(reads, np.float64, ["C", "A", "W", "O"])
+        refusal = program.operations.run(reads)
         if refusal is not None:
-            fault, lane, row = refusal
-            raise self._bad_value(Fault(fault), lane, start + row)
-        return program.assembly.run(lanes)
+            fault, read, row = refusal
+            raise self._bad_value(Fault(fault), read, start + row)
+        return program.assembly.run(reads)
 
     def cells(self, rows: slice, columns: Array) -> Array:
         cells = np.empty(columns.shape, object)
@@ -106,50 +106,50 @@ class TableRows(Rows):
     def _read(
         self, vocabularies: list[Vocabulary | None], rows: slice, dtype: str
     ) -> Array:
-        """Return a row of numbers or codes for each lane."""
+        """Return a row of numbers or codes for each read."""
         with np.errstate(over="ignore", under="ignore"):
             if not any(vocabularies):
                 matrix = self._table.matrix(self._places, rows, dtype)
                 if matrix is not None:
                     return matrix.T
-            lanes = np.empty((len(self._places), rows.stop - rows.start), dtype)
-            for lane in range(len(lanes) if lanes.size else 0):
-                if vocabularies and (vocabulary := vocabularies[lane]):
-                    lanes[lane] = self._codes(lane, rows, vocabulary)
+            reads = np.empty((len(self._places), rows.stop - rows.start), dtype)
+            for read in range(len(reads) if reads.size else 0):
+                if vocabularies and (vocabulary := vocabularies[read]):
+                    reads[read] = self._codes(read, rows, vocabulary)
                 else:
-                    lanes[lane] = self._numbers(lane, rows)
-        return lanes
+                    reads[read] = self._numbers(read, rows)
+        return reads
 
-    def _numbers(self, lane: int, rows: slice) -> Array:
-        reals = self._table.reals(self._places[lane], rows)
+    def _numbers(self, read: int, rows: slice) -> Array:
+        reals = self._table.reals(self._places[read], rows)
         if reals is not None:
             return reals
-        cells = self._table.cells(self._places[lane], rows)
-        numbers = cells.spread(native.lanes.read_numbers(cells.values))
-        is_refused = numbers.view(np.uint64) == native.lanes.REFUSED
+        cells = self._table.cells(self._places[read], rows)
+        numbers = cells.spread(native.transform.read_numbers(cells.values))
+        is_refused = numbers.view(np.uint64) == native.transform.REFUSED
         if is_refused.any():
             row = rows.start + int(is_refused.argmax())
-            raise self._bad_value(Fault.NOT_A_NUMBER, lane, row)
+            raise self._bad_value(Fault.NOT_A_NUMBER, read, row)
         return numbers
 
-    def _codes(self, lane: int, rows: slice, vocabulary: Vocabulary) -> Floats:
-        place = self._places[lane]
+    def _codes(self, read: int, rows: slice, vocabulary: Vocabulary) -> Floats:
+        place = self._places[read]
         cells = self._table.cells(place, rows)
-        codes = native.lanes.read_codes(cells.values, vocabulary)
+        codes = native.transform.read_codes(cells.values, vocabulary)
         is_text = vocabulary.names and isinstance(vocabulary.names[0], str)
         if is_text and self._table.may_mix_types(place):
             is_number = codes == vocabulary.unlisted(Unlisted.NUMBER)
             codes[is_number] = vocabulary.unlisted(Unlisted.TEXT)
         return cells.spread(codes)
 
-    def _bad_value(self, fault: Fault, lane: int, row: int) -> ValueError:
-        values, positions = self._table.cells(self._places[lane], slice(row, row + 1))
-        names = self._program.lanes[lane].categories if self._program else []
+    def _bad_value(self, fault: Fault, read: int, row: int) -> ValueError:
+        values, positions = self._table.cells(self._places[read], slice(row, row + 1))
+        names = self._program.reads[read].categories if self._program else []
         return bad_value(
             fault,
             values[0 if positions is None else positions[0]],
             row,
-            self.schema.label(self._columns[lane]),
+            self.schema.label(self._columns[read]),
             precision=self.schema.precision,
             example=names[0] if names else "",
         )

@@ -13,7 +13,7 @@ from forest.engine.layout import Layout
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class MethodSpec:
     """One kind of answer: the kernel's output, and what then becomes of each block."""
 
     output: Output
@@ -33,29 +33,31 @@ def optional_methods(task: Task) -> frozenset[str]:
     return frozenset(filter(applies.get, applies))
 
 
-def answers_of(layout: Layout) -> dict[str, Answer]:
+def methods_of(layout: Layout) -> dict[str, MethodSpec]:
     """Say how each method is answered."""
     task = layout.task
     n_values = layout.n_trees * layout.values.shape[1]
     answers = {
-        "apply": Answer(Output.LEAVES, partial(_leaf_ids, layout), 20 * layout.n_trees),
-        "predict_per_tree": Answer(
+        "apply": MethodSpec(
+            Output.LEAVES, partial(_leaf_ids, layout), 20 * layout.n_trees
+        ),
+        "predict_per_tree": MethodSpec(
             Output.LEAVES, partial(_leaf_values, layout), 20 * n_values
         ),
-        "margins": Answer(Output.MARGINS),
-        "predict": Answer(Output.RESPONSES, flat=True),
-        "predict_proba": Answer(Output.RESPONSES),
-        "decision_function": Answer(Output.MARGINS, flat=True),
+        "margins": MethodSpec(Output.MARGINS),
+        "predict": MethodSpec(Output.RESPONSES, flat=True),
+        "predict_proba": MethodSpec(Output.RESPONSES),
+        "decision_function": MethodSpec(Output.MARGINS, flat=True),
     }
     if layout.linear is not None:
-        answers["predict_per_tree"] = Answer(Output.LINEAR_VALUES)
+        answers["predict_per_tree"] = MethodSpec(Output.LINEAR_VALUES)
     if isinstance(task, Classification):
         label_bytes = sum(16 + labels.itemsize for labels in task.classes)
-        answers["predict"] = Answer(Output.MARGINS, task.labels, label_bytes)
+        answers["predict"] = MethodSpec(Output.MARGINS, task.labels, label_bytes)
     if isinstance(task, OutlierDetection):
-        answers["predict"] = Answer(Output.MARGINS, task.labels, 32)
-        answers["decision_function"] = Answer(Output.MARGINS, task.decisions, 32)
-        answers["score_samples"] = Answer(Output.MARGINS, task.scores, 32)
+        answers["predict"] = MethodSpec(Output.MARGINS, task.labels, 32)
+        answers["decision_function"] = MethodSpec(Output.MARGINS, task.decisions, 32)
+        answers["score_samples"] = MethodSpec(Output.MARGINS, task.scores, 32)
     return answers
 
 

@@ -16,7 +16,7 @@ from forest.explain.shapley import Explainer
 from forest.inputs.reading import read_rows
 from forest.inputs.records import RecordReader
 from forest.inputs.rows import Rows
-from forest.predict.methods import Answer, answers_of
+from forest.predict.methods import MethodSpec, methods_of
 
 # A block's input and results. The kernel's own scratch comes on top.
 _BLOCK_BYTES = 16 << 20
@@ -30,7 +30,7 @@ class Scorer:
 
     def __init__(self, layout: Layout) -> None:
         self.engine = Engine(layout)
-        self.answers = answers_of(layout)
+        self.answers = methods_of(layout)
         self.explainer = Lazy(partial(Explainer, self.engine))
         self._score_few = self.engine.kernel.score_few
         self._takes_raw_floats = layout.schema.reads_arrays_as_given
@@ -54,7 +54,7 @@ class Scorer:
             return result if answer.finish is None else answer.finish(result)
         return _score_in_blocks(self.engine, X, answer, n_jobs)
 
-    def _score_one_block(self, X: Array, answer: Answer) -> Array | None:
+    def _score_one_block(self, X: Array, answer: MethodSpec) -> Array | None:
         plan, schedule = self.engine.route(len(X), sparse=False)
         n_bytes = len(X) * (self._margin_bytes + answer.row_bytes)
         if plan.cost(len(X)) >= 2 * _MIN_THREAD_COST or n_bytes > _BLOCK_BYTES:
@@ -63,7 +63,7 @@ class Scorer:
 
 
 def _score_in_blocks(
-    engine: Engine, X: Any, answer: Answer, n_jobs: int | None
+    engine: Engine, X: Any, answer: MethodSpec, n_jobs: int | None
 ) -> Array:
     rows = read_rows(X, engine.layout.schema)
     n_threads, bounds = _divide(engine, rows, answer, n_jobs)
@@ -82,7 +82,7 @@ def _score_in_blocks(
 
 
 def _score_block(
-    engine: Engine, rows: Rows, answer: Answer, start: int, stop: int
+    engine: Engine, rows: Rows, answer: MethodSpec, start: int, stop: int
 ) -> Array:
     try:
         result = engine.score(rows.block(start, stop), answer.output, answer.flat)
@@ -92,7 +92,7 @@ def _score_block(
 
 
 def _divide(
-    engine: Engine, rows: Rows, answer: Answer, n_jobs: int | None
+    engine: Engine, rows: Rows, answer: MethodSpec, n_jobs: int | None
 ) -> tuple[int, list[int]]:
     """Choose the number of threads, and blocks that give each an equal share."""
     n_rows, layout = rows.n_rows, engine.layout

@@ -1,6 +1,6 @@
 """The loops that turn cells into features: read them, operate on them, lay them out.
 
-A lane is one reading of a raw column, as a row of doubles: numbers, or the codes of
+A read is one reading of a raw column, as a row of doubles: numbers, or the codes of
 categories. `forest.transforms.program` builds the tables that are used here.
 """
 
@@ -33,7 +33,7 @@ cdef enum:
     CODE_NAN, CODE_NONE, CODE_TEXT, CODE_NUMBER, CODE_INFINITY
 
 cdef enum:
-    TILE_ROWS = 1024  # which go through all of a lane's operations in the first cache
+    TILE_ROWS = 1024  # which go through all of a read's operations in the first cache
 
 # NaNs that arithmetic never makes: one for None, one for a cell that is no number.
 cdef uint64_t NONE_BITS = 0x7FF80000_4E6F6E65, REFUSED_BITS = 0x7FF80000_54657874
@@ -51,10 +51,10 @@ cdef packed struct Operation:
     int32_t table_size
 
 
-# A run of adjacent features that come from one lane
+# A run of adjacent features that come from one read
 cdef packed struct Outlet:
-    int32_t lane
-    int32_t feature  # that takes the lane's number
+    int32_t read
+    int32_t feature  # that takes the read's number
     int32_t first_row  # of the entries that its codes select
     int32_t n_codes  # 0 for a number
 
@@ -222,7 +222,7 @@ cdef void compute(
 
 cdef struct Refusal:
     int fault  # 0 if there is none
-    Py_ssize_t lane
+    Py_ssize_t read
     Py_ssize_t row
 
 
@@ -253,20 +253,20 @@ cdef int screen(
 
 
 cdef class Operations:
-    """The operations of some lanes. Any number of threads may share it."""
+    """The operations of some reads. Any number of threads may share it."""
 
     cdef:
         const Operation[::1] operations
         const int32_t[::1] bounds
         const double[::1] tables
-        Py_ssize_t n_lanes
+        Py_ssize_t n_reads
 
-    def __init__(self, lanes):
-        """Take a sequence of `forest.transforms.operations.Operation` for each lane."""
+    def __init__(self, reads):
+        """Take a sequence of `forest.transforms.operations.Operation` for each read."""
         records, tables, bounds, n_constants = [], [np.zeros(1)], [0], 1
-        starts = {}  # so that lanes which share a table do not each copy it
-        for lane in lanes:
-            for kind, a, b, detail, table in lane:
+        starts = {}  # so that reads which share a table do not each copy it
+        for read in reads:
+            for kind, a, b, detail, table in read:
                 size = 0 if table is None else len(table)
                 if size and id(table) not in starts:
                     starts[id(table)] = n_constants
@@ -279,20 +279,20 @@ cdef class Operations:
         self.operations = np.array(records, "f8, f8, i4, i4, i4, i4")
         self.bounds = np.array(bounds, np.int32)
         self.tables = np.concatenate(tables, dtype=np.float64)
-        self.n_lanes = len(bounds) - 1
+        self.n_reads = len(bounds) - 1
 
-    cdef Refusal apply(self, double* lanes, Py_ssize_t n_rows) noexcept nogil:
+    cdef Refusal apply(self, double* reads, Py_ssize_t n_rows) noexcept nogil:
         cdef:
             const Operation* operation
             const double* table
             double* x
-            Py_ssize_t lane, tile, start, n, index, row = 0
+            Py_ssize_t read, tile, start, n, index, row = 0
             int fault
-        for lane in range(self.n_lanes):
+        for read in range(self.n_reads):
             for tile in range((n_rows + TILE_ROWS - 1) // TILE_ROWS):
                 start = tile * TILE_ROWS
-                x, n = lanes + lane * n_rows + start, min(TILE_ROWS, n_rows - start)
-                for index in range(self.bounds[lane], self.bounds[lane + 1]):
+                x, n = reads + read * n_rows + start, min(TILE_ROWS, n_rows - start)
+                for index in range(self.bounds[read], self.bounds[read + 1]):
                     operation = &self.operations[index]
                     table = &self.tables[operation.table_start]
                     if operation.kind < REFUSE_NAN:
@@ -300,21 +300,21 @@ cdef class Operations:
                         continue
                     fault = screen(operation, table, x, n, &row)
                     if fault:
-                        return Refusal(fault, lane, start + row)
+                        return Refusal(fault, read, start + row)
         return Refusal(0, 0, 0)
 
-    def run(self, double[:, ::1] lanes not None):
-        """Change the lanes in place. Return the fault, lane and row of a refusal."""
+    def run(self, double[:, ::1] reads not None):
+        """Change the reads in place. Return the fault, read and row of a refusal."""
         cdef Refusal refusal
-        if lanes.shape[0] != self.n_lanes:
-            raise ValueError("Expected a row of values for each lane.")
+        if reads.shape[0] != self.n_reads:
+            raise ValueError("Expected a row of values for each read.")
         with nogil:
-            refusal = self.apply(&lanes[0, 0], lanes.shape[1])
-        return (refusal.fault, refusal.lane, refusal.row) if refusal.fault else None
+            refusal = self.apply(&reads[0, 0], reads.shape[1])
+        return (refusal.fault, refusal.read, refusal.row) if refusal.fault else None
 
 
 cdef class Assembly:
-    """Lays finished lanes out as a block for the kernel, dense or CSR."""
+    """Lays finished reads out as a block for the kernel, dense or CSR."""
 
     cdef:
         const Outlet[::1] outlets
@@ -322,12 +322,12 @@ cdef class Assembly:
         const int32_t[::1] features
         const double[::1] values
         const double[::1] background  # what a dense row holds before any outlet
-        Py_ssize_t n_lanes
+        Py_ssize_t n_reads
         Py_ssize_t max_entries  # in one row
         bint is_sparse
 
     def __init__(
-        self, outlets, row_bounds, features, values, background, n_lanes, max_entries,
+        self, outlets, row_bounds, features, values, background, n_reads, max_entries,
         is_sparse,
     ):
         self.outlets = np.array(outlets, "i4, i4, i4, i4")
@@ -335,17 +335,17 @@ cdef class Assembly:
         self.features = np.asarray(features, np.int32)
         self.values = np.asarray(values, np.float64)
         self.background = np.asarray(background, np.float64)
-        self.n_lanes, self.max_entries, self.is_sparse = n_lanes, max_entries, is_sparse
+        self.n_reads, self.max_entries, self.is_sparse = n_reads, max_entries, is_sparse
 
-    def run(self, const double[:, ::1] lanes not None):
-        """Return the block for lanes that have been through their operations."""
-        if lanes.shape[0] != self.n_lanes:
-            raise ValueError("Expected a row of values for each lane.")
+    def run(self, const double[:, ::1] reads not None):
+        """Return the block for reads that have been through their operations."""
+        if reads.shape[0] != self.n_reads:
+            raise ValueError("Expected a row of values for each read.")
         if self.is_sparse:
-            return self.sparse_block(&lanes[0, 0], lanes.shape[1])
-        return self.dense_block(&lanes[0, 0], lanes.shape[1])
+            return self.sparse_block(&reads[0, 0], reads.shape[1])
+        return self.dense_block(&reads[0, 0], reads.shape[1])
 
-    cdef dense_block(self, const double* lanes, Py_ssize_t n_rows):
+    cdef dense_block(self, const double* reads, Py_ssize_t n_rows):
         cdef:
             cnp.npy_intp[2] shape = [n_rows, self.background.shape[0]]
             cnp.ndarray block = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
@@ -359,7 +359,7 @@ cdef class Assembly:
                 memcpy(out, &self.background[0], shape[1] * sizeof(double))
                 for index in range(self.outlets.shape[0]):
                     outlet = &self.outlets[index]
-                    x = lanes[outlet.lane * n_rows + row]
+                    x = reads[outlet.read * n_rows + row]
                     if not outlet.n_codes:
                         out[outlet.feature] = x
                         continue
@@ -369,7 +369,7 @@ cdef class Assembly:
                 out += shape[1]
         return block
 
-    cdef sparse_block(self, const double* lanes, Py_ssize_t n_rows):
+    cdef sparse_block(self, const double* reads, Py_ssize_t n_rows):
         if n_rows * self.max_entries > INT32_MAX:
             raise ValueError("The entries of one block must fit 32-bit indices.")
         cdef:
@@ -388,7 +388,7 @@ cdef class Assembly:
             for row in range(n_rows):
                 for index in range(self.outlets.shape[0]):
                     outlet = &self.outlets[index]
-                    x = lanes[outlet.lane * n_rows + row]
+                    x = reads[outlet.read * n_rows + row]
                     if not outlet.n_codes:
                         features[count], values[count] = outlet.feature, x
                         count += 1
@@ -417,27 +417,27 @@ def read_record(
 ):
     """Return the dense block for one row, or None to leave it to the general reader.
 
-    `keys` and `vocabularies` have an item for each lane. None marks a lane of numbers.
+    `keys` and `vocabularies` have an item for each read. None marks a read of numbers.
     """
-    if not len(keys) == len(vocabularies) == operations.n_lanes == assembly.n_lanes:
-        raise ValueError("Expected a key and a vocabulary for each lane.")
+    if not len(keys) == len(vocabularies) == operations.n_reads == assembly.n_reads:
+        raise ValueError("Expected a key and a vocabulary for each read.")
     cdef:
-        cnp.ndarray lanes = new_vector(len(keys), cnp.NPY_DOUBLE)
-        double* x = <double*>cnp.PyArray_DATA(lanes)
+        cnp.ndarray reads = new_vector(len(keys), cnp.NPY_DOUBLE)
+        double* x = <double*>cnp.PyArray_DATA(reads)
         PyObject* found
-        Py_ssize_t lane
-    for lane in range(len(keys)):
-        found = PyDict_GetItemWithError(record, keys[lane])
+        Py_ssize_t read
+    for read in range(len(keys)):
+        found = PyDict_GetItemWithError(record, keys[read])
         if not found:
             return None
-        cell, vocabulary = <object>found, vocabularies[lane]
+        cell, vocabulary = <object>found, vocabularies[read]
         if type(cell) is FLOAT32:  # which changes the type that steps compute in
             return None
         if vocabulary is not None:
-            x[lane] = code_of(cell, vocabulary.code_of, vocabulary)
+            x[read] = code_of(cell, vocabulary.code_of, vocabulary)
             continue
-        x[lane] = number_of(cell)
-        if bits_of(x[lane]) == REFUSED_BITS:
+        x[read] = number_of(cell)
+        if bits_of(x[read]) == REFUSED_BITS:
             return None
     if operations.apply(x, 1).fault:
         return None

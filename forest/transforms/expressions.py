@@ -1,7 +1,7 @@
-"""Formulas that give a value from one raw column, built up step by step.
+"""Expressions that give a value from one raw column, built up step by step.
 
 Every supported step treats each column by itself. So a value is either `Computed` from
-the cell by a chain of operations or, once an encoder has seen it, `Tabled`: one of
+the cell by a chain of operations or, once an encoder has seen it, `Lookup`: one of
 finitely many, which later steps work out in advance.
 """
 
@@ -27,7 +27,7 @@ _STAND_INS = [math.nan, None, _TEXT, _NUMBER, math.inf, _UNHASHABLE]
 
 
 @dataclass(eq=False)
-class Lane:
+class ColumnRead:
     """One reading of a raw column: as numbers, or as codes of a vocabulary.
 
     Attributes
@@ -36,7 +36,7 @@ class Lane:
     operations : tuple of Operation
     vocabulary : Vocabulary or None
     faults : array
-        Why each of its codes is refused, or 0. A lane that ends in numbers has none.
+        Why each of its codes is refused, or 0. A read that ends in numbers has none.
     categories : list
         The names that its encoder knows.
     """
@@ -77,29 +77,29 @@ class Computed(NamedTuple):
         fill = Operation(Kind.FILL, b=math.nan, detail=Gap.NONE)
         return Computed(self.column, (*self.operations, fill))
 
-    def flag_objects(self, flag: Operation) -> "Formula":
+    def flag_objects(self, flag: Operation) -> "Expression":
         """Say where the gaps are in a column that may hold text."""
         if not _as_given(self.operations):
             return self.then(flag)
-        lane, cells = self._read_as_names([flag.a] * (flag.detail == Gap.MARKER))
+        read, cells = self._read_as_names([flag.a] * (flag.detail == Gap.MARKER))
         gaps = {code: 1.0 for code, cell in enumerate(cells) if _is_gap(cell, flag)}
-        return Tabled(lane, 0.0, gaps)
+        return Lookup(read, 0.0, gaps)
 
-    def encode(self, step: Encode) -> list["Tabled"]:
+    def encode(self, step: Encode) -> list["Lookup"]:
         names = step.names.tolist()
         if _as_given(self.operations):
-            lane, cells = self._read_as_names(names)
-            lane.categories = [name for name in names if name is not None]
+            read, cells = self._read_as_names(names)
+            read.categories = [name for name in names if name is not None]
         else:
             numbers = sorted({name for name in names if isinstance(name, int | float)})
             find = Operation(Kind.FIND, table=np.array(numbers, dtype=np.float64))
             cells = [*numbers, math.nan, math.nan, _NUMBER, _NUMBER, math.inf]
-            lane = Lane(self.column, (*self.operations, find))
-            lane.faults = np.zeros(len(cells))
-        return _look_up(lane, cells, step)
+            read = ColumnRead(self.column, (*self.operations, find))
+            read.faults = np.zeros(len(cells))
+        return _look_up(read, cells, step)
 
-    def _read_as_names(self, names: list[Any]) -> tuple[Lane, list[Any]]:
-        """Return a lane of codes, and what the operations make of each code's cell."""
+    def _read_as_names(self, names: list[Any]) -> tuple[ColumnRead, list[Any]]:
+        """Return a read of codes, and what the operations make of each code's cell."""
         fills = [each for each in self.operations if each.kind == Kind.FILL]
         markers = [fill.a for fill in fills if fill.detail == Gap.MARKER]
         vocabulary = Vocabulary([*names, *markers])
@@ -111,50 +111,50 @@ class Computed(NamedTuple):
             else:
                 refused = [_is_refused(cell, operation) for cell in cells]
                 faults[(faults == 0) & refused] = operation.a
-        return Lane(self.column, (), vocabulary, faults), cells
+        return ColumnRead(self.column, (), vocabulary, faults), cells
 
 
-class Tabled(NamedTuple):
-    """A value for each of a lane's codes: `default`, unless it is in `listed`."""
+class Lookup(NamedTuple):
+    """A value for each of a read's codes: `default`, unless it is in `listed`."""
 
-    lane: Lane
+    read: ColumnRead
     default: float
     listed: dict[int, float]
 
     @property
     def column(self) -> int:
-        return self.lane.column
+        return self.read.column
 
-    def then(self, *operations: Operation) -> "Tabled":
+    def then(self, *operations: Operation) -> "Lookup":
         values = [*self.listed.values(), self.default]
         for operation in (each for one in operations for each in _for_numbers(one)):
             if operation.kind < Kind.REFUSE_NAN:
                 row = np.array([values])
-                native.lanes.Operations([[operation]]).run(row)
+                native.transform.Operations([[operation]]).run(row)
                 values = row[0].tolist()
             else:
                 self._refuse([_is_refused(v, operation) for v in values], operation.a)
-        return Tabled(
-            self.lane, values.pop(), dict(zip(self.listed, values, strict=True))
+        return Lookup(
+            self.read, values.pop(), dict(zip(self.listed, values, strict=True))
         )
 
-    def as_floats(self) -> "Tabled":
+    def as_floats(self) -> "Lookup":
         return self
 
-    def flag_objects(self, flag: Operation) -> "Tabled":
+    def flag_objects(self, flag: Operation) -> "Lookup":
         return self.then(flag)
 
-    def encode(self, step: Encode) -> list["Tabled"]:
-        codes = range(self.lane.n_codes)
+    def encode(self, step: Encode) -> list["Lookup"]:
+        codes = range(self.read.n_codes)
         cells = [self.listed.get(code, self.default) for code in codes]
-        return _look_up(self.lane, cells, step)
+        return _look_up(self.read, cells, step)
 
     def _refuse(self, is_refused: list[bool], fault: Fault) -> None:
         if any(is_refused):
-            faults = self.lane.faults
+            faults = self.read.faults
             refused = np.full(len(faults), is_refused.pop())
             refused[list(self.listed)] = is_refused
-            vocabulary = self.lane.vocabulary
+            vocabulary = self.read.vocabulary
             if vocabulary is not None and fault != Fault.TOO_LARGE:
                 # The cell is not missing itself: its encoder has made NaN of it.
                 unseen = [*map(vocabulary.unlisted, (Unlisted.TEXT, Unlisted.NUMBER))]
@@ -162,7 +162,7 @@ class Tabled(NamedTuple):
             faults[(faults == 0) & refused] = fault
 
 
-Formula: TypeAlias = Computed | Tabled
+Expression: TypeAlias = Computed | Lookup
 
 
 def round_to(value: float, size: int) -> float:
@@ -194,7 +194,7 @@ def _is_refused(cell: Any, operation: Operation) -> bool:
 
 
 def _for_numbers(operation: Operation) -> list[Operation]:
-    """Restate an operation that may speak of text for a lane that holds none."""
+    """Restate an operation that may speak of text for a read that holds none."""
     if operation.kind not in (Kind.FILL, Kind.FLAG):
         return [operation]
     if isinstance(operation.a, str):
@@ -204,7 +204,7 @@ def _for_numbers(operation: Operation) -> list[Operation]:
     return [operation._replace(b=math.nan), *[NO_NAN] * (operation.b is not None)]
 
 
-def _look_up(lane: Lane, cells: list[Any], step: Encode) -> list[Tabled]:
+def _look_up(read: ColumnRead, cells: list[Any], step: Encode) -> list[Lookup]:
     """Give the encoder's outputs for the cell that each code has become."""
     names = step.names.tolist()
     row_of = {name: row for row, name in enumerate(names)}
@@ -212,7 +212,7 @@ def _look_up(lane: Lane, cells: list[Any], step: Encode) -> list[Tabled]:
     row_of.setdefault(None, unseen_row if step.tells_none else nan_row)
     rows = np.array([row_of.get(c, unseen_row) if c == c else nan_row for c in cells])
 
-    faults = lane.faults
+    faults = read.faults
     is_text = {isinstance(name, str) for name in names if name is not None}
     are_numbers = all(isinstance(name, int | float | None) for name in names)
     for code in np.flatnonzero((rows >= nan_row) & (faults == 0)).tolist():
@@ -234,7 +234,7 @@ def _look_up(lane: Lane, cells: list[Any], step: Encode) -> list[Tabled]:
     lengths = np.diff(step.bounds)[rows]
     entries, _ = expand_runs(step.bounds[rows], lengths)
     default = -0.0 if step.is_sparse else 0.0
-    outputs = [Tabled(lane, default, {}) for _ in range(step.width)]
+    outputs = [Lookup(read, default, {}) for _ in range(step.width)]
     for code, output, value in zip(
         np.repeat(np.arange(len(cells)), lengths).tolist(),
         step.columns[entries].tolist(),

@@ -12,14 +12,16 @@ from forest.transforms.folding import follow
 from forest.transforms.operations import NO_NAN, Kind, Operation, no_infinity
 from forest.transforms.tracing import (
     Signature,
-    Slot,
+    TracedColumn,
     common_dtype,
     raw_slots,
     require_dense,
 )
 
 
-def find_features(schema: Schema, signature: Signature) -> tuple[list[Slot], bool]:
+def find_features(
+    schema: Schema, signature: Signature
+) -> tuple[list[TracedColumn], bool]:
     """Return the trees' features.
 
     Also tell whether the model has lists of categories that fit no columns.
@@ -44,21 +46,21 @@ def find_features(schema: Schema, signature: Signature) -> tuple[list[Slot], boo
         if not (is_array and categories.arrays_hold_codes):
             slot = slots[feature]
             require_dense(slot.form != "sparse", "a last step")
-            [codes] = slot.formula.encode(_as_step(categories))
-            slots[feature] = slot._replace(formula=codes)
+            [codes] = slot.expression.encode(_as_step(categories))
+            slots[feature] = slot._replace(expression=codes)
     has_spare_lists = len(placed) < len(schema.category_lists) and not is_array
     return [slot.then(*checks) for slot in slots] if checks else slots, has_spare_lists
 
 
 def _place_categories(
-    schema: Schema, slots: list[Slot], declared: dict[int, tuple[Any, ...]]
+    schema: Schema, slots: list[TracedColumn], declared: dict[int, tuple[Any, ...]]
 ) -> dict[int, Categories]:
     """Complete what the source did not record from a frame's category columns."""
     given = {
-        feature: declared[formula.column]
-        for feature, (formula, _, form) in enumerate(slots if declared else ())
-        if form == "pandas" and formula.column in declared
-        if isinstance(formula, Computed) and not formula.operations
+        feature: declared[expression.column]
+        for feature, (expression, _, form) in enumerate(slots if declared else ())
+        if form == "pandas" and expression.column in declared
+        if isinstance(expression, Computed) and not expression.operations
     }
     if given and len(given) == len(schema.category_lists):
         return dict(zip(given, schema.category_lists, strict=True))

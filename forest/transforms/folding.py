@@ -1,4 +1,4 @@
-"""Follow a Pipeline's steps for one kind of input, to a formula for each feature.
+"""Follow a Pipeline's steps for one kind of input, to an expression for each feature.
 
 Exact answers hang on the dtype in which each step computes, so the slots carry the
 dtypes that scikit-learn's arrays would have.
@@ -23,7 +23,7 @@ from forest.core.steps import (
     Step,
     Weigh,
 )
-from forest.transforms.expressions import Formula, round_to
+from forest.transforms.expressions import Expression, round_to
 from forest.transforms.operations import NO_NAN, Gap, Kind, Operation, no_infinity
 from forest.transforms.tracing import (
     ABSENT,
@@ -31,7 +31,7 @@ from forest.transforms.tracing import (
     NULLABLE_FLOAT32,
     Form,
     Signature,
-    Slot,
+    TracedColumn,
     common_dtype,
     raw_slots,
     require_dense,
@@ -41,7 +41,7 @@ _MARK_ABSENT = Operation(Kind.MARK_ABSENT)
 _GAPS = {"nan": Gap.NAN, "none": Gap.NONE, "any": Gap.ANY, "marker": Gap.MARKER}
 
 
-def follow(preprocessing: Preprocessing, signature: Signature) -> list[Slot]:
+def follow(preprocessing: Preprocessing, signature: Signature) -> list[TracedColumn]:
     """Return what the last estimator would be given."""
     slots = raw_slots(signature)
     for step in preprocessing.steps:
@@ -50,18 +50,18 @@ def follow(preprocessing: Preprocessing, signature: Signature) -> list[Slot]:
     return [slots[index] for index in preprocessing.outputs.tolist()]
 
 
-def _join(step: Join, slots: list[Slot]) -> list[Slot]:
+def _join(step: Join, slots: list[TracedColumn]) -> list[TracedColumn]:
     if step.container == "pandas" and not step.is_sparse:
-        return [Slot(slot.formula, slot.dtype, "pandas") for slot in slots]
+        return [TracedColumn(slot.expression, slot.dtype, "pandas") for slot in slots]
     if step.is_sparse:
         dtype = common_dtype(slots).replace("O", "d")
-        return [Slot(_as_sparse(slot), dtype, "sparse") for slot in slots]
+        return [TracedColumn(_as_sparse(slot), dtype, "sparse") for slot in slots]
     parts = (slots[start:stop] for start, stop in pairwise([0, *step.ends.tolist()]))
     dtype = common_dtype(map(_as_array, parts))
-    return [Slot(slot.formula, dtype, step.container) for slot in slots]
+    return [TracedColumn(slot.expression, dtype, step.container) for slot in slots]
 
 
-def _as_array(part: list[Slot]) -> Slot:
+def _as_array(part: list[TracedColumn]) -> TracedColumn:
     """Return a part's first slot, with the dtype that NumPy gives the whole part."""
     first, dtypes = part[0], {slot.dtype for slot in part} - {ABSENT}
     if len(part) == 1:
@@ -71,23 +71,25 @@ def _as_array(part: list[Slot]) -> Slot:
     return first._replace(dtype=common_dtype(part) if dtypes else ABSENT)
 
 
-def _select(step: Select, slots: list[Slot]) -> list[Slot]:
+def _select(step: Select, slots: list[TracedColumn]) -> list[TracedColumn]:
     kept = [slots[index] for index in step.kept.tolist()]
     if step.container != "array" and slots[0].form == "pandas":
         return [slot._replace(form=step.container) for slot in kept]
     dtype, form = common_dtype(slots), _form(step, slots)
     checks = [NO_NAN, no_infinity(8)] if step.needs_finite else []
-    return [Slot(slot.formula.then(*checks), dtype, form) for slot in kept]
+    return [TracedColumn(slot.expression.then(*checks), dtype, form) for slot in kept]
 
 
-def _impute(step: Impute, slots: list[Slot]) -> list[Slot]:
+def _impute(step: Impute, slots: list[TracedColumn]) -> list[TracedColumn]:
     dtypes = {"floats": _float_dtype(slots), "given": common_dtype(slots)}
     dtype, form = dtypes.get(step.reading, "O"), _form(step, slots)
     gap, size = _GAPS[step.gaps], _float_size(dtype)
-    formulas = [slot.formula for slot in slots]
+    expressions = [slot.expression for slot in slots]
     if dtype != "O":
         checks = [no_infinity(8), *[NO_NAN] * (gap in (Gap.MARKER, Gap.NONE))]
-        formulas = [formula.as_floats().then(*checks) for formula in formulas]
+        expressions = [
+            expression.as_floats().then(*checks) for expression in expressions
+        ]
         gap = Gap.ANY if gap == Gap.NAN else gap
     marker = step.marker
     if not (isinstance(marker, str) or step.marker_is_float64):
@@ -99,17 +101,17 @@ def _impute(step: Impute, slots: list[Slot]) -> list[Slot]:
             fill = float(np.trunc(fill)) + 0.0
         elif isinstance(fill, int | float) and dtype in "efd":
             fill = round_to(fill, size) + 0.0
-        outputs.append(formulas[index].then(Operation(Kind.FILL, marker, fill, gap)))
+        outputs.append(expressions[index].then(Operation(Kind.FILL, marker, fill, gap)))
     flag = Operation(Kind.FLAG, marker, detail=gap)
-    for formula in (formulas[index] for index in step.flagged.tolist()):
+    for expression in (expressions[index] for index in step.flagged.tolist()):
         if dtype == "O":
-            outputs.append(formula.flag_objects(flag))
+            outputs.append(expression.flag_objects(flag))
         else:
-            outputs.append(formula.then(flag, *[_MARK_ABSENT] * (form == "sparse")))
-    return [Slot(formula, dtype, form) for formula in outputs]
+            outputs.append(expression.then(flag, *[_MARK_ABSENT] * (form == "sparse")))
+    return [TracedColumn(expression, dtype, form) for expression in outputs]
 
 
-def _scale(step: Scale, slots: list[Slot]) -> list[Slot]:
+def _scale(step: Scale, slots: list[TracedColumn]) -> list[TracedColumn]:
     dtype, form = _float_dtype(slots), _form(step, slots)
     size = _float_size(dtype)
     stages = [
@@ -137,14 +139,14 @@ def _scale(step: Scale, slots: list[Slot]) -> list[Slot]:
         low, high = (round_to(end, size) for end in step.clip.tolist())
         chains = [[*chain, Operation(Kind.CLIP, low, high)] for chain in chains]
     return [
-        Slot(slot.formula.then(*chain), dtype, form)
+        TracedColumn(slot.expression.then(*chain), dtype, form)
         for slot, chain in zip(slots, chains, strict=True)
     ]
 
 
-def _weigh(step: Weigh, slots: list[Slot]) -> list[Slot]:
+def _weigh(step: Weigh, slots: list[TracedColumn]) -> list[TracedColumn]:
     outputs = []
-    for formula, dtype, form in slots:
+    for expression, dtype, form in slots:
         if dtype in NULLABLE or (form == "polars" and dtype not in ("d", "q", ABSENT)):
             # The dtype of the product would hang on the library and its release.
             raise ValueError(
@@ -163,11 +165,11 @@ def _weigh(step: Weigh, slots: list[Slot]) -> list[Slot]:
         if dtype in "bBhHiI":
             whole = np.iinfo(dtype)
             chain.append(Operation(Kind.WRAP, whole.min, 2**whole.bits))
-        outputs.append(Slot(formula.then(*chain), dtype, form))
+        outputs.append(TracedColumn(expression.then(*chain), dtype, form))
     return outputs
 
 
-def _binarize(step: Binarize, slots: list[Slot]) -> list[Slot]:
+def _binarize(step: Binarize, slots: list[TracedColumn]) -> list[TracedColumn]:
     dtype, form = common_dtype(slots), _form(step, slots)
     dtype = "d" if dtype == "O" else dtype
     size = 8 if step.threshold_is_float64 else _float_size(dtype)
@@ -176,10 +178,10 @@ def _binarize(step: Binarize, slots: list[Slot]) -> list[Slot]:
     if form == "sparse":
         require_dense(step.threshold >= 0, "a Binarizer with a negative threshold")
         chain.append(_MARK_ABSENT)
-    return [Slot(slot.formula.then(*chain), dtype, form) for slot in slots]
+    return [TracedColumn(slot.expression.then(*chain), dtype, form) for slot in slots]
 
 
-def _bin(step: Bin, slots: list[Slot]) -> list[Slot]:
+def _bin(step: Bin, slots: list[TracedColumn]) -> list[TracedColumn]:
     require_dense(slots[0].form != "sparse", "a KBinsDiscretizer")
     dtype = np.dtype(step.dtype or _float_dtype(slots).replace("e", "d")).char
     size = _float_size(dtype)
@@ -189,12 +191,12 @@ def _bin(step: Bin, slots: list[Slot]) -> list[Slot]:
         for start, stop in pairwise(step.bounds.tolist())
     ]
     return [
-        Slot(slot.formula.then(*chain, count), dtype, step.container)
+        TracedColumn(slot.expression.then(*chain, count), dtype, step.container)
         for slot, count in zip(slots, counts, strict=True)
     ]
 
 
-def _encode(step: Encode, slots: list[Slot]) -> list[Slot]:
+def _encode(step: Encode, slots: list[TracedColumn]) -> list[TracedColumn]:
     [slot] = slots
     require_dense(slot.form != "sparse", "an encoder")
     if slot.dtype == "O" and not step.tells_none:
@@ -202,18 +204,23 @@ def _encode(step: Encode, slots: list[Slot]) -> list[Slot]:
         step = replace(step, tells_none=True)
     dtype = common_dtype(slots) if step.dtype is None else np.dtype(step.dtype).char
     form: Form = "sparse" if step.is_sparse else step.container
-    return [Slot(formula, dtype, form) for formula in slot.formula.encode(step)]
+    return [
+        TracedColumn(expression, dtype, form)
+        for expression in slot.expression.encode(step)
+    ]
 
 
-def _as_sparse(slot: Slot) -> Formula:
-    return slot.formula if slot.form == "sparse" else slot.formula.then(_MARK_ABSENT)
+def _as_sparse(slot: TracedColumn) -> Expression:
+    return (
+        slot.expression if slot.form == "sparse" else slot.expression.then(_MARK_ABSENT)
+    )
 
 
-def _form(step: Step, slots: list[Slot]) -> Form:
+def _form(step: Step, slots: list[TracedColumn]) -> Form:
     return "sparse" if slots[0].form == "sparse" else step.container
 
 
-def _float_dtype(slots: list[Slot]) -> str:
+def _float_dtype(slots: list[TracedColumn]) -> str:
     """The dtype that scikit-learn converts to where it needs floats."""
     dtype = common_dtype(slots)
     # It does not look at the dtypes of a Polars frame.
@@ -229,7 +236,7 @@ def _roundings(*sizes: int) -> list[Operation]:
     return [Operation(Kind.ROUND, detail=size) for size in narrow]
 
 
-_FOLDERS: dict[type[Step], Callable[[Any, list[Slot]], list[Slot]]] = {
+_FOLDERS: dict[type[Step], Callable[[Any, list[TracedColumn]], list[TracedColumn]]] = {
     Join: _join,
     Select: _select,
     Impute: _impute,

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from forest._runtime.loading import extension_getter
 
 if TYPE_CHECKING:
-    from forest.transforms import _transform as lanes
+    from forest.transforms import _transform as transform
 
-__all__ = ["lanes"]
+__all__ = ["transform"]
 
-__getattr__ = extension_getter(globals(), lanes="forest.transforms._transform")
+__getattr__ = extension_getter(globals(), transform="forest.transforms._transform")

@@ -1,4 +1,4 @@
-"""What can be done to a column of numbers. `_lanes.pyx` does it."""
+"""What can be done to a column of numbers. `_transform.pyx` does it."""
 
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from forest.transforms.faults import Fault
 
 
 class Kind(IntEnum):
-    """What an operation makes of x. The order is that of `_lanes.pyx`.
+    """What an operation makes of x. The order is that of `_transform.pyx`.
 
     An entry that a sparse matrix would not store is written as -0.0, and a stored zero
     as 0.0, because XGBoost takes only the first for missing.

@@ -1,4 +1,4 @@
-"""Compile a schema, for one kind of input, into the tables that `_lanes.pyx` runs."""
+"""Compile a schema, for one kind of input, into tables for `_transform.pyx`."""
 
 import math
 from functools import lru_cache, partial
@@ -10,7 +10,7 @@ import numpy as np
 
 from forest.core.schema import Schema
 from forest.transforms import native
-from forest.transforms.expressions import Computed, Formula, Lane, Tabled
+from forest.transforms.expressions import ColumnRead, Computed, Expression, Lookup
 from forest.transforms.features import find_features
 from forest.transforms.tracing import Signature
 
@@ -24,7 +24,7 @@ class Program:
 
     Attributes
     ----------
-    lanes : list of Lane
+    reads : list of ColumnRead
         What to read.
     operations, assembly
         What to do with it, and how to lay it out.
@@ -42,35 +42,41 @@ class Program:
         slots, self.has_spare_lists = find_features(schema, signature)
         self.needs_sparse = schema.stored_nan == "highest" and slots[0].form == "sparse"
         absent = math.nan if schema.absent_entry == "missing" else 0.0
-        formulas = [
-            _relative_to(absent, slot.formula, always=self.needs_sparse)
+        expressions = [
+            _relative_to(absent, slot.expression, always=self.needs_sparse)
             for slot in slots
         ]
-        self.column_of_feature = np.array([formula.column for formula in formulas])
+        self.column_of_feature = np.array(
+            [expression.column for expression in expressions]
+        )
 
         table = _Table()
-        for lane, run in groupby(enumerate(formulas), lambda item: _lane_of(item[1])):
-            table.add(lane, list(run))
-        self.lanes = list(table.lanes)
-        background = [f.default if isinstance(f, Tabled) else absent for f in formulas]
+        for read, run in groupby(
+            enumerate(expressions), lambda item: _read_of(item[1])
+        ):
+            table.add(read, list(run))
+        self.reads = list(table.reads)
+        background = [
+            f.default if isinstance(f, Lookup) else absent for f in expressions
+        ]
         self.is_sparse = self.needs_sparse or (
             schema.stored_nan == "missing"
             and schema.absent_entry != "refused"
-            and table.max_entries <= _SPARSE_SHARE * len(formulas)
+            and table.max_entries <= _SPARSE_SHARE * len(expressions)
             and all(_are_same(value, absent) for value in background)
         )
-        block_bytes = 12 * table.max_entries if self.is_sparse else 8 * len(formulas)
-        self.row_bytes = 8 * len(self.lanes) + block_bytes
-        self.operations = native.lanes.Operations(
-            lane.all_operations() for lane in self.lanes
+        block_bytes = 12 * table.max_entries if self.is_sparse else 8 * len(expressions)
+        self.row_bytes = 8 * len(self.reads) + block_bytes
+        self.operations = native.transform.Operations(
+            read.all_operations() for read in self.reads
         )
-        self.assembly = native.lanes.Assembly(
+        self.assembly = native.transform.Assembly(
             table.outlets,
             table.row_bounds,
             table.features,
             table.values,
             background,
-            len(self.lanes),
+            len(self.reads),
             table.max_entries,
             self.is_sparse,
         )
@@ -80,21 +86,21 @@ class _Table:
     """The outlets, and the entries that each code of theirs puts in a row."""
 
     def __init__(self) -> None:
-        self.lanes: dict[Lane, int] = {}
+        self.reads: dict[ColumnRead, int] = {}
         self.outlets: list[tuple[int, int, int, int]] = []
         self.row_bounds = [0]
         self.features: list[int] = []
         self.values: list[float] = []
         self.max_entries = 0
 
-    def add(self, lane: Lane, run: list[tuple[int, Any]]) -> None:
-        """Add an outlet for adjacent features, and their formulas."""
-        number = self.lanes.setdefault(lane, len(self.lanes))
-        n_codes = lane.n_codes
+    def add(self, read: ColumnRead, run: list[tuple[int, Any]]) -> None:
+        """Add an outlet for adjacent features, and their expressions."""
+        number = self.reads.setdefault(read, len(self.reads))
+        n_codes = read.n_codes
         self.outlets.append((number, run[0][0], len(self.row_bounds) - 1, n_codes))
         rows: list[list[tuple[int, float]]] = [[] for _ in range(n_codes)]
-        for feature, formula in run if n_codes else ():
-            for code, value in formula.listed.items():
+        for feature, expression in run if n_codes else ():
+            for code, value in expression.listed.items():
                 rows[code].append((feature, value))
         for row in rows:
             self.row_bounds.append(self.row_bounds[-1] + len(row))
@@ -104,21 +110,21 @@ class _Table:
         self.max_entries += max(map(len, rows), default=1)
 
 
-def _lane_of(formula: Formula) -> Lane:
-    if isinstance(formula, Computed):
-        return Lane(formula.column, formula.operations)
-    return formula.lane
+def _read_of(expression: Expression) -> ColumnRead:
+    if isinstance(expression, Computed):
+        return ColumnRead(expression.column, expression.operations)
+    return expression.read
 
 
-def _relative_to(absent: float, formula: Formula, *, always: bool) -> Formula:
+def _relative_to(absent: float, expression: Expression, *, always: bool) -> Expression:
     """Make `absent` the default of a table: `always`, or unless that would swell it."""
-    if isinstance(formula, Computed) or _are_same(formula.default, absent):
-        return formula
-    codes = range(formula.lane.n_codes)
-    if len(codes) > 4 * len(formula.listed) + 8 and not always:
-        return formula
-    listed = {code: formula.listed.get(code, formula.default) for code in codes}
-    return Tabled(formula.lane, absent, listed)
+    if isinstance(expression, Computed) or _are_same(expression.default, absent):
+        return expression
+    codes = range(expression.read.n_codes)
+    if len(codes) > 4 * len(expression.listed) + 8 and not always:
+        return expression
+    listed = {code: expression.listed.get(code, expression.default) for code in codes}
+    return Lookup(expression.read, absent, listed)
 
 
 def _are_same(one: float, other: float) -> bool:

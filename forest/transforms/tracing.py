@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from forest.core.steps import Container
-from forest.transforms.expressions import Computed, Formula
+from forest.transforms.expressions import Computed, Expression
 from forest.transforms.operations import Operation
 
 Form = Container | Literal["sparse"]
@@ -32,20 +32,20 @@ class Signature(NamedTuple):
         return cls("pandas", UNTYPED * n_columns)
 
 
-class Slot(NamedTuple):
+class TracedColumn(NamedTuple):
     """A column, with the dtype and the form that it would have in scikit-learn."""
 
-    formula: Formula
+    expression: Expression
     dtype: str
     form: Form
 
-    def then(self, *operations: Operation) -> "Slot":
-        return Slot(self.formula.then(*operations), self.dtype, self.form)
+    def then(self, *operations: Operation) -> "TracedColumn":
+        return TracedColumn(self.expression.then(*operations), self.dtype, self.form)
 
 
-def raw_slots(signature: Signature) -> list[Slot]:
+def raw_slots(signature: Signature) -> list[TracedColumn]:
     return [
-        Slot(
+        TracedColumn(
             Computed(column, may_hold_none=dtype in ("O", UNTYPED)),
             "d" if dtype == UNTYPED else dtype,
             signature.form,
@@ -54,7 +54,7 @@ def raw_slots(signature: Signature) -> list[Slot]:
     ]
 
 
-def common_dtype(slots: Iterable[Slot]) -> str:
+def common_dtype(slots: Iterable[TracedColumn]) -> str:
     dtypes = {"d" if s.dtype in NULLABLE else s.dtype for s in slots} - {ABSENT}
     return np.result_type(*dtypes).char if dtypes else "d"
 

@@ -22,7 +22,8 @@ from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier
 
 import forest
-from forest import cli, compression
+from forest import cli
+from forest.compression import compress as compression
 from forest.core.ensemble import LEAF
 from forest.core.tasks import Classification
 from forest.engine.layout import lay_out

@@ -9,7 +9,7 @@ from forest.core.schema import Schema
 from forest.core.tasks import Regression
 from forest.engine.bit_tables import find_tops
 from forest.engine.engine import Engine, Output
-from forest.engine.layout import LINK_SPECIAL, lay_out
+from forest.engine.layout import CONTROL_SPECIAL, lay_out
 from forest.engine.page_tables import find_pages
 from forest.importers.libraries import to_ensemble
 from tests.engine.random_models import grow, models_and_rows
@@ -40,7 +40,7 @@ def test_over_65536_features_and_children_too_far_for_a_link(precision):
     )
     layout = lay_out(ensemble)
     assert len(layout.features) == n_features
-    assert (layout.nodes[:, 1] == LINK_SPECIAL).any(), "the case must need relays"
+    assert (layout.nodes[:, 1] == CONTROL_SPECIAL).any(), "the case must need relays"
     assert_kernels_match_reference(ensemble, random.normal(size=(100, n_features)))
 
 
@@ -101,9 +101,9 @@ def test_many_small_trees_with_more_cuts_than_a_byte_can_rank(
         (0, 1, 5 << 3 | 4),  # children beyond the tree
         (0, 1, 4),  # its own child
         (0, 1, 1 << 3),  # the constant column
-        (0, 1, 1 << 3 | 4 | LINK_SPECIAL),  # a set that is not there
+        (0, 1, 1 << 3 | 4 | CONTROL_SPECIAL),  # a set that is not there
         (0, 1, 0),  # a root that leaves two orphans
-        (1, 1, LINK_SPECIAL),  # a relay to itself
+        (1, 1, CONTROL_SPECIAL),  # a relay to itself
         (2, 0, 2),  # a value that is not there
         (2, 0, -1),
         (0, 0, 2**31 - 1),  # a threshold that is no number's key

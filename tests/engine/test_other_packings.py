@@ -10,7 +10,7 @@ from scipy import sparse
 
 from forest.core import reference
 from forest.engine.engine import Engine, Output, Route
-from forest.engine.layout import LINK_LEAF, LINK_RELAY, lay_out
+from forest.engine.layout import CONTROL_LEAF, CONTROL_RELAY, lay_out
 from forest.inputs.reading import read_rows
 from tests.engine.random_models import models_and_rows
 from tests.support import every_plan
@@ -26,14 +26,14 @@ def repack(layout, random, relay_chance):
         while waiting:
             at = waiting.pop(random.integers(len(waiting)))
             origin, end = origins[at], len(origins)
-            threshold, link = layout.nodes[origin].tolist()
+            threshold, control = layout.nodes[origin].tolist()
             if random.random() < relay_chance:
-                nodes[at] = end - at, LINK_RELAY
+                nodes[at] = end - at, CONTROL_RELAY
                 origins.append(origin)
-            elif link == LINK_LEAF:
-                nodes[at] = threshold, link
+            elif control == CONTROL_LEAF:
+                nodes[at] = threshold, control
             else:
-                jump, test = divmod(link, 1 << shift)
+                jump, test = divmod(control, 1 << shift)
                 nodes[at] = threshold, (end - at) << shift | test
                 origins += [origin + jump, origin + jump + 1]
             waiting += range(end, len(origins))

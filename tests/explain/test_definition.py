@@ -19,7 +19,7 @@ from forest.core import reference
 from forest.core.ensemble import LEAF, LinearLeaves
 from forest.core.schema import Schema
 from forest.core.tasks import Regression
-from forest.engine.layout import LINK_SPECIAL, lay_out
+from forest.engine.layout import CONTROL_SPECIAL, lay_out
 from forest.explain import shapley
 from tests.engine.random_models import grow, models_and_rows
 from tests.support import stump
@@ -148,7 +148,7 @@ def test_values_add_up_on_long_paths_of_distinct_features(depth):
 
 def test_relays_and_more_than_64_outputs():
     wide = random_tree(70_000, bushiness=1, n_features=70_000)
-    assert (lay_out(wide).nodes[:, 1] == LINK_SPECIAL).any(), (
+    assert (lay_out(wide).nodes[:, 1] == CONTROL_SPECIAL).any(), (
         "the case must need relays"
     )
     many = random_tree(30, bushiness=1, n_features=4, width=130)

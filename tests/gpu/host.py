@@ -17,8 +17,8 @@ from forest.gpu.records import (
     pack_job,
     result_type,
 )
+from forest.gpu.shared_tops import copy_tops
 from forest.gpu.source import read_source
-from forest.gpu.tops import copy_tops
 
 
 @cache

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import forest
 from forest._runtime.cuda import parse_device
 from forest.cli import main
-from forest.cli.commands import Exit
+from forest.cli.process import Exit
 
 NEEDS_CUPY = r"needs CuPy.*pip install 'forest-inference\[gpu\]'"
 

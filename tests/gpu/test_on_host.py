@@ -12,9 +12,9 @@ from forest.core.schema import Schema
 from forest.core.tasks import Classification
 from forest.engine.layout import lay_out
 from forest.errors import RefusedValueError
-from forest.gpu.methods import gpu_answers_of
+from forest.gpu.methods import gpu_methods_of
+from forest.gpu.shared_tops import CONTROL_RELAY
 from forest.gpu.source import Kernel
-from forest.gpu.tops import LINK_RELAY
 from forest.inputs.reading import read_rows
 from forest.predict.scorer import Scorer
 from tests.engine.random_models import models_and_rows
@@ -67,7 +67,7 @@ def test_tiles_shrink_and_then_give_way_as_models_widen(
 
 def test_children_too_far_for_a_link():
     layout = check(*one_tree_over(70_000, "float32")).layout
-    assert (layout.nodes[:, 1] == LINK_RELAY).any(), "the case must need relays"
+    assert (layout.nodes[:, 1] == CONTROL_RELAY).any(), "the case must need relays"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -96,7 +96,7 @@ def test_the_first_refused_value_is_found(value, form):
 
 
 def assert_answers_match_cpu(layout, methods, rows):
-    engine, answers, cpu = HostEngine(layout), gpu_answers_of(layout), Scorer(layout)
+    engine, answers, cpu = HostEngine(layout), gpu_methods_of(layout), Scorer(layout)
     for method in methods:
         answer, expected = answers[method], cpu.score(rows, method, 1)
         results = engine.score(block_of(rows, layout.schema), answer.kernel)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from forest.batch.api import as_forest
 from forest.batch.dask.shipping import import_dask, pickled_for_workers
 from forest.batch.options import names_to_keep
-from forest.batch.required_columns import Needs, Positions
+from forest.batch.required_columns import Positions, RequiredColumns
 from forest.batch.results import Results
 from forest.errors import BadValueError
 from forest.model import Forest
@@ -44,7 +44,7 @@ def score_dask(
         raise ValueError(f"Expected a Dask DataFrame, got {type(frame).__name__}.")
     model, kept = as_forest(model), names_to_keep(keep)
     names = Results(model).names_after(kept)
-    needs = Needs.of(model._outline.schema, kept, len(names) - len(kept))
+    needs = RequiredColumns.of(model._outline.schema, kept, len(names) - len(kept))
     positions = needs.locate(list(map(str, frame.columns)), "The frame", lenient=False)
     # Chosen here, so that Dask reads no other columns from the frame's source.
     frame = frame[[frame.columns[place] for place in positions.all]]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from forest.batch.errors import InputError
 from forest.batch.io.text_values import could_be_number
-from forest.batch.required_columns import Needs, Positions
+from forest.batch.required_columns import Positions, RequiredColumns
 
 # The header must be among this many first rows, blank ones not counted.
 MAX_TITLE_ROWS = 100
@@ -30,7 +30,10 @@ class Header(NamedTuple):
 
 
 def find_header(
-    candidates: Iterable[Candidate], needs: Needs, stated: bool | None, prefix: str
+    candidates: Iterable[Candidate],
+    needs: RequiredColumns,
+    stated: bool | None,
+    prefix: str,
 ) -> Header:
     """Choose the first of the rows that fit the model best.
 
@@ -77,7 +80,7 @@ def find_header(
     return Header(best, best.place + 1, positions, needs.loose_matches(best.cells))
 
 
-def _without_padding(cells: list[str], needs: Needs) -> list[str]:
+def _without_padding(cells: list[str], needs: RequiredColumns) -> list[str]:
     """Drop the empty cells that end a row of names, which would count as columns."""
     width = len(cells)
     while width > needs.n_columns and not cells[width - 1].strip():
@@ -92,7 +95,7 @@ def _is_title(cells: list[str]) -> bool:
     return len(cells) > 1 and not any(cells[1:]) and not could_be_number(cells[0])
 
 
-def _is_data(cells: list[str], needs: Needs, where: str) -> bool:
+def _is_data(cells: list[str], needs: RequiredColumns, where: str) -> bool:
     """Without names to look for, only words where numbers belong show a header."""
     if len(cells) != needs.n_columns:
         return False

@@ -7,7 +7,7 @@ from forest.batch.errors import InputError
 from forest.batch.io.input_files import Input
 from forest.batch.options import Options
 from forest.batch.pieces import Pieces
-from forest.batch.required_columns import Needs
+from forest.batch.required_columns import RequiredColumns
 
 _MODULES = {
     "csv": "delimited",
@@ -22,7 +22,7 @@ _MODULES = {
 
 def read_all(
     inputs: Iterable[Input],
-    needs: Needs,
+    needs: RequiredColumns,
     options: Options,
     advance: Callable[[int], None] | None = None,
 ) -> Pieces:
@@ -32,7 +32,7 @@ def read_all(
 
 def read_pieces(
     source: Input,
-    needs: Needs,
+    needs: RequiredColumns,
     options: Options,
     advance: Callable[[int], None] | None = None,
 ) -> Pieces:

@@ -22,7 +22,7 @@ from forest.batch.io.arrays import (
     to_numpy,
 )
 from forest.batch.pieces import Piece, show
-from forest.batch.required_columns import Needs, fold
+from forest.batch.required_columns import RequiredColumns, fold
 from forest.inputs.description import InputColumn
 
 MISSING_WORDS = frozenset(
@@ -53,7 +53,7 @@ class BadCellError(Exception):
 class CellReader:
     """Makes the features of pieces from text. Any number of threads may share it."""
 
-    def __init__(self, needs: Needs) -> None:
+    def __init__(self, needs: RequiredColumns) -> None:
         self._columns = list(zip(needs.names, needs.columns, strict=True))
         self._spellings = {
             name: _Spellings(column) for name, column in self._columns if column.is_text

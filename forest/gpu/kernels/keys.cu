@@ -74,7 +74,7 @@ struct Row {
         return -1;
     }
 
-    // Columns are counted from 1, as in a node's link.
+    // Columns are counted from 1, as in a node's control.
     INLINE int key(int column) const {
         const int feature = model.features[column - 1];
         const int cell = find(feature);

@@ -5,18 +5,18 @@
 
 #define INLINE __device__ __forceinline__
 
-// Keys and links are those of _kernels/tables.h, which needs headers that NVRTC lacks.
+// Keys and control words are those of _kernels/tables.h, which needs headers that NVRTC lacks.
 constexpr int KEY_MISSING = 0x7FFFFFFF;
 constexpr int KEY_HIGHEST = KEY_MISSING - 2;
-constexpr unsigned LINK_MISSING_LEFT = 1;
-constexpr unsigned LINK_SPECIAL = 2;
-constexpr unsigned LINK_COLUMN_SHIFT = 2;
-constexpr unsigned LINK_LEAF = 0;
-constexpr unsigned LINK_RELAY = LINK_SPECIAL;
+constexpr unsigned CONTROL_MISSING_LEFT = 1;
+constexpr unsigned CONTROL_SPECIAL = 2;
+constexpr unsigned CONTROL_COLUMN_SHIFT = 2;
+constexpr unsigned CONTROL_LEAF = 0;
+constexpr unsigned CONTROL_RELAY = CONTROL_SPECIAL;
 
 struct alignas(8) Node {
     int threshold;
-    unsigned link;
+    unsigned control;
 };
 
 // Each field of the records below takes 8 bytes, so they have no padding.

@@ -9,8 +9,8 @@ struct Leaf {
 // Most models have no splits on sets, and are spared the branch at every step.
 template <bool MAY_HAVE_SETS>
 INLINE bool goes_right(const Model& model, Node node, int key) {
-    const unsigned missing_left = node.link & LINK_MISSING_LEFT;
-    if (!(MAY_HAVE_SETS && node.link & LINK_SPECIAL)) {
+    const unsigned missing_left = node.control & CONTROL_MISSING_LEFT;
+    if (!(MAY_HAVE_SETS && node.control & CONTROL_SPECIAL)) {
         // Adding 1 wraps the key of a missing value around to the smallest.
         return (int)((unsigned)key + missing_left) > node.threshold;
     }
@@ -23,9 +23,9 @@ INLINE bool goes_right(const Model& model, Node node, int key) {
 template <bool MAY_HAVE_SETS, typename Keys>
 INLINE Node descend(const Model& model, const Keys& keys, const Node*& at) {
     Node node = *at;
-    while (node.link != LINK_LEAF && node.link != LINK_RELAY) {
-        const int column = (node.link & (unsigned)model.column_mask) >> LINK_COLUMN_SHIFT;
-        at += node.link >> (unsigned)model.jump_shift;
+    while (node.control != CONTROL_LEAF && node.control != CONTROL_RELAY) {
+        const int column = (node.control & (unsigned)model.column_mask) >> CONTROL_COLUMN_SHIFT;
+        at += node.control >> (unsigned)model.jump_shift;
         if (goes_right<MAY_HAVE_SETS>(model, node, keys.key(column))) at++;
         node = *at;
     }
@@ -52,12 +52,12 @@ INLINE Leaf find_leaf(
 ) {
     const Node* in_top = staged + (model.top_bounds[tree] - stage.first_node);
     Node node = descend<MAY_HAVE_SETS>(model, keys, in_top);
-    if (node.link == LINK_LEAF) {
+    if (node.control == CONTROL_LEAF) {
         return {node.threshold, model.top_leaf_ids + stage.first_node + (in_top - staged)};
     }
     // A relay that leaves a top counts from the start of the whole table.
     const Node* at = model.nodes;
-    while (node.link == LINK_RELAY) {
+    while (node.control == CONTROL_RELAY) {
         at += node.threshold;
         node = descend<MAY_HAVE_SETS>(model, keys, at);
     }

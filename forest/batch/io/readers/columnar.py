@@ -15,7 +15,7 @@ from forest.batch.io.input_files import Input
 from forest.batch.io.rendering import render_json_lines
 from forest.batch.options import Options
 from forest.batch.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Pieces
-from forest.batch.required_columns import Needs, Positions
+from forest.batch.required_columns import Positions, RequiredColumns
 
 DAMAGE_ERRORS = (pa.ArrowException, OSError, UnicodeError)
 
@@ -24,7 +24,9 @@ _READ_AHEAD_BYTES = 16 << 20
 _SAMPLE_ROWS = 256
 
 
-def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
+def read(
+    file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
+) -> Pieces:
     open_batches = _open_parquet if source.format.kind == "parquet" else _open_arrow
     schema, positions, batches = open_batches(file, needs, source.name)
     first_row = 1
@@ -84,7 +86,7 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def _open_parquet(
-    file: BinaryIO, needs: Needs, name: str
+    file: BinaryIO, needs: RequiredColumns, name: str
 ) -> tuple[pa.Schema, Positions, Iterable[pa.RecordBatch]]:
     from pyarrow.parquet import ParquetFile
 
@@ -146,7 +148,7 @@ def _open_parquet(
 
 
 def _open_arrow(
-    file: BinaryIO, needs: Needs, name: str
+    file: BinaryIO, needs: RequiredColumns, name: str
 ) -> tuple[pa.Schema, Positions, Iterable[pa.RecordBatch]]:
     if file.peek(6)[:6] != b"ARROW1":  # type: ignore[attr-defined]
         stream = pa.ipc.open_stream(file)

@@ -25,7 +25,7 @@ from forest.batch.io.text_values import (
 )
 from forest.batch.options import Options
 from forest.batch.pieces import MAX_ROW_BYTES, PIECE_BYTES, Piece, Pieces, row_too_long
-from forest.batch.required_columns import Needs
+from forest.batch.required_columns import RequiredColumns
 from forest.batch.summary import Summary, count_of
 
 DAMAGE_ERRORS = TEXT_DAMAGE_ERRORS
@@ -42,7 +42,9 @@ class _Block(NamedTuple):
     rows: Array
 
 
-def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
+def read(
+    file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
+) -> Pieces:
     texts = read_text(file, source, options.encoding)
     head, is_whole = _read_head(texts)
     if not is_whole and b"\n" not in head and b"\r" not in head:
@@ -140,7 +142,9 @@ def _cut(
 class _Parser:
     """Parses the blocks of one file. Any number of threads may share it."""
 
-    def __init__(self, file: str, header: Header, width: int, needs: Needs) -> None:
+    def __init__(
+        self, file: str, header: Header, width: int, needs: RequiredColumns
+    ) -> None:
         self._file = file
         self._separator = header.row.separator
         self._width = width

@@ -18,7 +18,7 @@ from forest.batch.io.rendering import to_json
 from forest.batch.io.text_values import has_long_codes
 from forest.batch.options import Options
 from forest.batch.pieces import MAX_ROW_BYTES, Piece, Pieces, row_too_long, show
-from forest.batch.required_columns import Needs, describe_absent
+from forest.batch.required_columns import RequiredColumns, describe_absent
 from forest.inputs.description import InputColumn
 
 DAMAGE_ERRORS = TEXT_DAMAGE_ERRORS
@@ -32,7 +32,9 @@ class _Block(NamedTuple):
     numbers: list[int]
 
 
-def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
+def read(
+    file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
+) -> Pieces:
     keys = _Keys(needs, source.name)
     texts = read_text(file, source, options.encoding)
     for block in _cut(texts, needs.piece_rows, source.name):
@@ -65,7 +67,7 @@ class _Keys:
     that it lacks a column.
     """
 
-    def __init__(self, needs: Needs, file: str) -> None:
+    def __init__(self, needs: RequiredColumns, file: str) -> None:
         self._needs, self._file = needs, file
         self._absent = set(needs.wanted)
         self._key_of: dict[str, str] = {}
@@ -92,7 +94,7 @@ class _Keys:
                 self._key_of.setdefault(name, keys[places[0]])
                 self._absent.discard(name)
 
-    def spelled(self) -> Needs:
+    def spelled(self) -> RequiredColumns:
         """Return the needs with the file's own keys for the kept columns."""
         keep = tuple(self._key_of.get(name, name) for name in self._needs.keep)
         return replace(self._needs, keep=keep)
@@ -108,7 +110,7 @@ class _Keys:
             raise InputError(f"{self._file}: {describe_absent(absent, spare)}")
 
 
-def _parse(block: _Block, needs: Needs, keys: list[str], file: str) -> Piece:
+def _parse(block: _Block, needs: RequiredColumns, keys: list[str], file: str) -> Piece:
     def originals(rows: list[int]) -> list[str]:
         return [block.lines[row].decode() for row in rows]
 
@@ -137,7 +139,9 @@ def _parse(block: _Block, needs: Needs, keys: list[str], file: str) -> Piece:
     return piece
 
 
-def _parse_with_arrow(lines: list[bytes], needs: Needs, keys: list[str]) -> Any:
+def _parse_with_arrow(
+    lines: list[bytes], needs: RequiredColumns, keys: list[str]
+) -> Any:
     """Return a table, or None if some line needs a closer look."""
     first = _load(lines[0]) if lines else None
     if first is None or not all(line[0] == 123 and line[-1] == 125 for line in lines):

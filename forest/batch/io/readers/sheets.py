@@ -24,7 +24,7 @@ from forest.batch.io.rendering import to_json
 from forest.batch.io.text_values import CellReader, Notation, find_decimal_mark
 from forest.batch.options import Options
 from forest.batch.pieces import Piece, Pieces
-from forest.batch.required_columns import Needs
+from forest.batch.required_columns import RequiredColumns
 from forest.batch.summary import Summary
 
 # openpyxl lets through whatever its ZIP and XML parsers raise.
@@ -44,7 +44,9 @@ _Row: TypeAlias = tuple[int, list[Any]]
 _Merges: TypeAlias = dict[int, list[tuple[int, int]]]
 
 
-def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Pieces:
+def read(
+    file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
+) -> Pieces:
     with warnings.catch_warnings(action="ignore"):  # about styles and the like
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     sheet, header = _choose_sheet(book, source.name, needs, options)
@@ -64,7 +66,7 @@ def read(file: BinaryIO, source: Input, needs: Needs, options: Options) -> Piece
 
 
 def _choose_sheet(
-    book: Any, file: str, needs: Needs, options: Options
+    book: Any, file: str, needs: RequiredColumns, options: Options
 ) -> tuple[Any, Header]:
     """Take the sheet that the user names, or else the only one that fits the model."""
     sheets = [each for each in book.worksheets if options.sheet in (None, each.title)]
@@ -152,7 +154,9 @@ def _cell_at(cells: list[Any], place: int) -> Any:
     return cells[place] if place < len(cells) else None
 
 
-def _find_decimal_mark(block: list[_Row], header: Header, needs: Needs) -> str | None:
+def _find_decimal_mark(
+    block: list[_Row], header: Header, needs: RequiredColumns
+) -> str | None:
     """Only numbers that are stored as text have one."""
     columns = zip(header.positions.features, needs.columns, strict=True)
     places = [place for place, column in columns if not column.is_text]
@@ -180,7 +184,7 @@ class _Padded(int):
 def _parse(
     file: str,
     header: Header,
-    needs: Needs,
+    needs: RequiredColumns,
     cell_reader: CellReader,
     notation: Notation,
     block: list[_Row],

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from forest._arrays import Array, Ints
-from forest.engine.layout import LINK_LEAF, LINK_RELAY, Layout
+from forest.engine.layout import CONTROL_LEAF, CONTROL_RELAY, Layout
 
 TOP_NODES = 511
 STAGE_NODES = 2048
 
 
-class Tops(NamedTuple):
+class SharedMemoryTops(NamedTuple):
     """Small trees whole, and the tops of the others, each breadth first.
 
     Attributes
@@ -39,21 +39,21 @@ class Tops(NamedTuple):
 
 def copy_tops(
     layout: Layout, top_nodes: int = TOP_NODES, stage_nodes: int = STAGE_NODES
-) -> Tops:
+) -> SharedMemoryTops:
     shift = layout.jump_shift
-    # Within a top, the distance to any node's children must fit its link.
+    # Within a top, the distance to any node's children must fit its control.
     origins, trees, is_opened = _choose(layout, min(top_nodes, 1 << (32 - shift)))
     bounds = np.searchsorted(trees, np.arange(layout.n_trees + 1))
 
-    thresholds, links = layout.nodes[origins].astype(np.int64).T
+    thresholds, controls = layout.nodes[origins].astype(np.int64).T
     # Children follow in the order of their parents, after the root of each tree so far.
     left_child = 2 * (np.cumsum(is_opened) - 1) + trees + 1
     jumps = left_child - np.arange(len(origins))
-    is_exit = ~is_opened & (links != LINK_LEAF)
-    links[is_opened] = (links & ((1 << shift) - 1) | jumps << shift)[is_opened]
-    thresholds[is_exit], links[is_exit] = origins[is_exit], LINK_RELAY
-    nodes = np.column_stack([thresholds, links]).astype(np.int32)
-    return Tops(nodes, origins, bounds, _divide(bounds, stage_nodes))
+    is_exit = ~is_opened & (controls != CONTROL_LEAF)
+    controls[is_opened] = (controls & ((1 << shift) - 1) | jumps << shift)[is_opened]
+    thresholds[is_exit], controls[is_exit] = origins[is_exit], CONTROL_RELAY
+    nodes = np.column_stack([thresholds, controls]).astype(np.int32)
+    return SharedMemoryTops(nodes, origins, bounds, _divide(bounds, stage_nodes))
 
 
 def _choose(layout: Layout, most: int) -> tuple[Array, Array, Array]:
@@ -62,15 +62,15 @@ def _choose(layout: Layout, most: int) -> tuple[Array, Array, Array]:
     pairs_left = np.full(layout.n_trees, (most - 1) // 2)
     levels = []
     while len(nodes):
-        links = layout.nodes[nodes, 1].view(np.uint32)
-        is_split = (links != LINK_LEAF) & (links != LINK_RELAY)
+        controls = layout.nodes[nodes, 1].view(np.uint32)
+        is_split = (controls != CONTROL_LEAF) & (controls != CONTROL_RELAY)
         earlier = np.cumsum(is_split) - is_split
         earlier_in_tree = earlier - earlier[np.searchsorted(trees, trees)]
         is_opened = is_split & (earlier_in_tree < pairs_left[trees])
         levels.append((nodes, trees, is_opened))
 
         np.subtract.at(pairs_left, trees[is_opened], 1)
-        left = nodes[is_opened] + (links[is_opened] >> layout.jump_shift)
+        left = nodes[is_opened] + (controls[is_opened] >> layout.jump_shift)
         nodes = np.column_stack([left, left + 1]).ravel()
         trees = trees[is_opened].repeat(2)
     nodes, trees, is_opened = map(np.concatenate, zip(*levels, strict=True))
