@@ -9,6 +9,7 @@ from pathlib import Path
 from forest._runtime.loading import import_late
 from forest.core.ensemble import Ensemble
 from forest.errors import ModelFileError, UnsupportedModelError
+from forest.importers import _ubjson
 from forest.importers.libraries import importer_named
 
 # What parsing raises when a part is absent, or is not of the type or size expected
@@ -64,10 +65,8 @@ def _read_lightgbm(path: Path) -> Ensemble:
 
 
 def _read_ubjson(path: Path) -> Ensemble:
-    xgboost, content = importer_named("xgboost"), path.read_bytes()
-    xgboost.check_list_lengths(content)
-    document = xgboost.decode_ubjson(content)
-    return xgboost.from_document(document.get("Model", document))
+    document = _ubjson.decode(path.read_bytes())
+    return importer_named("xgboost").from_document(document.get("Model", document))
 
 
 def _read_json(path: Path) -> Ensemble:

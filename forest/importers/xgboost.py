@@ -1,7 +1,6 @@
 """Import XGBoost's models from their JSON or UBJSON, which needs no XGBoost."""
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,6 @@ from itertools import chain, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-import ubjson
 from numpy.typing import DTypeLike
 
 from forest._arrays import Array, Floats, bounds_of, expand_runs
@@ -17,6 +15,7 @@ from forest.core.ensemble import LEAF, Ensemble
 from forest.core.schema import Categories, Schema
 from forest.core.tasks import Classification, Link, Task
 from forest.errors import UnsupportedModelError, require
+from forest.importers import _ubjson
 from forest.importers._common import (
     as_names,
     boosting_task,
@@ -66,11 +65,6 @@ _TREE_FIELDS = {
 # UBJSON holds these types of category as signed numbers of so many bits.
 _UNSIGNED_BITS = {12: 16, 14: 32}
 _EPSILON = np.float32(1e-6)
-# Without its C extension, ubjson reads past the end of an empty counted list.
-_EMPTY_LIST = re.compile(rb"(feature_names|feature_types|\x03enc)\[#L\x00{8}")
-# The start of a list: the type of its items if they share one, and that of its length
-_COUNTED_LIST = re.compile(rb"(?s)\[(?:\$(.))?#([iUIlL])")
-_WIDTHS = {b"i": 1, b"U": 1, b"I": 2, b"l": 4, b"L": 8, b"d": 4, b"D": 8}
 
 
 def to_ensemble(model: Any) -> Ensemble:
@@ -84,15 +78,16 @@ def to_ensemble(model: Any) -> Ensemble:
         )
     refuse_overrides(model, "xgboost")
     if isinstance(model, xgboost.Booster):
-        document = decode_ubjson(bytes(model.save_raw("ubj")))
+        document = _ubjson.decode(bytes(model.save_raw("ubj")))
         return _ensemble_of(document, _task(document), stops_at_best=False)
-    document = decode_ubjson(bytes(model.get_booster().save_raw("ubj")))
+    document = _ubjson.decode(bytes(model.get_booster().save_raw("ubj")))
     task = _wrapper_task(document, is_classifier=hasattr(model, "predict_proba"))
     return _ensemble_of(document, task, stops_at_best=True, missing=model.missing)
 
 
 def from_document(document: Document) -> Ensemble:
     """Import what `save_model` wrote, with the trees that its writer predicts with."""
+    document = document | {"version": list(map(int, document["version"]))}
     if document["version"] < [1, 6]:
         raise UnsupportedModelError(
             f"Expected a file of XGBoost 1.6 or later, got one of {_source(document)}. "
@@ -104,25 +99,6 @@ def from_document(document: Document) -> Ensemble:
     return _ensemble_of(
         document, _task(document), stops_at_best=wrapper is not None, missing=missing
     )
-
-
-def decode_ubjson(content: bytes) -> Document:
-    """Decode with py-ubjson: its fork bjdata misreads big-endian typed lists."""
-    if not ubjson.EXTENSION_ENABLED:
-        content = _EMPTY_LIST.sub(rb"\1[]", content)
-    document: Document = ubjson.loadb(content)
-    return document
-
-
-def check_list_lengths(content: bytes) -> None:
-    """ubjson makes room for a list before it reads one, whatever length is claimed."""
-    at, unclaimed = 0, len(content)
-    while found := _COUNTED_LIST.search(content, at):
-        at = found.end() + _WIDTHS[found[2]]
-        length = int.from_bytes(content[found.end() : at])
-        unclaimed -= length
-        require(unclaimed >= 0, "its lists are longer than the file")
-        at += length * _WIDTHS.get(found[1], 0)  # Numbers may look like anything.
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -278,7 +254,9 @@ def _joined(
         counts is None or list(map(len, lists)) == counts.tolist(),
         f"{key} does not fit its tree",
     )
-    with np.errstate(over="raise"):
+    with np.errstate(over="raise", invalid="raise"):
+        if all(isinstance(each, np.ndarray) for each in lists):
+            return np.concatenate(lists, dtype=dtype, casting="unsafe")
         return np.fromiter(chain.from_iterable(lists), dtype)
 
 
@@ -389,10 +367,11 @@ def _category_names(
     """Return the names of a feature's categories, and whether later ones are lost."""
     if stored is None or not len(stored["values"]):
         return [], True
+    values = np.asarray(stored["values"], object).tolist()
     if "offsets" not in stored:
         bits = _UNSIGNED_BITS.get(stored["type"])
-        return [name % 2**bits if bits else name for name in stored["values"]], False
-    content = bytes(byte & 0xFF for byte in stored["values"])
+        return [name % 2**bits if bits else name for name in values], False
+    content = bytes(byte & 0xFF for byte in values)
     spans = list(pairwise(stored["offsets"]))
     if content.isascii() or is_whole:
         return [content[start:stop].decode() for start, stop in spans], False

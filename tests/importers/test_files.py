@@ -8,7 +8,6 @@ import lightgbm
 import numpy as np
 import pytest
 import treelite
-import ubjson.decoder
 import xgboost
 import ydf
 from numpy.testing import assert_array_equal
@@ -110,12 +109,6 @@ def test_text_as_windows_saves_it(saved, name, tmp_path):
     content = (folder / name).read_bytes().replace(b"\n", b"\r\n")
     (tmp_path / name).write_bytes(b"\xef\xbb\xbf" + content + b"\r\n")
     assert_same(forest.load(tmp_path / name), models[name])
-
-
-def test_ubjson_without_its_c_extension(saved, monkeypatch):
-    monkeypatch.setattr(ubjson, "EXTENSION_ENABLED", False)
-    monkeypatch.setattr(ubjson, "loadb", ubjson.decoder.loadb)
-    assert_same(forest.load(saved[0] / "xgboost.ubj"), saved[1]["xgboost.ubj"])
 
 
 @pytest.mark.parametrize("name", FILES[:-1])

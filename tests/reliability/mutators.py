@@ -8,9 +8,9 @@ from copy import deepcopy
 
 import numpy as np
 import onnx
-import ubjson
 from google.protobuf.message import Message
 
+from forest.importers import _ubjson
 from tests.storage.forging import Parts
 
 INTEGERS = [-2, -1, 0, 1, 2, 3, 4, 7, 64, 255, 256, 65536, 2**24, 2**27, 2**30]
@@ -72,7 +72,8 @@ def in_json(contents, random):
 
 
 def in_ubjson(contents, random):
-    return ubjson.dumpb(_spoil_document(ubjson.loadb(contents), random))
+    as_json = json.dumps(_ubjson.decode(contents), default=np.ndarray.tolist)
+    return _as_ubjson(_spoil_document(json.loads(as_json), random))
 
 
 def in_onnx(contents, random):
@@ -156,6 +157,26 @@ def mutate(parser, original, random):
         with suppress(Exception):
             contents = bytes(random.choice(MUTATORS[parser])(contents, random))
     return contents
+
+
+def _as_ubjson(value):
+    if isinstance(value, dict):
+        fields = [_as_ubjson(key)[1:] + _as_ubjson(each) for key, each in value.items()]
+        return b"{" + b"".join(fields) + b"}"
+    if isinstance(value, list):
+        count, items = b"#" + _as_ubjson(len(value)), list(map(_as_ubjson, value))
+        markers = {item[:1] for item in items}
+        if markers in ({b"L"}, {b"D"}):
+            return b"[$" + markers.pop() + count + b"".join(item[1:] for item in items)
+        return b"[" + count + b"".join(items)
+    if isinstance(value, str):
+        text = value.encode(errors="surrogatepass")
+        return b"S" + _as_ubjson(len(text)) + text
+    if value is None or isinstance(value, bool):
+        return {None: b"Z", True: b"T", False: b"F"}[value]
+    if isinstance(value, int):
+        return b"L" + struct.pack(">q", value)
+    return b"D" + struct.pack(">d", value)
 
 
 def _places_in(value):
