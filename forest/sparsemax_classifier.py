@@ -13,16 +13,12 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
-from sklearn.utils.validation import (
-    _check_sample_weight,
-    check_is_fitted,
-    validate_data,
-)
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from forest import ops
 from forest._arrays import Array, Floats
+from forest._sklearn_compat import Interval, StrOptions, _check_sample_weight
 from forest.ops.optimizers import Optimizer
 
 _OPTIMIZERS = {

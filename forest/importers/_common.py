@@ -87,15 +87,3 @@ def as_names(names: Sequence[Any]) -> Array:
 def require_trees(trees: Sized) -> None:
     if not len(trees):
         raise UnsupportedModelError("Expected a model with trees, got one with none.")
-
-
-def refuse_overrides(model: Any, package: str) -> None:
-    """Refuse a subclass from outside a library that predicts in its own way."""
-    for name in ("predict", "predict_proba", "decision_function"):
-        owner = next((cls for cls in type(model).__mro__ if name in vars(cls)), None)
-        is_foreign = owner is not None and owner.__module__.split(".")[0] != package
-        if is_foreign or name in vars(model):
-            raise UnsupportedModelError(
-                f"This {type(model).__name__} replaces {package}'s {name}, so its "
-                "answers may not be those of its trees."
-            )

@@ -18,9 +18,9 @@ from forest.importers._common import (
     as_names,
     boosting_task,
     checked_margins,
-    refuse_overrides,
     require_trees,
 )
+from forest.importers._overrides import refuse_overrides
 from forest.importers._splits import (
     Cuts,
     Test,

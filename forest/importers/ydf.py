@@ -18,7 +18,8 @@ from forest.core.ensemble import LEAF, Ensemble
 from forest.core.schema import Categories, Schema
 from forest.core.tasks import Classification, Link, Regression, Task
 from forest.errors import UnsupportedModelError, require
-from forest.importers._common import as_names, refuse_overrides, require_trees
+from forest.importers._common import as_names, require_trees
+from forest.importers._overrides import refuse_overrides
 from forest.importers._splits import Test, category_cuts, settle_splits
 
 _SEMANTICS = ("NUMERICAL", "DISCRETIZED_NUMERICAL", "BOOLEAN", "CATEGORICAL")

@@ -203,7 +203,7 @@ def test_refusals():
             return 2 * super().predict(X)
 
     for model, message in [
-        (Doubling(n_estimators=1, **QUIET).fit(X, y), "replaces lightgbm's predict"),
+        (Doubling(n_estimators=1, **QUIET).fit(X, y), "replaces LGBMRegressor.predict"),
         (
             lightgbm.LGBMClassifier(pred_early_stop=True, **QUIET).fit(X, y > 0),
             "pred_early_stop",

@@ -21,9 +21,9 @@ from forest.importers._common import (
     boosting_task,
     checked_margins,
     leaf_table,
-    refuse_overrides,
     require_trees,
 )
+from forest.importers._overrides import refuse_overrides
 
 Document: TypeAlias = dict[str, Any]
 

@@ -6,46 +6,27 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn import ensemble, tree
-from sklearn._loss import link
 from sklearn.base import is_classifier
-from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.ensemble._iforest import _average_path_length
 from sklearn.utils.validation import check_is_fitted
 
+from forest import _sklearn_compat
 from forest._arrays import Array, Floats, bounds_of
 from forest.core.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 from forest.core.schema import Categories, Schema
 from forest.core.tasks import Classification, Link, OutlierDetection, Regression, Task
 from forest.errors import UnsupportedModelError
+from forest.importers._overrides import library_class, package_of, refuse_overrides
 from forest.importers.scikit_learn import categories as category_sets
 from forest.importers.scikit_learn import pipelines
 
 _SOURCE = f"scikit-learn {sklearn.__version__}"
-_TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
-
-# A subclass that replaces one of these may answer differently from its trees.
-_PREDICTING_METHODS = (
-    "predict",
-    "predict_proba",
-    "decision_function",
-    "score_samples",
-    "apply",
-    "_validate_X_predict",
-    "_preprocess_X",
-    "_raw_predict",
-    "_raw_predict_init",
-    "_predict_iterations",
-    "_score_samples",
-    "_compute_score_samples",
-)
-
+_TREES = ("DecisionTreeClassifier", "DecisionTreeRegressor")
 _LINKS = {
-    link.IdentityLink: (Link.IDENTITY, 1.0),
-    link.LogLink: (Link.EXP, 1.0),
-    link.LogitLink: (Link.SIGMOID, 1.0),
-    link.HalfLogitLink: (Link.SIGMOID, 2.0),
-    link.MultinomialLogit: (Link.SOFTMAX, 1.0),
+    "IdentityLink": (Link.IDENTITY, 1.0),
+    "LogLink": (Link.EXP, 1.0),
+    "LogitLink": (Link.SIGMOID, 1.0),
+    "HalfLogitLink": (Link.SIGMOID, 2.0),
+    "MultinomialLogit": (Link.SOFTMAX, 1.0),
 }
 
 
@@ -53,11 +34,17 @@ def to_ensemble(model: Any) -> Ensemble:
     """Import a fitted estimator, or refuse it by name."""
     if isinstance(model, pipelines.WRAPPERS):
         return pipelines.to_ensemble(model)
-    for base, importer in _IMPORTERS.items():
-        if isinstance(model, base):
-            _refuse_overrides(model, base)
-            check_is_fitted(model)
-            return importer(model)
+    base = library_class(model, "sklearn", _IMPORTERS)
+    if base is not None:
+        refuse_overrides(model, "sklearn")
+        check_is_fitted(model)
+        return _IMPORTERS[base](model)
+    if "sklearnex" in map(package_of, type(model).__mro__):
+        raise UnsupportedModelError(
+            f"This {type(model).__name__} is Intel's, from scikit-learn-intelex, and "
+            "does not predict as scikit-learn's does. Fit the model without "
+            "patch_sklearn(), or with forest's estimator of the same name."
+        )
     raise UnsupportedModelError(
         "Expected a DecisionTree, ExtraTree, RandomForest, ExtraTrees, Bagging, "
         "GradientBoosting, HistGradientBoosting or IsolationForest model, alone or at "
@@ -131,7 +118,7 @@ def _from_isolation_forest(model: Any) -> Ensemble:
             strict=False,
         )
     ]
-    typical = len(trees) * _average_path_length([model._max_samples])[0]
+    typical = len(trees) * _sklearn_compat._average_path_length([model._max_samples])[0]
     uses_subsets = model._max_features != model.n_features_in_
     # Before 1.10 the walk over sparse rows has no test for NaN, which goes right.
     sees_nan = hasattr(trees[0], "split_kind")
@@ -163,10 +150,12 @@ def _from_gradient_boosting(model: Any) -> Ensemble:
 
 def _constant_start(model: Any) -> Floats:
     init = model.init_
+    kind = type(init)
+    dummy = kind.__name__ if package_of(kind) in ("sklearn", "sklearnex") else None
     if not (
         isinstance(init, str)
-        or type(init) is DummyRegressor
-        or (type(init) is DummyClassifier and init.strategy != "stratified")
+        or dummy == "DummyRegressor"
+        or (dummy == "DummyClassifier" and init.strategy != "stratified")
     ):
         raise UnsupportedModelError(
             f"{type(model).__name__} starts from init={init!r}, whose value can differ "
@@ -237,13 +226,12 @@ def _trees_of(model: Any, members: Sequence[Any]) -> list[Any]:
     if not len(members):
         raise ValueError(f"Expected a {type(model).__name__} with trees, got none.")
     for member in {type(member): member for member in members}.values():
-        base = next((base for base in _TREES if isinstance(member, base)), None)
-        if base is None:
+        if library_class(member, "sklearn", _TREES) is None:
             raise UnsupportedModelError(
                 f"Expected a {type(model).__name__} of decision trees, "
                 f"got one of {type(member).__name__}."
             )
-        _refuse_overrides(member, base)
+        refuse_overrides(member, "sklearn")
     if any(map(_has_categories, members)) and not _has_categories(model):
         raise UnsupportedModelError(
             f"Each tree of this {type(model).__name__} encodes its own "
@@ -255,18 +243,6 @@ def _trees_of(model: Any, members: Sequence[Any]) -> list[Any]:
 def _has_categories(model: Any) -> bool:
     """Trees and forests can have them from scikit-learn 1.10."""
     return getattr(model, "is_categorical_", None) is not None
-
-
-def _refuse_overrides(model: Any, base: type) -> None:
-    for name in _PREDICTING_METHODS:
-        owner = next((cls for cls in type(model).__mro__ if name in vars(cls)), None)
-        is_ours = getattr(owner, "__module__", None) == "forest.estimators"
-        is_replaced = name in vars(model) or not (owner in base.__mro__ or is_ours)
-        if hasattr(base, name) and is_replaced:
-            raise UnsupportedModelError(
-                f"This {type(model).__name__} replaces {base.__name__}.{name}, so its "
-                "answers may not be those of its trees."
-            )
 
 
 def _leaf_values(trees: Sequence[Any]) -> Floats:
@@ -349,13 +325,14 @@ def _voting_task(classes: Sequence[Array]) -> Task:
 
 def _boosting_task(model: Any, n_margins: int, cut: float) -> Task:
     loss = model._loss
-    is_own = type(loss).__module__.startswith("sklearn.")
-    if type(loss.link) not in _LINKS or (is_classifier(model) and not is_own):
+    link = type(loss.link)
+    is_known = package_of(link) == "sklearn" and link.__name__ in _LINKS
+    if not is_known or (is_classifier(model) and package_of(type(loss)) != "sklearn"):
         raise UnsupportedModelError(
-            f"The loss {type(loss).__name__} with the link {type(loss.link).__name__} "
+            f"The loss {type(loss).__name__} with the link {link.__name__} "
             "is not one of scikit-learn's."
         )
-    function, scale = _LINKS[type(loss.link)]
+    function, scale = _LINKS[link.__name__]
     common: dict[str, Any] = {
         "n_margins": n_margins,
         "link": function,
@@ -372,18 +349,18 @@ def _boosting_task(model: Any, n_margins: int, cut: float) -> Task:
 
 
 # ExtraTreeClassifier and ExtraTreeRegressor are subclasses of the decision trees.
-_IMPORTERS: dict[type, Callable[[Any], Ensemble]] = {
-    tree.DecisionTreeClassifier: _from_tree,
-    tree.DecisionTreeRegressor: _from_tree,
-    ensemble.RandomForestClassifier: _from_forest,
-    ensemble.RandomForestRegressor: _from_forest,
-    ensemble.ExtraTreesClassifier: _from_forest,
-    ensemble.ExtraTreesRegressor: _from_forest,
-    ensemble.BaggingClassifier: _from_bagging,
-    ensemble.BaggingRegressor: _from_bagging,
-    ensemble.IsolationForest: _from_isolation_forest,
-    ensemble.GradientBoostingClassifier: _from_gradient_boosting,
-    ensemble.GradientBoostingRegressor: _from_gradient_boosting,
-    ensemble.HistGradientBoostingClassifier: _from_hist_gradient_boosting,
-    ensemble.HistGradientBoostingRegressor: _from_hist_gradient_boosting,
+_IMPORTERS: dict[str, Callable[[Any], Ensemble]] = {
+    "DecisionTreeClassifier": _from_tree,
+    "DecisionTreeRegressor": _from_tree,
+    "RandomForestClassifier": _from_forest,
+    "RandomForestRegressor": _from_forest,
+    "ExtraTreesClassifier": _from_forest,
+    "ExtraTreesRegressor": _from_forest,
+    "BaggingClassifier": _from_bagging,
+    "BaggingRegressor": _from_bagging,
+    "IsolationForest": _from_isolation_forest,
+    "GradientBoostingClassifier": _from_gradient_boosting,
+    "GradientBoostingRegressor": _from_gradient_boosting,
+    "HistGradientBoostingClassifier": _from_hist_gradient_boosting,
+    "HistGradientBoostingRegressor": _from_hist_gradient_boosting,
 }
