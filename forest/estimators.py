@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn import ensemble
 from sklearn.utils.validation import check_is_fitted
 
+from forest import _sklearn_compat
 from forest._arrays import Array, Floats
 from forest._runtime.loading import Lazy
 from forest._runtime.threads import check_n_jobs
@@ -97,26 +97,26 @@ class _RegressorMixin(_EngineMixin):
         return self._answer("predict", X)
 
 
-class RandomForestClassifier(_ClassifierMixin, ensemble.RandomForestClassifier):
+class RandomForestClassifier(_ClassifierMixin, _sklearn_compat.RandomForestClassifier):
     """`sklearn.ensemble.RandomForestClassifier`, with its engine as `forest_`."""
 
 
-class RandomForestRegressor(_RegressorMixin, ensemble.RandomForestRegressor):
+class RandomForestRegressor(_RegressorMixin, _sklearn_compat.RandomForestRegressor):
     """`sklearn.ensemble.RandomForestRegressor`, with its engine as `forest_`."""
 
 
-class ExtraTreesClassifier(_ClassifierMixin, ensemble.ExtraTreesClassifier):
+class ExtraTreesClassifier(_ClassifierMixin, _sklearn_compat.ExtraTreesClassifier):
     """`sklearn.ensemble.ExtraTreesClassifier`, with its engine as `forest_`."""
 
 
-class ExtraTreesRegressor(_RegressorMixin, ensemble.ExtraTreesRegressor):
+class ExtraTreesRegressor(_RegressorMixin, _sklearn_compat.ExtraTreesRegressor):
     """`sklearn.ensemble.ExtraTreesRegressor`, with its engine as `forest_`."""
 
 
 def _as_namesake(estimator: Any) -> Any:
     """Strip a user's overrides, which `convert` refuses but which sit above ours."""
     ours = next(cls for cls in type(estimator).__mro__ if cls.__module__ == __name__)
-    twin = getattr(ensemble, ours.__name__)()
+    twin = getattr(_sklearn_compat, ours.__name__)()
     vars(twin).update(vars(estimator))
     return twin
 

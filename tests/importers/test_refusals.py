@@ -7,6 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 import forest
+from tests.support import run_python
 
 
 class Doubling(ensemble.RandomForestRegressor):
@@ -66,3 +67,33 @@ def test_foreign_objects(foreign, named):
 def test_unfitted_models(estimator):
     with pytest.raises(ValueError, match=f"{estimator.__name__} .* not fitted"):
         forest.convert(estimator())
+
+
+def test_a_class_is_known_by_where_it_is_defined():
+    """Rebind a public name in the way that Intel's patch_sklearn() does."""
+    printed = run_python(
+        """
+        import numpy as np
+        from sklearn import ensemble
+
+        original = ensemble.RandomForestRegressor
+
+        class RandomForestRegressor(original.__base__):
+            __module__ = "sklearnex.ensemble"
+
+        ensemble.RandomForestRegressor = original.register(RandomForestRegressor)
+        import forest
+
+        X = np.arange(40.0).reshape(20, 2)
+        fitted = original(3, random_state=0).fit(X, X[:, 0])
+        ours = forest.RandomForestRegressor(3, random_state=0).fit(X, X[:, 0])
+        assert original in type(ours).__mro__
+        assert (forest.convert(fitted).predict(X) == fitted.predict(X)).all()
+        fitted.__class__ = RandomForestRegressor
+        try:
+            forest.convert(fitted)
+        except forest.UnsupportedModelError as error:
+            print(error)
+        """
+    )
+    assert "RandomForestRegressor is Intel's" in printed
