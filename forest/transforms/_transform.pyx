@@ -7,9 +7,6 @@ categories. `forest.transforms.program` builds the tables that are used here.
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.object cimport PyObject
-from libc.math cimport (
-    INFINITY, NAN, copysign, fabs, floor, frexp, isinf, ldexp, rint, signbit
-)
 from libc.stdint cimport INT32_MAX, int32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -19,36 +16,15 @@ from forest.transforms.values import as_number
 
 cnp.import_array()
 
-# As in forest.transforms.operations
-cdef enum:
-    ADD, MULTIPLY, DIVIDE, CLIP, ROUND, EXCEED, FILL, FLAG, COUNT, FIND
-    MARK_ABSENT, MULTIPLY_STORED, ABSENT_AS_NAN, WRAP
-    REFUSE_NAN, REFUSE_INFINITY, REFUSE_CODES
-
-cdef enum:
-    GAP_MARKER, GAP_NAN, GAP_NONE, GAP_ANY
-
 # As in forest.transforms.values.Unlisted
 cdef enum:
     CODE_NAN, CODE_NONE, CODE_TEXT, CODE_NUMBER, CODE_INFINITY
-
-cdef enum:
-    TILE_ROWS = 1024  # which go through all of a read's operations in the first cache
 
 # NaNs that arithmetic never makes: one for None, one for a cell that is no number.
 cdef uint64_t NONE_BITS = 0x7FF80000_4E6F6E65, REFUSED_BITS = 0x7FF80000_54657874
 REFUSED = REFUSED_BITS
 
 cdef object FLOAT32 = np.float32
-
-
-cdef packed struct Operation:
-    double a
-    double b
-    int32_t kind
-    int32_t detail
-    int32_t table_start
-    int32_t table_size
 
 
 # A run of adjacent features that come from one read
@@ -121,196 +97,7 @@ def read_codes(list cells not None, vocabulary):
     return found.base
 
 
-cdef double to_half(double x) noexcept nogil:
-    cdef int exponent = 0
-    frexp(x, &exponent)
-    exponent = max(exponent, -13) - 11
-    x = ldexp(rint(ldexp(x, -exponent)), exponent)
-    return copysign(INFINITY, x) if fabs(x) > 65504 else x
-
-
-cdef inline double rounded(double x, int size) noexcept nogil:
-    return x if size == 8 else <float>x if size == 4 else to_half(x)
-
-
-cdef inline bint is_absent(double x) noexcept nogil:
-    return x == 0 and signbit(x)
-
-
-cdef inline bint is_gap(double x, int gap, double marker) noexcept nogil:
-    cdef bint is_none = bits_of(x) == NONE_BITS
-    if gap == GAP_MARKER:
-        return x == marker
-    return x != x and (gap == GAP_ANY or (gap == GAP_NONE) == is_none)
-
-
-cdef inline Py_ssize_t count_up_to(
-    const double* table, Py_ssize_t size, double x
-) noexcept nogil:
-    cdef Py_ssize_t half, count = 0
-    while size > 1:
-        half = size >> 1
-        count += half & -<Py_ssize_t>(table[count + half - 1] <= x)
-        size -= half
-    return count + (table[count] <= x) if size else 0
-
-
-cdef inline Py_ssize_t find(
-    const double* table, Py_ssize_t size, double x
-) noexcept nogil:
-    cdef Py_ssize_t count = count_up_to(table, size, x)
-    if count and table[count - 1] == x:
-        return count - 1
-    return size + (CODE_NAN if x != x else CODE_INFINITY if isinf(x) else CODE_NUMBER)
-
-
-cdef inline Py_ssize_t as_code(double x, Py_ssize_t n_codes) noexcept nogil:
-    return <Py_ssize_t>x if 0 <= x < n_codes else 0
-
-
-cdef void compute(
-    const Operation* operation, const double* table, double* x, Py_ssize_t n
-) noexcept nogil:
-    cdef:
-        Py_ssize_t i, size = operation.table_size
-        int kind = operation.kind, detail = operation.detail
-        double a = operation.a, b = operation.b
-    if kind == ADD:
-        for i in range(n):
-            x[i] += a
-    elif kind == MULTIPLY:
-        for i in range(n):
-            x[i] *= a
-    elif kind == DIVIDE:
-        for i in range(n):
-            x[i] /= a
-    elif kind == CLIP:
-        for i in range(n):
-            x[i] = a if x[i] < a else b if x[i] > b else x[i]
-    elif kind == ROUND:
-        for i in range(n):
-            x[i] = rounded(x[i], detail)
-    elif kind == EXCEED:
-        for i in range(n):
-            x[i] = x[i] > a
-    elif kind == FILL:
-        for i in range(n):
-            x[i] = b if is_gap(x[i], detail, a) else x[i]
-    elif kind == FLAG:
-        for i in range(n):
-            x[i] = is_gap(x[i], detail, a)
-    elif kind == COUNT:
-        for i in range(n):
-            x[i] = count_up_to(table, size, x[i])
-    elif kind == FIND:
-        for i in range(n):
-            x[i] = find(table, size, x[i])
-    elif kind == MARK_ABSENT:
-        for i in range(n):
-            x[i] = -0.0 if x[i] == 0 else x[i]
-    elif kind == MULTIPLY_STORED:
-        for i in range(n):
-            # Adding zero turns -0.0 into 0.0.
-            x[i] = x[i] if is_absent(x[i]) else rounded(x[i] * a, detail) + 0.0
-    elif kind == ABSENT_AS_NAN:
-        for i in range(n):
-            x[i] = NAN if is_absent(x[i]) else x[i]
-    elif kind == WRAP:
-        for i in range(n):
-            x[i] -= b * floor((x[i] - a) / b)
-
-
-cdef struct Refusal:
-    int fault  # 0 if there is none
-    Py_ssize_t read
-    Py_ssize_t row
-
-
-cdef int screen(
-    const Operation* operation, const double* table, const double* x, Py_ssize_t n,
-    Py_ssize_t* row,
-) noexcept nogil:
-    """Return the fault of the first refused value and give its row, or return 0."""
-    cdef:
-        int detail = operation.detail
-        Py_ssize_t i, size = operation.table_size
-    if operation.kind == REFUSE_NAN:
-        for i in range(n):
-            if x[i] != x[i]:
-                row[0] = i
-                return <int>operation.a
-    elif operation.kind == REFUSE_INFINITY:
-        for i in range(n):
-            if isinf(rounded(x[i], detail)):
-                row[0] = i
-                return <int>operation.a
-    else:
-        for i in range(n):
-            if table[as_code(x[i], size)]:
-                row[0] = i
-                return <int>table[as_code(x[i], size)]
-    return 0
-
-
-cdef class Operations:
-    """The operations of some reads. Any number of threads may share it."""
-
-    cdef:
-        const Operation[::1] operations
-        const int32_t[::1] bounds
-        const double[::1] tables
-        Py_ssize_t n_reads
-
-    def __init__(self, reads):
-        """Take a sequence of `forest.transforms.operations.Operation` for each read."""
-        records, tables, bounds, n_constants = [], [np.zeros(1)], [0], 1
-        starts = {}  # so that reads which share a table do not each copy it
-        for read in reads:
-            for kind, a, b, detail, table in read:
-                size = 0 if table is None else len(table)
-                if size and id(table) not in starts:
-                    starts[id(table)] = n_constants
-                    tables.append(table)
-                    n_constants += size
-                records.append((a, b, kind, detail, starts.get(id(table), 0), size))
-            bounds.append(len(records))
-        if max(n_constants, len(records)) > INT32_MAX:
-            raise ValueError("The operations and tables must fit 32-bit indices.")
-        self.operations = np.array(records, "f8, f8, i4, i4, i4, i4")
-        self.bounds = np.array(bounds, np.int32)
-        self.tables = np.concatenate(tables, dtype=np.float64)
-        self.n_reads = len(bounds) - 1
-
-    cdef Refusal apply(self, double* reads, Py_ssize_t n_rows) noexcept nogil:
-        cdef:
-            const Operation* operation
-            const double* table
-            double* x
-            Py_ssize_t read, tile, start, n, index, row = 0
-            int fault
-        for read in range(self.n_reads):
-            for tile in range((n_rows + TILE_ROWS - 1) // TILE_ROWS):
-                start = tile * TILE_ROWS
-                x, n = reads + read * n_rows + start, min(TILE_ROWS, n_rows - start)
-                for index in range(self.bounds[read], self.bounds[read + 1]):
-                    operation = &self.operations[index]
-                    table = &self.tables[operation.table_start]
-                    if operation.kind < REFUSE_NAN:
-                        compute(operation, table, x, n)
-                        continue
-                    fault = screen(operation, table, x, n, &row)
-                    if fault:
-                        return Refusal(fault, read, start + row)
-        return Refusal(0, 0, 0)
-
-    def run(self, double[:, ::1] reads not None):
-        """Change the reads in place. Return the fault, read and row of a refusal."""
-        cdef Refusal refusal
-        if reads.shape[0] != self.n_reads:
-            raise ValueError("Expected a row of values for each read.")
-        with nogil:
-            refusal = self.apply(&reads[0, 0], reads.shape[1])
-        return (refusal.fault, refusal.read, refusal.row) if refusal.fault else None
+include "operations.pxi"
 
 
 cdef class Assembly:

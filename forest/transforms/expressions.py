@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from forest._arrays import Array, expand_runs
 from forest.core.steps import Encode
 from forest.transforms import native
 from forest.transforms.faults import Fault
-from forest.transforms.operations import NO_NAN, Gap, Kind, Operation
+from forest.transforms.operations import NO_NAN, Gap, Kind, Operation, round_to
 from forest.transforms.values import Unlisted, Vocabulary
 
 _LEAVE_CELLS_AS_GIVEN = {Kind.FILL, Kind.REFUSE_NAN, Kind.REFUSE_INFINITY}
@@ -45,7 +45,7 @@ class ColumnRead:
     operations: tuple[Operation, ...] = ()
     vocabulary: Vocabulary | None = None
     faults: Array = field(default_factory=partial(np.zeros, 0))
-    categories: list[Any] = field(default_factory=list)
+    categories: list[object] = field(default_factory=list)
 
     @property
     def n_codes(self) -> int:
@@ -74,14 +74,15 @@ class Computed(NamedTuple):
         """Make NaN of None."""
         if not self.may_hold_none:
             return self
-        fill = Operation(Kind.FILL, b=math.nan, detail=Gap.NONE)
+        fill = Operation(Kind.FILL, gap=Gap.NONE, fill=math.nan)
         return Computed(self.column, (*self.operations, fill))
 
     def flag_objects(self, flag: Operation) -> "Expression":
         """Say where the gaps are in a column that may hold text."""
         if not _as_given(self.operations):
             return self.then(flag)
-        read, cells = self._read_as_names([flag.a] * (flag.detail == Gap.MARKER))
+        markers = [flag.marker] if flag.gap == Gap.MARKER else []
+        read, cells = self._read_as_names(markers)
         gaps = {code: 1.0 for code, cell in enumerate(cells) if _is_gap(cell, flag)}
         return Lookup(read, 0.0, gaps)
 
@@ -98,19 +99,21 @@ class Computed(NamedTuple):
             read.faults = np.zeros(len(cells))
         return _look_up(read, cells, step)
 
-    def _read_as_names(self, names: list[Any]) -> tuple[ColumnRead, list[Any]]:
+    def _read_as_names(
+        self, names: Sequence[object]
+    ) -> tuple[ColumnRead, list[object]]:
         """Return a read of codes, and what the operations make of each code's cell."""
         fills = [each for each in self.operations if each.kind == Kind.FILL]
-        markers = [fill.a for fill in fills if fill.detail == Gap.MARKER]
+        markers = [fill.marker for fill in fills if fill.gap == Gap.MARKER]
         vocabulary = Vocabulary([*names, *markers])
-        cells = [*vocabulary.names, *_STAND_INS]
+        cells: list[object] = [*vocabulary.names, *_STAND_INS]
         faults = np.zeros(len(cells))
         for operation in self.operations:
             if operation.kind == Kind.FILL:
-                cells = [operation.b if _is_gap(c, operation) else c for c in cells]
+                cells = [operation.fill if _is_gap(c, operation) else c for c in cells]
             else:
                 refused = [_is_refused(cell, operation) for cell in cells]
-                faults[(faults == 0) & refused] = operation.a
+                faults[(faults == 0) & refused] = operation.fault
         return ColumnRead(self.column, (), vocabulary, faults), cells
 
 
@@ -133,7 +136,8 @@ class Lookup(NamedTuple):
                 native.transform.Operations([[operation]]).run(row)
                 values = row[0].tolist()
             else:
-                self._refuse([_is_refused(v, operation) for v in values], operation.a)
+                is_refused = [_is_refused(value, operation) for value in values]
+                self._refuse(is_refused, operation.fault)
         return Lookup(
             self.read, values.pop(), dict(zip(self.listed, values, strict=True))
         )
@@ -149,7 +153,7 @@ class Lookup(NamedTuple):
         cells = [self.listed.get(code, self.default) for code in codes]
         return _look_up(self.read, cells, step)
 
-    def _refuse(self, is_refused: list[bool], fault: Fault) -> None:
+    def _refuse(self, is_refused: list[bool], fault: int) -> None:
         if any(is_refused):
             faults = self.read.faults
             refused = np.full(len(faults), is_refused.pop())
@@ -157,54 +161,48 @@ class Lookup(NamedTuple):
             vocabulary = self.read.vocabulary
             if vocabulary is not None and fault != Fault.TOO_LARGE:
                 # The cell is not missing itself: its encoder has made NaN of it.
-                unseen = [*map(vocabulary.unlisted, (Unlisted.TEXT, Unlisted.NUMBER))]
-                faults[unseen] += Fault.UNSEEN * ((faults == 0) & refused)[unseen]
+                for code in map(vocabulary.unlisted, (Unlisted.TEXT, Unlisted.NUMBER)):
+                    if refused[code] and not faults[code]:
+                        faults[code] = Fault.UNSEEN
             faults[(faults == 0) & refused] = fault
 
 
 Expression: TypeAlias = Computed | Lookup
 
 
-def round_to(value: float, size: int) -> float:
-    """Round a number to a float of this many bytes."""
-    if size == 8:
-        return value
-    with np.errstate(over="ignore", under="ignore"):
-        return float(np.dtype(f"f{size}").type(value))
-
-
 def _as_given(operations: Sequence[Operation]) -> bool:
     return all(operation.kind in _LEAVE_CELLS_AS_GIVEN for operation in operations)
 
 
-def _is_gap(cell: Any, operation: Operation) -> bool:
-    if operation.detail == Gap.MARKER:
-        return bool(cell == operation.a)
+def _is_gap(cell: object, operation: Operation) -> bool:
+    if operation.gap == Gap.MARKER:
+        return bool(cell == operation.marker)
     if cell is None:
-        return operation.detail != Gap.NAN
-    return cell != cell and operation.detail != Gap.NONE
+        return operation.gap != Gap.NAN
+    return cell != cell and operation.gap != Gap.NONE
 
 
-def _is_refused(cell: Any, operation: Operation) -> bool:
+def _is_refused(cell: object, operation: Operation) -> bool:
     if not isinstance(cell, float):
         return False
     if operation.kind == Kind.REFUSE_NAN:
         return cell != cell
-    return abs(cell) > 1e4 and math.isinf(round_to(cell, operation.detail))
+    return abs(cell) > 1e4 and math.isinf(round_to(cell, operation.size))
 
 
 def _for_numbers(operation: Operation) -> list[Operation]:
     """Restate an operation that may speak of text for a read that holds none."""
     if operation.kind not in (Kind.FILL, Kind.FLAG):
         return [operation]
-    if isinstance(operation.a, str):
-        operation = operation._replace(a=math.nan)
-    if isinstance(operation.b, int | float):
+    if isinstance(operation.marker, str):
+        operation = operation._replace(marker=math.nan)
+    if isinstance(operation.fill, int | float):
         return [operation]
-    return [operation._replace(b=math.nan), *[NO_NAN] * (operation.b is not None)]
+    as_nan = operation._replace(fill=math.nan)
+    return [as_nan] if operation.fill is None else [as_nan, NO_NAN]
 
 
-def _look_up(read: ColumnRead, cells: list[Any], step: Encode) -> list[Lookup]:
+def _look_up(read: ColumnRead, cells: Sequence[object], step: Encode) -> list[Lookup]:
     """Give the encoder's outputs for the cell that each code has become."""
     names = step.names.tolist()
     row_of = {name: row for row, name in enumerate(names)}
@@ -218,7 +216,8 @@ def _look_up(read: ColumnRead, cells: list[Any], step: Encode) -> list[Lookup]:
     for code in np.flatnonzero((rows >= nan_row) & (faults == 0)).tolist():
         cell = cells[code]
         if rows[code] == nan_row:
-            faults[code] = Fault.MISSING * (step.refuses_unseen and not step.knows_nan)
+            if step.refuses_unseen and not step.knows_nan:
+                faults[code] = Fault.MISSING
         elif cell is _UNHASHABLE:
             faults[code] = Fault.NOT_A_CATEGORY
         elif cell is _TEXT and is_text and are_numbers:

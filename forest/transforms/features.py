@@ -1,7 +1,5 @@
 """Apply the last estimator's own checks and categories to what it is given."""
 
-from typing import Any
-
 import numpy as np
 
 from forest.core.schema import Categories, Schema
@@ -14,6 +12,7 @@ from forest.transforms.tracing import (
     Signature,
     TracedColumn,
     common_dtype,
+    is_whole,
     raw_slots,
     require_dense,
 )
@@ -32,13 +31,12 @@ def find_features(
     checks = [] if schema.allows_nan else [NO_NAN]
     if not schema.allows_infinity:
         checks.append(no_infinity(np.dtype(schema.precision).itemsize))
-    is_integer = np.dtype(common_dtype(slots)).kind in "iu"
-    if schema.integer_arrays_as_float32 and is_array and is_integer:
-        checks.append(Operation(Kind.ROUND, detail=4))
+    if schema.integer_arrays_as_float32 and is_array and is_whole(common_dtype(slots)):
+        checks.append(Operation(Kind.ROUND, size=4))
     if source and slots[0].form == "sparse":
         require_dense(source.absent_entry != "refused", "a last step")
         if source.stored_nan not in ("missing", schema.stored_nan):
-            checks.append(Operation(Kind.REFUSE_NAN, Fault.MISSING_IN_SPARSE))
+            checks.append(Operation(Kind.REFUSE_NAN, fault=Fault.MISSING_IN_SPARSE))
         if source.absent_entry == "missing":
             checks.append(Operation(Kind.ABSENT_AS_NAN))
     placed = _place_categories(schema, slots, dict(signature.declared))
@@ -53,7 +51,7 @@ def find_features(
 
 
 def _place_categories(
-    schema: Schema, slots: list[TracedColumn], declared: dict[int, tuple[Any, ...]]
+    schema: Schema, slots: list[TracedColumn], declared: dict[int, tuple[object, ...]]
 ) -> dict[int, Categories]:
     """Complete what the source did not record from a frame's category columns."""
     given = {

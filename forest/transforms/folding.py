@@ -23,21 +23,39 @@ from forest.core.steps import (
     Step,
     Weigh,
 )
-from forest.transforms.expressions import Expression, round_to
-from forest.transforms.operations import NO_NAN, Gap, Kind, Operation, no_infinity
+from forest.transforms.expressions import Expression
+from forest.transforms.operations import (
+    MARK_ABSENT,
+    NO_NAN,
+    Gap,
+    Kind,
+    Operation,
+    no_infinity,
+    overflow,
+    round_to,
+    roundings,
+)
 from forest.transforms.tracing import (
     ABSENT,
+    FLOAT16,
+    FLOAT64,
+    FLOATS,
+    INT64,
     NULLABLE,
-    NULLABLE_FLOAT32,
+    OBJECT,
     Form,
     Signature,
     TracedColumn,
+    array_dtype,
     common_dtype,
+    float_dtype,
+    float_size,
+    is_whole,
+    output_form,
     raw_slots,
     require_dense,
 )
 
-_MARK_ABSENT = Operation(Kind.MARK_ABSENT)
 _GAPS = {"nan": Gap.NAN, "none": Gap.NONE, "any": Gap.ANY, "marker": Gap.MARKER}
 
 
@@ -54,39 +72,31 @@ def _join(step: Join, slots: list[TracedColumn]) -> list[TracedColumn]:
     if step.container == "pandas" and not step.is_sparse:
         return [TracedColumn(slot.expression, slot.dtype, "pandas") for slot in slots]
     if step.is_sparse:
-        dtype = common_dtype(slots).replace("O", "d")
+        dtype = common_dtype(slots).replace(OBJECT, FLOAT64)
         return [TracedColumn(_as_sparse(slot), dtype, "sparse") for slot in slots]
     parts = (slots[start:stop] for start, stop in pairwise([0, *step.ends.tolist()]))
-    dtype = common_dtype(map(_as_array, parts))
+    dtype = common_dtype(part[0]._replace(dtype=array_dtype(part)) for part in parts)
     return [TracedColumn(slot.expression, dtype, step.container) for slot in slots]
-
-
-def _as_array(part: list[TracedColumn]) -> TracedColumn:
-    """Return a part's first slot, with the dtype that NumPy gives the whole part."""
-    first, dtypes = part[0], {slot.dtype for slot in part} - {ABSENT}
-    if len(part) == 1:
-        return first._replace(dtype=first.dtype.replace(NULLABLE_FLOAT32, "f"))
-    if first.form == "pandas" and dtypes > {"?"}:  # booleans beside numbers
-        return first._replace(dtype="O")
-    return first._replace(dtype=common_dtype(part) if dtypes else ABSENT)
 
 
 def _select(step: Select, slots: list[TracedColumn]) -> list[TracedColumn]:
     kept = [slots[index] for index in step.kept.tolist()]
     if step.container != "array" and slots[0].form == "pandas":
         return [slot._replace(form=step.container) for slot in kept]
-    dtype, form = common_dtype(slots), _form(step, slots)
-    checks = [NO_NAN, no_infinity(8)] if step.needs_finite else []
+    dtype, form = common_dtype(slots), output_form(step, slots)
+    checks = [NO_NAN, no_infinity()] if step.needs_finite else []
     return [TracedColumn(slot.expression.then(*checks), dtype, form) for slot in kept]
 
 
 def _impute(step: Impute, slots: list[TracedColumn]) -> list[TracedColumn]:
-    dtypes = {"floats": _float_dtype(slots), "given": common_dtype(slots)}
-    dtype, form = dtypes.get(step.reading, "O"), _form(step, slots)
-    gap, size = _GAPS[step.gaps], _float_size(dtype)
+    dtypes = {"floats": float_dtype(slots), "given": common_dtype(slots)}
+    dtype, form = dtypes.get(step.reading, OBJECT), output_form(step, slots)
+    gap, size = _GAPS[step.gaps], float_size(dtype)
     expressions = [slot.expression for slot in slots]
-    if dtype != "O":
-        checks = [no_infinity(8), *[NO_NAN] * (gap in (Gap.MARKER, Gap.NONE))]
+    if dtype != OBJECT:
+        checks = [no_infinity()]
+        if gap in (Gap.MARKER, Gap.NONE):
+            checks.append(NO_NAN)
         expressions = [
             expression.as_floats().then(*checks) for expression in expressions
         ]
@@ -97,23 +107,26 @@ def _impute(step: Impute, slots: list[TracedColumn]) -> list[TracedColumn]:
 
     outputs = []
     for index, fill in zip(step.kept.tolist(), step.fills.tolist(), strict=True):
-        if isinstance(fill, float) and np.dtype(dtype).kind in "iu":
+        if isinstance(fill, float) and is_whole(dtype):
             fill = float(np.trunc(fill)) + 0.0
-        elif isinstance(fill, int | float) and dtype in "efd":
+        elif isinstance(fill, int | float) and dtype in FLOATS:
             fill = round_to(fill, size) + 0.0
-        outputs.append(expressions[index].then(Operation(Kind.FILL, marker, fill, gap)))
-    flag = Operation(Kind.FLAG, marker, detail=gap)
+        filling = Operation(Kind.FILL, gap=gap, marker=marker, fill=fill)
+        outputs.append(expressions[index].then(filling))
+    flag = Operation(Kind.FLAG, gap=gap, marker=marker)
     for expression in (expressions[index] for index in step.flagged.tolist()):
-        if dtype == "O":
+        if dtype == OBJECT:
             outputs.append(expression.flag_objects(flag))
+        elif form == "sparse":
+            outputs.append(expression.then(flag, MARK_ABSENT))
         else:
-            outputs.append(expression.then(flag, *[_MARK_ABSENT] * (form == "sparse")))
+            outputs.append(expression.then(flag))
     return [TracedColumn(expression, dtype, form) for expression in outputs]
 
 
 def _scale(step: Scale, slots: list[TracedColumn]) -> list[TracedColumn]:
-    dtype, form = _float_dtype(slots), _form(step, slots)
-    size = _float_size(dtype)
+    dtype, form = float_dtype(slots), output_form(step, slots)
+    size = float_size(dtype)
     stages = [
         (Kind.ADD, None if step.subtract is None else -step.subtract),
         (Kind.DIVIDE, step.divide),
@@ -125,19 +138,21 @@ def _scale(step: Scale, slots: list[TracedColumn]) -> list[TracedColumn]:
         stages = [
             (Kind.MULTIPLY_STORED, None if step.divide is None else 1 / step.divide)
         ]
-    chains = [[no_infinity(8)] for _ in slots]
+    chains = [[no_infinity()] for _ in slots]
     for kind, constants in stages:
         if constants is None:
             continue
         if step.rounds_constants and form != "sparse":
             with np.errstate(over="ignore", under="ignore"):
                 constants = constants.astype(dtype)
-        roundings = _roundings(max(size, constants.itemsize), size)
+        rounding = roundings(max(size, constants.itemsize), size)
         for chain, constant in zip(chains, constants.tolist(), strict=True):
-            chain += [Operation(kind, constant, detail=size), *roundings]
+            chain += [Operation(kind, constant, size=size), *rounding]
     if step.clip is not None:
         low, high = (round_to(end, size) for end in step.clip.tolist())
-        chains = [[*chain, Operation(Kind.CLIP, low, high)] for chain in chains]
+        chains = [
+            [*chain, Operation(Kind.CLIP, low=low, high=high)] for chain in chains
+        ]
     return [
         TracedColumn(slot.expression.then(*chain), dtype, form)
         for slot, chain in zip(slots, chains, strict=True)
@@ -147,45 +162,44 @@ def _scale(step: Scale, slots: list[TracedColumn]) -> list[TracedColumn]:
 def _weigh(step: Weigh, slots: list[TracedColumn]) -> list[TracedColumn]:
     outputs = []
     for expression, dtype, form in slots:
-        if dtype in NULLABLE or (form == "polars" and dtype not in ("d", "q", ABSENT)):
+        if dtype in NULLABLE or (
+            form == "polars" and dtype not in (FLOAT64, INT64, ABSENT)
+        ):
             # The dtype of the product would hang on the library and its release.
             raise ValueError(
                 "Expected 64-bit numbers in the nullable or Polars columns that this "
                 "Pipeline passes through with a weight. Cast them first."
             )
-        stays_whole = isinstance(step.weight, int) and dtype in "bBhHiIlLqQ"
+        stays_whole = isinstance(step.weight, int) and is_whole(dtype)
         # Data frames take any float as they would a Python one.
         widens = step.weight_is_float64 and form in ("array", "sparse")
-        if widens or not (stays_whole or dtype in "efO"):
-            dtype = "O" if dtype == "O" else "d"
-        size = _float_size(dtype)
+        if dtype != OBJECT and (widens or not (stays_whole or dtype in FLOATS)):
+            dtype = FLOAT64
+        size = float_size(dtype)
         kind = Kind.MULTIPLY_STORED if form == "sparse" else Kind.MULTIPLY
-        product = Operation(kind, round_to(step.weight, size), detail=size)
-        chain = [product, *_roundings(size)]
-        if dtype in "bBhHiI":
-            whole = np.iinfo(dtype)
-            chain.append(Operation(Kind.WRAP, whole.min, 2**whole.bits))
+        product = Operation(kind, round_to(step.weight, size), size=size)
+        chain = [product, *roundings(size), *overflow(dtype)]
         outputs.append(TracedColumn(expression.then(*chain), dtype, form))
     return outputs
 
 
 def _binarize(step: Binarize, slots: list[TracedColumn]) -> list[TracedColumn]:
-    dtype, form = common_dtype(slots), _form(step, slots)
-    dtype = "d" if dtype == "O" else dtype
-    size = 8 if step.threshold_is_float64 else _float_size(dtype)
-    chain = [NO_NAN, no_infinity(8)]
+    dtype, form = common_dtype(slots), output_form(step, slots)
+    dtype = FLOAT64 if dtype == OBJECT else dtype
+    size = 8 if step.threshold_is_float64 else float_size(dtype)
+    chain = [NO_NAN, no_infinity()]
     chain.append(Operation(Kind.EXCEED, round_to(step.threshold, size)))
     if form == "sparse":
         require_dense(step.threshold >= 0, "a Binarizer with a negative threshold")
-        chain.append(_MARK_ABSENT)
+        chain.append(MARK_ABSENT)
     return [TracedColumn(slot.expression.then(*chain), dtype, form) for slot in slots]
 
 
 def _bin(step: Bin, slots: list[TracedColumn]) -> list[TracedColumn]:
     require_dense(slots[0].form != "sparse", "a KBinsDiscretizer")
-    dtype = np.dtype(step.dtype or _float_dtype(slots).replace("e", "d")).char
-    size = _float_size(dtype)
-    chain = [NO_NAN, no_infinity(size), *_roundings(size)]
+    dtype = np.dtype(step.dtype or float_dtype(slots).replace(FLOAT16, FLOAT64)).char
+    size = float_size(dtype)
+    chain = [NO_NAN, no_infinity(size), *roundings(size)]
     counts = [
         Operation(Kind.COUNT, table=step.edges[start:stop])
         for start, stop in pairwise(step.bounds.tolist())
@@ -199,7 +213,7 @@ def _bin(step: Bin, slots: list[TracedColumn]) -> list[TracedColumn]:
 def _encode(step: Encode, slots: list[TracedColumn]) -> list[TracedColumn]:
     [slot] = slots
     require_dense(slot.form != "sparse", "an encoder")
-    if slot.dtype == "O" and not step.tells_none:
+    if slot.dtype == OBJECT and not step.tells_none:
         # Among objects None stays None, even for an encoder of numbers.
         step = replace(step, tells_none=True)
     dtype = common_dtype(slots) if step.dtype is None else np.dtype(step.dtype).char
@@ -212,28 +226,8 @@ def _encode(step: Encode, slots: list[TracedColumn]) -> list[TracedColumn]:
 
 def _as_sparse(slot: TracedColumn) -> Expression:
     return (
-        slot.expression if slot.form == "sparse" else slot.expression.then(_MARK_ABSENT)
+        slot.expression if slot.form == "sparse" else slot.expression.then(MARK_ABSENT)
     )
-
-
-def _form(step: Step, slots: list[TracedColumn]) -> Form:
-    return "sparse" if slots[0].form == "sparse" else step.container
-
-
-def _float_dtype(slots: list[TracedColumn]) -> str:
-    """The dtype that scikit-learn converts to where it needs floats."""
-    dtype = common_dtype(slots)
-    # It does not look at the dtypes of a Polars frame.
-    return dtype if dtype in "ef" and slots[0].form != "polars" else "d"
-
-
-def _float_size(dtype: str) -> int:
-    return {"e": 2, "f": 4}.get(dtype, 8)
-
-
-def _roundings(*sizes: int) -> list[Operation]:
-    narrow = [size for size in dict.fromkeys(sizes) if size < 8]
-    return [Operation(Kind.ROUND, detail=size) for size in narrow]
 
 
 _FOLDERS: dict[type[Step], Callable[[Any, list[TracedColumn]], list[TracedColumn]]] = {

@@ -1,59 +1,92 @@
-"""What can be done to a column of numbers. `_transform.pyx` does it."""
+"""What can be done to a column of numbers. `operations.pxi` does it."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from forest._arrays import Array
 from forest.transforms.faults import Fault
 
 
 class Kind(IntEnum):
-    """What an operation makes of x. The order is that of `_transform.pyx`.
+    """What an operation makes of x. The order is that of `operations.pxi`.
 
     An entry that a sparse matrix would not store is written as -0.0, and a stored zero
     as 0.0, because XGBoost takes only the first for missing.
     """
 
-    ADD = 0  # x + a
-    MULTIPLY = 1  # x * a
-    DIVIDE = 2  # x / a
-    CLIP = 3  # x, from a up to b
-    ROUND = 4  # x as a float of `detail` bytes
-    EXCEED = 5  # x > a
-    FILL = 6  # b if x is the gap that `detail` names, else x
-    FLAG = 7  # whether x is that gap
+    ADD = 0  # x + constant
+    MULTIPLY = 1  # x * constant
+    DIVIDE = 2  # x / constant
+    CLIP = 3  # x, from low up to high
+    ROUND = 4  # x as a float of this size
+    EXCEED = 5  # x > constant
+    FILL = 6  # fill if x is a gap, else x
+    FLAG = 7  # whether x is a gap
     COUNT = 8  # how many in the sorted table are at most x
     FIND = 9  # x's place in the sorted table, or its `Unlisted` code
     MARK_ABSENT = 10  # -0.0 for either zero
-    MULTIPLY_STORED = 11  # x * a as a float of `detail` bytes, unless x is absent
+    MULTIPLY_STORED = 11  # x * constant as a float of this size, unless x is absent
     ABSENT_AS_NAN = 12
-    WRAP = 13  # x, as one of the b integers from a on that an integer type can hold
-    REFUSE_NAN = 14  # with the fault a
-    REFUSE_INFINITY = 15  # with the fault a, if it is one as a float of `detail` bytes
+    WRAP = 13  # x, after overflowing an integer type that runs from low to high
+    REFUSE_NAN = 14
+    REFUSE_INFINITY = 15  # if it is one as a float of this size
     REFUSE_CODES = 16  # with the fault table[x], unless that is 0
 
 
 class Gap(IntEnum):
     """The values that FILL and FLAG look for. None is read as a NaN of its own."""
 
-    MARKER = 0  # those equal to a
+    MARKER = 0  # those equal to the marker
     NAN = 1
     NONE = 2
     ANY = 3
 
 
 class Operation(NamedTuple):
-    """While a column is still as it was given, FILL and FLAG can hold text too."""
+    """One operation. `Kind` says which of the other fields it reads.
+
+    While a column is still as it was given, `marker` and `fill` can be text too.
+    """
 
     kind: Kind
-    a: Any = 0.0
-    b: Any = 0.0
-    detail: int = 0
+    constant: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+    size: int = 8  # of a float, in bytes
+    gap: Gap = Gap.MARKER
+    marker: float | str = 0.0
+    fill: float | str | None = 0.0
+    fault: int = 0  # the `Fault` with which it refuses a value
     table: Array | None = None
 
 
-NO_NAN = Operation(Kind.REFUSE_NAN, Fault.MISSING)
+NO_NAN = Operation(Kind.REFUSE_NAN, fault=Fault.MISSING)
+MARK_ABSENT = Operation(Kind.MARK_ABSENT)
 
 
-def no_infinity(size: int) -> Operation:
-    return Operation(Kind.REFUSE_INFINITY, Fault.TOO_LARGE, detail=size)
+def no_infinity(size: int = 8) -> Operation:
+    return Operation(Kind.REFUSE_INFINITY, size=size, fault=Fault.TOO_LARGE)
+
+
+def roundings(*sizes: int) -> list[Operation]:
+    """Round to floats of each of these sizes in turn."""
+    narrow = [size for size in dict.fromkeys(sizes) if size < 8]
+    return [Operation(Kind.ROUND, size=size) for size in narrow]
+
+
+def overflow(dtype: str) -> list[Operation]:
+    """Wrap around as a narrow integer type does. Other types need no operation."""
+    if np.dtype(dtype).kind not in "iu" or np.dtype(dtype).itemsize == 8:
+        return []
+    limits = np.iinfo(dtype)
+    return [Operation(Kind.WRAP, low=limits.min, high=limits.max)]
+
+
+def round_to(value: float, size: int) -> float:
+    """Round a number to a float of this many bytes."""
+    if size == 8:
+        return value
+    with np.errstate(over="ignore", under="ignore"):
+        return float(np.dtype(f"f{size}").type(value))

@@ -1,9 +1,9 @@
 """Compile a schema, for one kind of input, into tables for `_transform.pyx`."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import chain, groupby
-from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
@@ -93,15 +93,16 @@ class _Table:
         self.values: list[float] = []
         self.max_entries = 0
 
-    def add(self, read: ColumnRead, run: list[tuple[int, Any]]) -> None:
+    def add(self, read: ColumnRead, run: list[tuple[int, Expression]]) -> None:
         """Add an outlet for adjacent features, and their expressions."""
         number = self.reads.setdefault(read, len(self.reads))
         n_codes = read.n_codes
         self.outlets.append((number, run[0][0], len(self.row_bounds) - 1, n_codes))
         rows: list[list[tuple[int, float]]] = [[] for _ in range(n_codes)]
-        for feature, expression in run if n_codes else ():
-            for code, value in expression.listed.items():
-                rows[code].append((feature, value))
+        for feature, expression in run:
+            if isinstance(expression, Lookup):
+                for code, value in expression.listed.items():
+                    rows[code].append((feature, value))
         for row in rows:
             self.row_bounds.append(self.row_bounds[-1] + len(row))
         for feature, value in chain.from_iterable(rows):
@@ -131,7 +132,9 @@ def _are_same(one: float, other: float) -> bool:
     return one == other or (one != one and other != other)
 
 
-_compilers: WeakKeyDictionary[Schema, Any] = WeakKeyDictionary()
+_compilers: WeakKeyDictionary[Schema, Callable[[Signature], Program]] = (
+    WeakKeyDictionary()
+)
 
 
 def program_for(schema: Schema, signature: Signature) -> Program:
@@ -140,8 +143,7 @@ def program_for(schema: Schema, signature: Signature) -> Program:
     if compiler is None:
         compiler = lru_cache(_PROGRAMS_PER_MODEL)(partial(Program, proxy(schema)))
         _compilers[schema] = compiler
-    program: Program = compiler(signature)
-    return program
+    return compiler(signature)
 
 
 def general_program(schema: Schema) -> Program:
