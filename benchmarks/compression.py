@@ -20,6 +20,7 @@ from benchmarks import workloads
 from benchmarks.report import Table, at_least, at_most
 from benchmarks.timing import batches_of, seconds_per_call
 from forest.compression.quality import Examples
+from forest.model import predictor_of
 from forest.reports import Figures
 
 REAL_TABLES = ("flights", "adult", "letter", "diamonds")
@@ -59,7 +60,8 @@ class Case:
         self.X, self.y = X[:n_train], y[:n_train]
         unseen = slice(n_train, n_train + workloads.TIMED_ROWS)
         self.full = forest.convert(self.fitted, n_jobs=1)
-        self.measure = Examples(self.full._layout, X[unseen], y[unseen], "y").measure
+        layout = predictor_of(self.full).require_engine("compress").layout
+        self.measure = Examples(layout, X[unseen], y[unseen], "y").measure
 
     def compressed(self, ratio: int) -> forest.Forest:
         return forest.compress(self.full, self.X, self.y, ratio=ratio, random_state=0)

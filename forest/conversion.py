@@ -9,7 +9,8 @@ from forest._runtime.threads import check_n_jobs
 from forest.engine.layout import lay_out
 from forest.importers.files import read_file
 from forest.importers.libraries import to_ensemble
-from forest.model import Forest
+from forest.model import Forest, forest_of
+from forest.predictor import Predictor
 from forest.storage.container import MAGIC, ModelFile
 from forest.verification import check_answers
 
@@ -48,7 +49,7 @@ def convert(
     check_n_jobs(n_jobs)
     gpu = find_device(device)
     ensemble = to_ensemble(fitted)
-    model = Forest._of(lay_out(ensemble), n_jobs, gpu)
+    model = forest_of(Predictor.of(lay_out(ensemble), n_jobs, gpu))
     if check is not None:
         check_answers(model, ensemble, fitted, check)
     return model
@@ -85,9 +86,9 @@ def load(path: StrPath, *, n_jobs: int | None = -1, device: str = "cpu") -> Fore
     check_n_jobs(n_jobs)
     gpu = find_device(device)
     if not _is_forest_file(Path(path)):
-        return Forest._of(lay_out(read_file(path)), n_jobs, gpu)
+        return forest_of(Predictor.of(lay_out(read_file(path)), n_jobs, gpu))
     file = ModelFile(Path(path).open("rb"))  # noqa: SIM115
-    return Forest._deferred(file.outline, file.read_layout, n_jobs, gpu)
+    return forest_of(Predictor(file.outline, file.read_model, n_jobs, gpu))
 
 
 def _is_forest_file(path: Path) -> bool:

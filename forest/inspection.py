@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from forest.core.tasks import Classification, OutlierDetection
 from forest.engine.engine import Engine
 from forest.inputs.description import InputColumn, describe_columns
-from forest.model import Forest
+from forest.model import Forest, predictor_of
 from forest.reports import CompressionReport, Figures
 from forest.storage import container
 
@@ -20,18 +19,15 @@ _MOST_LISTED = 12
 
 def describe(model: Forest) -> dict[str, Any]:
     """Return plain values that JSON can hold."""
-    engine = model._scorer.get().engine
+    predictor = predictor_of(model)
+    engine = predictor.require_engine("inspect")
     layout = engine.layout
-    task, classes, n_outputs = "regression", None, layout.task.n_margins
-    if isinstance(layout.task, Classification):
-        classes = [_plain(labels.tolist()) for labels in layout.task.classes]
-        task, n_outputs = "classification", len(classes)
-    elif isinstance(layout.task, OutlierDetection):
-        task = "outlier detection"
+    task = layout.task
+    classes = [_plain(labels.tolist()) for labels in task.class_labels]
     return {
-        "task": task,
-        "outputs": n_outputs,
-        "classes": classes[0] if classes and n_outputs == 1 else classes,
+        "task": task.kind,
+        "outputs": task.n_outputs,
+        "classes": classes[0] if len(classes) == 1 else classes or None,
         "source": layout.source,
         "trees": layout.n_trees,
         "nodes": layout.n_nodes,
@@ -39,7 +35,7 @@ def describe(model: Forest) -> dict[str, Any]:
             "max": layout.survey.max_steps,
             "mean": round(layout.survey.mean_steps / layout.n_trees, 2),
         },
-        "bytes": container.count_bytes(layout),
+        "bytes": container.count_bytes(predictor.stored),
         "kernel": {
             "one_row": _name_kernel(engine, 1),
             "many_rows": _name_kernel(engine, _MANY_ROWS),

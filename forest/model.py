@@ -8,15 +8,14 @@ import numpy as np
 
 from forest._arrays import Array, Floats
 from forest._runtime.files import StrPath, replacing
-from forest._runtime.loading import Lazy, import_late
-from forest.core.tasks import Classification, OutlierDetection
-from forest.engine.layout import Layout, Outline
+from forest._runtime.loading import Lazy
+from forest.core.outline import Outline
 from forest.explain.reasons import Reasons, find_reasons
 from forest.explain.to_shap import to_shap_explanation
 from forest.inputs.description import describe_columns
 from forest.inputs.reading import read_rows
-from forest.predict.methods import optional_methods
 from forest.predict.scorer import Scorer
+from forest.predictor import Predictor
 from forest.reports import CompressionReport
 from forest.storage import container
 
@@ -42,12 +41,6 @@ def _optional(method: Method) -> Method:
     return cast(Method, _OptionalMethod(method))
 
 
-def _new_scorer(layout: Layout, gpu: int | None) -> Scorer:
-    if gpu is None:
-        return Scorer(layout)
-    return import_late("forest.gpu.scorer").GpuScorer(layout, gpu)
-
-
 class Forest:
     """A trained tree ensemble on the fast engine.
 
@@ -62,46 +55,31 @@ class Forest:
     then answers with a CuPy array.
     """
 
+    _predictor: Predictor
+    # Copied from it, because one row feels each lookup.
     _outline: Outline
     _optional_methods: frozenset[str]
     _scorer: Lazy[Scorer]
     _n_jobs: int | None
-    _gpu: int | None
 
     def __init__(self) -> None:
         raise TypeError("A Forest is made by forest.convert or forest.load.")
 
-    @classmethod
-    def _of(
-        cls, layout: Layout, n_jobs: int | None, gpu: int | None = None
-    ) -> "Forest":
-        model = cls._deferred(layout.outline, lambda: layout, n_jobs, gpu)
-        model._scorer.get()
-        return model
+    def _start(self, predictor: Predictor) -> None:
+        self._predictor, self._outline = predictor, predictor.outline
+        self._optional_methods = predictor.outline.task.optional_methods
+        self._scorer, self._n_jobs = predictor.scorer, predictor.n_jobs
 
     @classmethod
-    def _deferred(
-        cls,
-        outline: Outline,
-        read_layout: Callable[[], Layout],
-        n_jobs: int | None,
-        gpu: int | None,
-    ) -> "Forest":
-        model = cls.__new__(cls)
-        model._outline = outline
-        model._optional_methods = optional_methods(outline.task)
-        model._scorer = Lazy(lambda: _new_scorer(read_layout(), gpu))
-        model._n_jobs, model._gpu = n_jobs, gpu
-        return model
+    def _of(cls, layout: Any, n_jobs: int | None, gpu: int | None = None) -> "Forest":
+        return forest_of(Predictor.of(layout, n_jobs, gpu))
 
     def _on(self, gpu: int | None) -> "Forest":
-        if gpu == self._gpu:
-            return self
-        return self._deferred(self._outline, lambda: self._layout, self._n_jobs, gpu)
+        return forest_of(self._predictor.on_gpu(gpu))
 
     @property
-    def _layout(self) -> Layout:
-        return self._scorer.get().engine.layout
+    def _layout(self) -> Any:
+        return self._predictor.stored.layouts[0]
 
     @property
     def is_loaded(self) -> bool:
@@ -111,9 +89,9 @@ class Forest:
     @property
     def classes_(self) -> Array | list[Array]:
         """The labels of a classifier; a list of them for several outputs."""
-        if not isinstance(self._outline.task, Classification):
+        classes = self._outline.task.class_labels
+        if not classes:
             raise AttributeError(f"{self!r} has no classes_.")
-        classes = self._outline.task.classes
         return classes[0] if len(classes) == 1 else list(classes)
 
     @property
@@ -226,7 +204,7 @@ class Forest:
         UnsupportedModelError
             If the model has linear leaves, or no node covers.
         """
-        explainer = self._scorer.get().explainer.get()
+        explainer = self._predictor.explainer.get()
         values = explainer.values(read_rows(X, self._outline.schema), self._n_jobs)
         return values[:, 0] if values.shape[1] == 1 else values
 
@@ -242,13 +220,13 @@ class Forest:
             of a binary classifier, and the predicted class of any other. A model with
             several targets needs it.
         """
-        explainer = self._scorer.get().explainer.get()
+        explainer = self._predictor.explainer.get()
         rows = read_rows(X, self._outline.schema)
         return find_reasons(explainer, rows, top, output, self._n_jobs)
 
     def shap_explanation(self, X: Any) -> Any:
         """Return the SHAP values as a `shap.Explanation`, for that package's plots."""
-        explainer = self._scorer.get().explainer.get()
+        explainer = self._predictor.explainer.get()
         rows = read_rows(X, self._outline.schema)
         return to_shap_explanation(explainer, rows, self._n_jobs)
 
@@ -275,18 +253,14 @@ class Forest:
 
         schema, task = self._outline.schema, self._outline.task
         tags = utils.Tags(
-            estimator_type="outlier_detector",
+            estimator_type=task.estimator_type,
             target_tags=utils.TargetTags(required=False),
             requires_fit=False,
         )
-        if isinstance(task, Classification):
-            tags.estimator_type = "classifier"
+        if task.estimator_type == "classifier":
             tags.classifier_tags = utils.ClassifierTags()
-        elif not isinstance(task, OutlierDetection):
-            tags.estimator_type, tags.regressor_tags = (
-                "regressor",
-                utils.RegressorTags(),
-            )
+        elif task.estimator_type == "regressor":
+            tags.regressor_tags = utils.RegressorTags()
         columns = describe_columns(schema)
         tags.input_tags.allow_nan = all(column.allows_missing for column in columns)
         tags.input_tags.string = any(column.is_text for column in columns)
@@ -302,20 +276,36 @@ class Forest:
         The file appears whole or not at all, and models that were loaded from an
         earlier file at that path go on answering from it.
         """
-        chunks = container.encode(self._layout)
+        chunks = self._predictor.encode()
         with replacing(path) as file:
             file.writelines(chunks)
 
     def __getstate__(self) -> dict[str, Any]:
-        contents = b"".join(container.encode(self._layout))
-        return {"contents": contents, "n_jobs": self._n_jobs, "gpu": self._gpu}
+        contents = b"".join(self._predictor.encode())
+        return {
+            "contents": contents,
+            "n_jobs": self._n_jobs,
+            "gpu": self._predictor.gpu,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        layout = container.decode(state["contents"], "The pickled Forest")
-        vars(self).update(vars(self._of(layout, state["n_jobs"], state["gpu"])))
+        stored = container.decode(state["contents"], "The pickled Forest")
+        self._start(Predictor.of(stored, state["n_jobs"], state["gpu"]))
 
     def __repr__(self) -> str:
         return (
             f"<Forest for {type(self._outline.task).__name__}: {self.n_trees:,} trees, "
             f"{self.n_nodes:,} nodes, {self.n_features_in_:,} features>"
         )
+
+
+def forest_of(predictor: Predictor) -> Forest:
+    """Give a predictor its public face."""
+    model = Forest.__new__(Forest)
+    model._start(predictor)
+    return model
+
+
+def predictor_of(model: Forest) -> Predictor:
+    """Return the interface through which the rest of the package uses a model."""
+    return model._predictor

@@ -22,6 +22,8 @@ from forest.engine.layout import lay_out
 from forest.engine.page_tables import find_pages
 from forest.engine.planning import plan_bits, plan_pages, plan_walk
 from forest.inputs.reading import read_rows
+from forest.model import forest_of, predictor_of
+from forest.predictor import Predictor
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -38,6 +40,14 @@ def run_python(code, *arguments):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def forest_from(layout, n_jobs=1):
+    return forest_of(Predictor.of(layout, n_jobs))
+
+
+def layout_of(model):
+    return predictor_of(model).require_engine("A test").layout
 
 
 def stump(**changes):

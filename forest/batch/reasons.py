@@ -12,7 +12,7 @@ from forest.batch.errors import OptionError
 from forest.batch.io.arrays import from_numpy, from_texts
 from forest.explain.reasons import find_reasons, needs_output
 from forest.inputs.rows import Rows
-from forest.model import Forest
+from forest.model import Forest, predictor_of
 
 
 class ReasonColumns:
@@ -26,12 +26,12 @@ class ReasonColumns:
     """
 
     def __init__(self, model: Forest, top: int) -> None:
-        if needs_output(model._outline.task):
+        if needs_output(predictor_of(model).outline.task):
             raise OptionError(
                 "--reasons takes a model with one target. For one with several, call "
                 "explain(X, output=...) in Python."
             )
-        self._explainer = model._scorer.get().explainer.get()
+        self._explainer = predictor_of(model).explainer.get()
         self._top = min(top, len(self._explainer.columns))
         self.names = [
             f"reason_{rank + 1}{part}"

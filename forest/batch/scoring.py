@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forest._arrays import Array, Floats
+from forest._arrays import Array
 from forest.batch.categories import categories_by_text, rows_of
 from forest.batch.io.arrays import from_numpy, from_texts, to_numpy, value_type
 from forest.batch.pieces import Piece, show
@@ -17,7 +17,7 @@ from forest.batch.results import Results
 from forest.errors import BadValueError, UnsupportedModelError
 from forest.inputs.description import InputColumn
 from forest.inputs.rows import Rows
-from forest.model import Forest
+from forest.model import Forest, predictor_of
 
 _MISSING = "the value is missing, and the model takes no missing values"
 
@@ -33,7 +33,7 @@ class PieceScorer:
     """
 
     def __init__(self, model: Forest, keep: tuple[str, ...], reasons: int = 0) -> None:
-        schema = model._outline.schema
+        schema = predictor_of(model).outline.schema
         if len(schema.categories) < len(schema.category_lists):
             raise UnsupportedModelError(
                 "The model does not record which columns its categories belong to, "
@@ -86,7 +86,7 @@ class PieceScorer:
                     _refuse(piece, name, cells, rows, "is not a known category")
 
         good = _good_among(np.arange(len(piece.places)), piece)
-        margins = list(self._margins(piece, good, n_threads))
+        outputs = list(self._outputs(piece, good, n_threads))
         if piece.faults and not sets_aside:
             raise piece.first_error()
         good = _good_among(good, piece)
@@ -95,7 +95,7 @@ class PieceScorer:
         counts.bad_cells.update(name for name, _ in piece.faults.values() if name)
         for name, rows in unseen.items():
             counts.unseen[name] += len(_good_among(rows, piece))
-        columns = _take(piece.kept, good) + self._results.columns(margins)
+        columns = _take(piece.kept, good) + self._results.columns(outputs)
         if self._reasons:
             features = _take(piece.features, good)
             columns += self._reasons.columns(
@@ -125,14 +125,16 @@ class PieceScorer:
     def _rows(self, features: pa.Table) -> Rows:
         return rows_of(features, self._by_text, self._schema)
 
-    def _margins(self, piece: Piece, rows: Array, n_threads: int) -> Iterator[Floats]:
+    def _outputs(
+        self, piece: Piece, rows: Array, n_threads: int
+    ) -> Iterator[list[Array]]:
         """Score those of some rows that turn out to be good."""
         if not len(rows):
             return
         features = _take(piece.features, rows)
         try:
             table = pa.Table.from_arrays(features, self.needs.names)
-            yield self._results.margins(self._rows(table), n_threads)
+            yield self._results.outputs(self._rows(table), n_threads)
             return
         except BadValueError as error:
             index = error.column
@@ -146,7 +148,7 @@ class PieceScorer:
         # The model names one bad cell at a time. Halving keeps the search for many
         # from taking a whole pass for each.
         for half in np.array_split(rows[~is_bad], 2):
-            yield from self._margins(piece, half, n_threads)
+            yield from self._outputs(piece, half, n_threads)
 
 
 def _check_type(

@@ -9,7 +9,7 @@ import click
 
 import forest
 from forest.batch.errors import OptionError
-from forest.cli.models import blaming, open_model
+from forest.cli.models import blaming, open_model, open_on
 from forest.cli.process import Commands, say
 
 
@@ -234,7 +234,7 @@ def predict(
     gpu = _choose_gpu(device, is_here=scheduler is None)
     if scheduler is None:
         job = plan_job(sources, output, bad_rows, options, model)
-        opened = open_model(model, allow_pickle)[0]._on(gpu)
+        opened = open_on(gpu, model, allow_pickle)
         with _progress(sizes, output) as advance:
             summary = run_job(opened, job, advance)
     else:
@@ -242,7 +242,7 @@ def predict(
         from forest.batch.parts import PartFolders
 
         folders = PartFolders(sources, output, bad_rows, options)
-        opened = open_model(model, allow_pickle)[0]._on(gpu)
+        opened = open_on(gpu, model, allow_pickle)
         with _progress(sizes, output) as advance:
             summary = score_parts(opened, folders, scheduler, advance)
     click.echo(str(summary), err=True)

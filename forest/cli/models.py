@@ -35,6 +35,13 @@ def open_model(path: str, allow_pickle: bool) -> tuple["forest.Forest", Any]:
         return forest.convert(fitted), fitted
 
 
+def open_on(gpu: int | None, path: str, allow_pickle: bool) -> "forest.Forest":
+    """Open a model for a GPU, which may be on another machine."""
+    from forest.model import forest_of, predictor_of
+
+    return forest_of(predictor_of(open_model(path, allow_pickle)[0]).on_gpu(gpu))
+
+
 def _is_pickle(path: str) -> bool:
     from forest.storage.container import MAGIC
 

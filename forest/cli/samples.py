@@ -14,7 +14,7 @@ from forest.batch.io.reading import read_all
 from forest.batch.options import Options
 from forest.batch.scoring import PieceScorer
 from forest.inputs.description import describe_columns
-from forest.model import Forest
+from forest.model import Forest, predictor_of
 
 SAMPLE_ROWS = 100_000
 
@@ -35,7 +35,7 @@ def read_sample(model: Forest, inputs: Sequence[Input], options: Options) -> Any
     if not n_rows:
         raise InputError(f"{inputs[0].name}: there are no rows to check")
 
-    schema = model._outline.schema
+    schema = predictor_of(model).outline.schema
     cells = {}
     for column in describe_columns(schema):
         name = str(column.position + 1) if column.name is None else column.name

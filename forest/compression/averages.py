@@ -10,7 +10,7 @@ from forest._arrays import Array, Floats
 from forest.compression.pruning import keep_trees
 from forest.compression.sampling import Sampler
 from forest.core.ensemble import Ensemble
-from forest.core.tasks import Classification, Link, Task
+from forest.core.tasks import Link, Task
 from forest.engine.engine import Engine, Output
 
 # Sources that keep their leaves as float32 miss 0 and 1 by up to this.
@@ -22,7 +22,7 @@ _CACHE_LINE_VALUES = 8
 
 def gives_probabilities_directly(task: Task) -> bool:
     """Tell whether no link stands between the leaves and the probabilities."""
-    return isinstance(task, Classification) and task.link == Link.IDENTITY
+    return bool(task.class_labels) and task.link == Link.IDENTITY
 
 
 def simplex_spans(task: Task) -> list[slice]:

@@ -19,11 +19,11 @@ from forest.compression.sampling import Sampler
 from forest.compression.sharing import share_values
 from forest.conversion import convert
 from forest.core.ensemble import Ensemble
-from forest.core.tasks import OutlierDetection
 from forest.engine.engine import Engine
 from forest.engine.layout import Layout, lay_out
 from forest.engine.unpacking import unpack
-from forest.model import Forest
+from forest.model import Forest, forest_of, predictor_of
+from forest.predictor import Predictor
 from forest.reports import CompressionReport
 
 # The file should shrink by at least half of the ratio, with room for its header.
@@ -70,13 +70,15 @@ def compress(
         linear leaves.
     """
     full = model if isinstance(model, Forest) else convert(model)
-    _check_model(full._layout)
+    predictor = predictor_of(full)
+    engine = predictor.require_engine("compress")
+    _check_model(engine.layout)
     _check_ratio(ratio, full.n_nodes)
-    given = judged = Examples(full._layout, X, y, "y")
+    given = judged = Examples(engine.layout, X, y, "y")
     if validation is not None:
         if not isinstance(validation, tuple | list) or len(validation) != 2:
             raise ValueError("Expected validation to be a pair, (X, y).")
-        judged = Examples(full._layout, validation[0], validation[1], "validation's y")
+        judged = Examples(engine.layout, validation[0], validation[1], "validation's y")
         # This names a bad cell by its row in X. In a batch its place would be lost.
         full.predict(X)
     if not isinstance(random_state, np.random.Generator):
@@ -93,7 +95,7 @@ def compress(
         disable=None,
     ) as progress:
         small = _shrink(
-            full._scorer.get().engine,
+            engine,
             Sampler(given.rows, random_state),
             ratio,
             _FILE_SHARE * before.bytes / ratio,
@@ -103,11 +105,12 @@ def compress(
     layout = lay_out(small)
     report = CompressionReport(
         before=before,
-        after=judged.measure(Forest._of(layout, full._n_jobs)),
+        after=judged.measure(forest_of(Predictor.of(layout, predictor.n_jobs))),
         n_rows=judged.rows.n_rows,
         on_validation=validation is not None,
     )
-    return Forest._of(with_report(layout, report), full._n_jobs, full._gpu)
+    layout = with_report(layout, report)
+    return forest_of(Predictor.of(layout, predictor.n_jobs, predictor.gpu))
 
 
 def _shrink(
@@ -158,7 +161,7 @@ def _with_covers(ensemble: Ensemble, counts: Floats) -> Ensemble:
 
 
 def _check_model(layout: Layout) -> None:
-    if isinstance(layout.task, OutlierDetection):
+    if layout.task.kind == "outlier detection":
         raise ValueError(
             "An IsolationForest cannot be compressed: it scores outliers by the depth "
             "of its leaves. Train it with fewer trees or a lower max_samples."

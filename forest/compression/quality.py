@@ -10,9 +10,10 @@ from forest._arrays import Array, Floats
 from forest.core.tasks import Classification, Link
 from forest.engine.layout import Layout
 from forest.inputs.reading import read_rows
-from forest.model import Forest
+from forest.model import Forest, predictor_of
 from forest.reports import CompressionReport, Figures
 from forest.storage import container
+from forest.storage.container import StoredModel
 
 
 class Examples:
@@ -36,27 +37,26 @@ class Examples:
             raise ValueError(f"Expected at least one row, but {name} is empty.")
 
         targets = targets.reshape(n_rows, -1)
-        n_outputs = 1 if task.link == Link.MEAN_AND_VARIANCE else task.n_margins
-        if isinstance(task, Classification):
-            n_outputs = len(task.classes)
+        n_outputs = 1 if task.link == Link.MEAN_AND_VARIANCE else task.n_outputs
         if targets.shape[1] != n_outputs:
             raise ValueError(
                 f"Expected {name} with a column for each of the model's outputs, "
                 f"{n_outputs}, got {targets.shape[1]}."
             )
-        if isinstance(task, Classification):
-            pairs = zip(targets.T, task.classes, strict=True)
+        if task.class_labels:
+            pairs = zip(targets.T, task.class_labels, strict=True)
             self.targets = np.column_stack([_encode(*pair, name) for pair in pairs])
         else:
             self.targets = _as_numbers(targets, name)
 
     def measure(self, model: Forest) -> Figures:
         """Return a model's size, and its quality on these rows."""
-        task = model._outline.task
+        predictor = predictor_of(model)
+        task = predictor.outline.task
         size = Figures(
             trees=model.n_trees,
             nodes=model.n_nodes,
-            bytes=container.count_bytes(model._layout),
+            bytes=container.count_bytes(predictor.stored),
         )
         predicted = model.predict(self.X).reshape(len(self.targets), -1)
         if not isinstance(task, Classification):
@@ -85,7 +85,7 @@ def with_report(layout: Layout, report: CompressionReport) -> Layout:
     """Attach a report, whose count of bytes then includes the report itself."""
     while True:
         layout = replace(layout, compression=report)
-        n_bytes = container.count_bytes(layout)
+        n_bytes = container.count_bytes(StoredModel.of(layout))
         if n_bytes == report.after.bytes:
             return layout
         report = replace(report, after=replace(report.after, bytes=n_bytes))

@@ -1,8 +1,10 @@
 """What a model's summed leaves, its margins, stand for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate, pairwise
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -26,6 +28,13 @@ class Link(IntEnum):
     CAPPED_EXP = 10
 
 
+class OutputColumn(NamedTuple):
+    """A column of scores. One with `labels` holds each row's place among those."""
+
+    name: str
+    labels: Array | None = None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
     """What all tasks share. The response is ``link(scale * margin)``.
@@ -38,6 +47,9 @@ class Task:
     shows_margin : bool
         Whether the model has a ``decision_function``.
     """
+
+    kind: ClassVar[str] = "regression"
+    estimator_type: ClassVar[str] = "regressor"  # as in scikit-learn's tags
 
     n_margins: int
     link: Link = Link.IDENTITY
@@ -57,6 +69,53 @@ class Task:
     def adds_complement(self) -> bool:
         """Whether the one response p is given as the two columns 1 - p and p."""
         return False
+
+    @property
+    def class_labels(self) -> tuple[Array, ...]:
+        """The labels of each target. Only a classifier has any."""
+        return ()
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.class_labels) or self.n_margins
+
+    @property
+    def optional_methods(self) -> frozenset[str]:
+        """Those that apply, of the methods that not every model has."""
+        return frozenset(
+            {"score", "decision_function"} if self.shows_margin else {"score"}
+        )
+
+    @property
+    def margin_methods(self) -> dict[str, Callable[[Floats], Array]]:
+        """The methods whose results are neither margins nor responses."""
+        return {}
+
+    @property
+    def output_columns(self) -> list[OutputColumn]:
+        """The columns that a scored file has."""
+        return list(map(OutputColumn, _numbered("prediction", self.n_margins)))
+
+    def output_values(self, margins: Floats, responses: Floats) -> list[Array]:
+        """Return the values of each of `output_columns`."""
+        return list(responses.T)
+
+    @property
+    def empty_outputs(self) -> list[Array]:
+        """The values of `output_columns` for no rows, which have the right dtypes."""
+        margins = np.empty((0, self.n_margins))
+        responses = np.empty((0, self.n_margins + self.adds_complement))
+        return self.output_values(margins, responses)
+
+    @property
+    def explained_margins(self) -> Array:
+        """The margins that SHAP values explain."""
+        return np.arange(self.n_margins)
+
+    @property
+    def explained_classes(self) -> Array | None:
+        """The class that each of `explained_margins` counts toward."""
+        return None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,6 +139,9 @@ class Classification(Task):
         Whether the label of a target with two margins is given as two columns, with
         1 for the larger margin and 0 for the other.
     """
+
+    kind: ClassVar[str] = "classification"
+    estimator_type: ClassVar[str] = "classifier"
 
     classes: tuple[Array, ...]
     cut: float | None = None
@@ -112,6 +174,54 @@ class Classification(Task):
     def adds_complement(self) -> bool:
         return self.cut is not None and self.n_margins == 1
 
+    @property
+    def class_labels(self) -> tuple[Array, ...]:
+        return self.classes
+
+    @property
+    def optional_methods(self) -> frozenset[str]:
+        return super().optional_methods | {"predict_proba"}
+
+    @property
+    def margin_methods(self) -> dict[str, Callable[[Floats], Array]]:
+        return {"predict": self.labels}
+
+    @property
+    def output_columns(self) -> list[OutputColumn]:
+        names = _numbered("prediction", len(self.classes))
+        prefixes = _numbered("probability", len(self.classes))
+        # Several targets of one margin each have a column for their second class alone.
+        first = 1 if self.cut is not None and not self.adds_complement else 0
+        return list(map(OutputColumn, names, self.classes)) + [
+            OutputColumn(f"{prefix}_{label}")
+            for prefix, labels in zip(prefixes, self.classes, strict=True)
+            for label in labels[first:].tolist()
+        ]
+
+    def output_values(self, margins: Floats, responses: Floats) -> list[Array]:
+        return [*self.choices(margins), *responses.T]
+
+    @property
+    def explained_margins(self) -> Array:
+        """A binary model has one output, its second class."""
+        margins = np.arange(self.n_margins)
+        return margins[-1:] if list(map(len, self.classes)) == [2] else margins
+
+    @property
+    def explained_classes(self) -> Array:
+        first = 0 if self.cut is None else 1
+        by_margin = np.concatenate([labels[first:] for labels in self.classes])
+        return by_margin[self.explained_margins]
+
+    def choices(self, margins: Any) -> list[Array]:
+        """Return for each target the place of each row's label among its classes.
+
+        The margins may be on a GPU.
+        """
+        if self.cut is not None:
+            return list((margins > self.cut).T.astype(np.intp))
+        return [margins[:, a:b].argmax(axis=1) for a, b in pairwise(self.target_bounds)]
+
     @cached_property
     def _label_pairs(self) -> Array:
         return np.array(self.classes, self.classes[0].dtype)
@@ -121,14 +231,15 @@ class Classification(Task):
         if self.as_indicators:
             return (margins > margins[:, ::-1]).astype(np.float64)
         if len(self.classes) == 1:
-            return self._choose(self.classes[0], margins)
+            if self.cut is None:
+                return self.classes[0].take(margins.argmax(axis=1))
+            return self.classes[0].take(margins[:, 0] > self.cut)
         if self.cut is not None:
             first, second = self._label_pairs.T
             return np.where(margins > self.cut, second, first)
         labels = np.empty((len(margins), len(self.classes)), self.classes[0].dtype)
-        for target, (start, stop) in enumerate(pairwise(self.target_bounds)):
-            chosen = self._choose(self.classes[target], margins[:, start:stop])
-            labels[:, target] = chosen
+        for target, chosen in enumerate(self.choices(margins)):
+            labels[:, target] = self.classes[target].take(chosen)
         return labels
 
     def by_target(self, probabilities: Floats) -> Floats | list[Floats]:
@@ -136,11 +247,6 @@ class Classification(Task):
         if len(self.classes) == 1 or self.cut is not None:
             return probabilities
         return [probabilities[:, a:b] for a, b in pairwise(self.target_bounds)]
-
-    def _choose(self, classes: Array, margins: Floats) -> Array:
-        if self.cut is None:
-            return classes.take(margins.argmax(axis=1))
-        return classes.take(margins[:, 0] > self.cut)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -153,9 +259,31 @@ class OutlierDetection(Task):
         Rows that score below it are outliers.
     """
 
+    kind: ClassVar[str] = "outlier detection"
+    estimator_type: ClassVar[str] = "outlier_detector"
+
     offset: float
     n_margins: int = 1
     shows_margin: bool = True
+
+    @property
+    def optional_methods(self) -> frozenset[str]:
+        return super().optional_methods - {"score"} | {"score_samples"}
+
+    @property
+    def margin_methods(self) -> dict[str, Callable[[Floats], Array]]:
+        return {
+            "predict": self.labels,
+            "decision_function": self.decisions,
+            "score_samples": self.scores,
+        }
+
+    @property
+    def output_columns(self) -> list[OutputColumn]:
+        return [OutputColumn("prediction"), OutputColumn("score")]
+
+    def output_values(self, margins: Floats, responses: Floats) -> list[Array]:
+        return [self.labels(margins), self.scores(margins)]
 
     def scores(self, margins: Floats) -> Floats:
         # The offset is often the very score of a training row, so its label hangs
@@ -167,3 +295,7 @@ class OutlierDetection(Task):
 
     def labels(self, margins: Floats) -> Array:
         return np.where(self.decisions(margins) < 0, -1, 1)
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}_{index}" for index in range(count)]

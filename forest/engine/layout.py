@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from forest._arrays import Array, Floats, Ints, expand_runs
-from forest.core.ensemble import MAX_NODES, NO_SET, Ensemble, LinearLeaves
+from forest.core.ensemble import NO_SET, Ensemble, LinearLeaves
+from forest.core.outline import Outline
 from forest.core.schema import Schema
 from forest.core.tasks import Task
 from forest.engine import native
@@ -28,24 +29,6 @@ class Survey(NamedTuple):
     max_steps_by_tree: Ints
     max_steps: int
     mean_steps: float  # of a typical row, in all trees together
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Outline:
-    """What is known of a model before its trees are read."""
-
-    schema: Schema
-    task: Task
-    source: str
-    n_trees: int
-    n_nodes: int
-    compression: CompressionReport | None = None
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.n_trees <= self.n_nodes <= MAX_NODES:
-            raise ValueError(
-                f"A model cannot have {self.n_trees} trees of {self.n_nodes} nodes."
-            )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from forest.gpu.source import Kernel
 from forest.predict.methods import MethodSpec, methods_of
 
 
-class GpuAnswer(NamedTuple):
+class GpuMethod(NamedTuple):
     """One kind of answer.
 
     Attributes
@@ -36,7 +35,7 @@ class GpuAnswer(NamedTuple):
     row_bytes: int = 0
 
 
-def gpu_methods_of(layout: Layout) -> dict[str, GpuAnswer]:
+def gpu_methods_of(layout: Layout) -> dict[str, GpuMethod]:
     """Say how each method is answered."""
     task, width = layout.task, layout.values.shape[1]
     per_tree = (layout.n_trees, width) if width > 1 else (layout.n_trees,)
@@ -61,12 +60,12 @@ def gpu_methods_of(layout: Layout) -> dict[str, GpuAnswer]:
 
 def _anywhere(
     kernel: Kernel, finish: Callable[[Any], Any], row_bytes: int = 0
-) -> GpuAnswer:
+) -> GpuMethod:
     """Make an answer whose `finish` takes NumPy's and CuPy's arrays alike."""
-    return GpuAnswer(kernel, finish, lambda xp, results: finish(results), row_bytes)
+    return GpuMethod(kernel, finish, lambda xp, results: finish(results), row_bytes)
 
 
-def _from_sums(answer: MethodSpec) -> GpuAnswer:
+def _from_sums(answer: MethodSpec) -> GpuMethod:
     def finish(sums: Any) -> Any:
         if answer.flat and sums.shape[1] == 1:
             sums = sums[:, 0]
@@ -77,15 +76,10 @@ def _from_sums(answer: MethodSpec) -> GpuAnswer:
 
 
 def _class_labels(task: Classification, xp: Any, margins: Any) -> Any:
-    columns = []
-    for classes, (start, stop) in zip(
-        task.classes, pairwise(task.target_bounds), strict=True
-    ):
-        if task.cut is None:
-            chosen = margins[:, start:stop].argmax(axis=1)
-        else:
-            chosen = (margins[:, start] > task.cut).astype(np.int32)
-        columns.append(xp.asarray(classes, task.classes[0].dtype).take(chosen))
+    columns = [
+        xp.asarray(classes, task.classes[0].dtype).take(chosen)
+        for classes, chosen in zip(task.classes, task.choices(margins), strict=True)
+    ]
     return columns[0] if len(columns) == 1 else xp.stack(columns, axis=1)
 
 

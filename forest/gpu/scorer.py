@@ -1,7 +1,6 @@
 """Score any number of rows on a GPU, from the host's memory or from its own."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle, pairwise
 from typing import TYPE_CHECKING, Any
@@ -13,12 +12,12 @@ from forest._runtime import cuda
 from forest._runtime.loading import Lazy, import_late
 from forest._runtime.threads import count_threads, run_tasks
 from forest.engine.layout import Layout
-from forest.errors import RefusedValueError
-from forest.gpu.methods import GpuAnswer, gpu_methods_of
+from forest.gpu.methods import GpuMethod, gpu_methods_of
 from forest.gpu.records import result_type
 from forest.inputs.reading import read_rows
 from forest.inputs.rows import Rows
-from forest.predict.scorer import Scorer
+from forest.predict.blocks import cut_rows, naming_cells
+from forest.predict.scorer import TreeScorer
 from forest.transforms.values import REAL_KINDS
 
 if TYPE_CHECKING:
@@ -33,19 +32,19 @@ _MAX_BLOCK_ROWS = 1 << 22
 _MAX_RUN_BLOCKS = 8
 
 
-class GpuScorer(Scorer):
-    """A model that answers from a GPU, to which its first call uploads it."""
+class GpuScorer(TreeScorer):
+    """A model that predicts on a GPU, to which its first call uploads it."""
 
     def __init__(self, layout: Layout, gpu: int) -> None:
         super().__init__(layout)
         self._layout, self._gpu = layout, gpu
-        self._gpu_answers = gpu_methods_of(layout)
+        self._gpu_methods = gpu_methods_of(layout)
         self._device = Lazy(partial(_upload, layout))
 
     def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
-        answer, holder = self._gpu_answers[method], cuda.gpu_of(X)
+        spec, holder = self._gpu_methods[method], cuda.gpu_of(X)
         if holder is None:
-            return self._score_host_rows(X, answer, n_jobs)
+            return self._score_host_rows(X, spec, n_jobs)
         if holder != self._gpu:
             raise ValueError(
                 f"X is on cuda:{holder}, but the model is on cuda:{self._gpu}. Move X, "
@@ -54,12 +53,12 @@ class GpuScorer(Scorer):
         with cuda.finishing(self._gpu) as cupy:
             X = cuda.as_cupy(X)
             if self._layout.schema.reads_arrays_as_given and X.dtype.kind in REAL_KINDS:
-                return self._score_device_rows(cupy, X, answer)
+                return self._score_device_rows(cupy, X, spec)
             # Preprocessing and the matching of categories happen on the host.
-            result = self._score_host_rows(X.get(), answer, n_jobs)
-            return result if answer.on_device is None else cupy.asarray(result)
+            result = self._score_host_rows(X.get(), spec, n_jobs)
+            return result if spec.on_device is None else cupy.asarray(result)
 
-    def _score_device_rows(self, cupy: Any, X: Any, answer: GpuAnswer) -> Any:
+    def _score_device_rows(self, cupy: Any, X: Any, spec: GpuMethod) -> Any:
         # An array of the same shape and type, and no memory, gets the host's checks.
         likeness = np.broadcast_to(np.zeros((), X.dtype), X.shape)
         rows = read_rows(likeness, self._layout.schema)
@@ -67,28 +66,28 @@ class GpuScorer(Scorer):
 
         def score_block(start: int, stop: int) -> Any:
             block = X[start:stop].astype(dtype, copy=False)
-            with _explaining(rows, start):
-                results = device.score(block, answer.kernel)
-            if answer.on_device is None:
-                return answer.on_host(results.get())
-            return answer.on_device(cupy, results)
+            with naming_cells(rows, start):
+                results = device.score(block, spec.kernel)
+            if spec.on_device is None:
+                return spec.on_host(results.get())
+            return spec.on_device(cupy, results)
 
-        bounds = self._divide(rows, rows.row_bytes, answer, _DEVICE_BLOCK_BYTES)
+        bounds = self._divide(rows, rows.row_bytes, spec, _DEVICE_BLOCK_BYTES)
         if len(bounds) == 2:
             return score_block(*bounds)
-        result = self._new_result(rows, answer, cupy if answer.on_device else np)
+        result = self._new_result(rows, spec, cupy if spec.on_device else np)
         for start, stop in pairwise(bounds):
             result[start:stop] = score_block(start, stop)
         return result
 
-    def _score_host_rows(self, X: Any, answer: GpuAnswer, n_jobs: int | None) -> Array:
+    def _score_host_rows(self, X: Any, spec: GpuMethod, n_jobs: int | None) -> Array:
         with cuda.using(self._gpu):
             device = self._device.get()
         rows = read_rows(X, self._layout.schema)
         dense_bytes = 0 if rows.is_sparse else 8 * rows.schema.n_features
         input_bytes = max(rows.row_bytes, dense_bytes)
-        blocks = [*pairwise(self._divide(rows, input_bytes, answer, _HOST_BLOCK_BYTES))]
-        result = self._new_result(rows, answer, np)
+        blocks = [*pairwise(self._divide(rows, input_bytes, spec, _HOST_BLOCK_BYTES))]
+        result = self._new_result(rows, spec, np)
 
         n_threads = min(count_threads(n_jobs), _MAX_THREADS)
         length = min(max(1, -(-len(blocks) // n_threads)), _MAX_RUN_BLOCKS)
@@ -96,22 +95,22 @@ class GpuScorer(Scorer):
 
         def fill(index: int) -> None:
             with cuda.using(self._gpu):
-                _stream_blocks(device, rows, runs[index], answer, result)
+                _stream_blocks(device, rows, runs[index], spec, result)
 
         run_tasks(fill, len(runs), n_threads)
         return result
 
     def _divide(
-        self, rows: Rows, input_bytes: int, answer: GpuAnswer, block_bytes: int
+        self, rows: Rows, input_bytes: int, spec: GpuMethod, block_bytes: int
     ) -> list[int]:
-        width, _ = result_type(self._layout, answer.kernel)
-        row_bytes = input_bytes + 8 * width + answer.row_bytes
+        width, _ = result_type(self._layout, spec.kernel)
+        row_bytes = input_bytes + 8 * width + spec.row_bytes
         block_rows = min(max(1, block_bytes // row_bytes), _MAX_BLOCK_ROWS)
-        return rows.refine([*range(0, rows.n_rows, block_rows), rows.n_rows])
+        return cut_rows(rows, block_rows)
 
-    def _new_result(self, rows: Rows, answer: GpuAnswer, xp: Any) -> Any:
-        width, dtype = result_type(self._layout, answer.kernel)
-        sample = answer.on_host(np.empty((0, width), dtype))
+    def _new_result(self, rows: Rows, spec: GpuMethod, xp: Any) -> Any:
+        width, dtype = result_type(self._layout, spec.kernel)
+        sample = spec.on_host(np.empty((0, width), dtype))
         return xp.empty((rows.n_rows, *sample.shape[1:]), sample.dtype)
 
 
@@ -124,7 +123,7 @@ def _stream_blocks(
     device: "DeviceEngine",
     rows: Rows,
     blocks: list[tuple[int, int]],
-    answer: GpuAnswer,
+    spec: GpuMethod,
     result: Array,
 ) -> None:
     """Read and send each block while the GPU works on the one before it."""
@@ -132,22 +131,14 @@ def _stream_blocks(
 
     def collect_oldest() -> None:
         start, stop, wait = under_way[0]
-        with _explaining(rows, start):
-            result[start:stop] = answer.on_host(wait())
+        with naming_cells(rows, start):
+            result[start:stop] = spec.on_host(wait())
         del under_way[0]
 
     with device.borrow_stream() as one, device.borrow_stream() as other:
         for (start, stop), stream in zip(blocks, cycle([one, other])):
-            wait = device.start(rows.block(start, stop), answer.kernel, stream)
+            wait = device.start(rows.block(start, stop), spec.kernel, stream)
             under_way.append((start, stop, wait))
             if len(under_way) == 2:
                 collect_oldest()
         collect_oldest()
-
-
-@contextmanager
-def _explaining(rows: Rows, start: int) -> Iterator[None]:
-    try:
-        yield
-    except RefusedValueError as refused:
-        raise rows.explain(refused, start) from None

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from enum import IntEnum
@@ -24,10 +24,15 @@ from numpy.typing import NDArray
 from forest._arrays import Array, read_only
 from forest._runtime.loading import import_late
 from forest.errors import UnsupportedModelError
+from forest.storage.registry import FIELDS, LATER_CHOICES, RECORDS
 
 ALIGNMENT = 64
 
 _RAW_DTYPE = re.compile(r"\|([biu]1|S\d+)|<([iuf][248]|U\d+|[mM]8\[\w+\])")
+
+
+class UnknownContentError(ValueError):
+    """A file holds a record, field or choice that a newer release may have written."""
 
 
 class _Spelling(NamedTuple):
@@ -74,11 +79,15 @@ _TAGGED = {
 
 
 class Encoder:
-    """Gives JSON values, and collects in `chunks` the bytes that they point into."""
+    """Gives JSON values, and collects in `chunks` the bytes that they point into.
+
+    `version` is the lowest format version that holds all that it has encoded.
+    """
 
     def __init__(self) -> None:
         self.chunks: list[Any] = []
         self.size = 0
+        self.version = 1
 
     def encode(self, value: Any) -> Any:
         if is_dataclass(value):
@@ -91,15 +100,24 @@ class Encoder:
             return [self.encode(item) for item in value]
         return _encode_scalar(value)
 
-    def encode_fields(self, record: Any, *left_out: str) -> dict[str, Any]:
+    def encode_fields(self, record: Any) -> dict[str, Any]:
+        kind = type(record)
+        versions = FIELDS.get(kind)
+        if versions is None:
+            raise UnsupportedModelError(f"A {kind.__name__} cannot be stored.")
+        first_version = min(versions.values())
         encoded = {}
-        for name, annotation in _annotations(record.__class__).items():
-            value = getattr(record, name)
+        for name, version in versions.items():
+            value, annotation = getattr(record, name), annotations_of(kind)[name]
+            if version > first_version and _is_default(value, kind, name):
+                continue
             if annotation in (float, float | None, bool) and value is not None:
                 # 1, 1.0 and True are equal, but are not the same bytes.
                 value = bool(value) if annotation is bool else float(value)
-            if name not in left_out:
-                encoded[name] = self.encode(value)
+            if isinstance(value, str | IntEnum):
+                version = LATER_CHOICES.get((kind, name, value), version)
+            self.version = max(self.version, version)
+            encoded[name] = self.encode(value)
         return encoded
 
     def _encode_array(self, array: Array) -> dict[str, Any]:
@@ -145,12 +163,14 @@ class Decoder:
 
     def decode_fields(self, values: dict[str, Any], record: Any, **known: Any) -> Any:
         """Build a record. A field that the file lacks takes its default."""
-        annotations = _annotations(record)
-        if unknown := values.keys() - annotations.keys():
-            raise ValueError(f"{record.__name__} has no field {min(unknown)!r:.60}")
-        decoded = {
-            name: self.decode(values[name], annotations[name]) for name in values
-        }
+        annotations, decoded = annotations_of(record), {}
+        if unknown := values.keys() - FIELDS[record].keys():
+            raise UnknownContentError(f"the field {record.__name__}.{min(unknown):.60}")
+        for name, value in values.items():
+            choices = choices_of(annotations[name])
+            if type(value) in map(type, choices) and value not in choices:
+                raise UnknownContentError(f"the {name} {value!r:.60}")
+            decoded[name] = self.decode(value, annotations[name])
         return record(**decoded, **known)
 
     def _decode_tuple(self, items: list[Any], annotations: tuple[Any, ...]) -> Any:
@@ -187,17 +207,33 @@ class Decoder:
 
 
 @cache
-def _annotations(record: Any) -> dict[str, Any]:
+def annotations_of(record: Any) -> dict[str, Any]:
     hints = get_type_hints(record)
     return {field.name: hints[field.name] for field in fields(record) if field.init}
 
 
+@cache
+def choices_of(annotation: Any) -> tuple[Any, ...]:
+    """List the values of a Literal or an enum, which may be part of a union."""
+    if get_origin(annotation) in (Union, UnionType):
+        return sum(map(choices_of, get_args(annotation)), ())
+    if isinstance(annotation, type) and issubclass(annotation, IntEnum):
+        return tuple(map(int, annotation))
+    return get_args(annotation) if get_origin(annotation) is Literal else ()
+
+
+def _is_default(value: Any, record: Any, name: str) -> bool:
+    field = record.__dataclass_fields__[name]
+    default = field.default_factory() if field.default is MISSING else field.default
+    return not isinstance(value, np.ndarray) and bool(value == default)
+
+
 def _find_record(base: Any, name: str) -> Any:
-    """Look a class up by name among `base` and the subclasses in its module."""
-    if not is_dataclass(base) or not isinstance(base, type):
-        return None
-    found = vars(sys.modules[base.__module__]).get(name)
-    return found if isinstance(found, type) and issubclass(found, base) else None
+    """Return the record of this name, if it is a `base`."""
+    if name not in RECORDS:
+        raise UnknownContentError(f"the record {name!r:.60}")
+    is_class = is_dataclass(base) and isinstance(base, type)
+    return RECORDS[name] if is_class and issubclass(RECORDS[name], base) else None
 
 
 def _is_scalar_of(value: Any, kind: Any, choices: tuple[Any, ...]) -> bool:

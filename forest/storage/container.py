@@ -10,19 +10,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
-from forest.engine.layout import Layout, Outline
+from forest.core.outline import Outline
+from forest.engine.layout import Layout
 from forest.errors import ModelFileError, UnsupportedModelError
-from forest.storage.codec import ALIGNMENT, Decoder, Encoder
+from forest.storage.codec import ALIGNMENT, Decoder, Encoder, UnknownContentError
+from forest.storage.registry import VERSION
 
 # The high bit and the line ends show when a transfer has treated a file as text.
 MAGIC = b"\x89FOREST\r\n\x1a\n\x00"
-VERSION = 1
 MAX_JSON_BYTES = 1 << 26
 MAX_HEADER_BYTES = 1 << 30
 
 _PREAMBLE = struct.Struct("<12sIQQQII12x")
 _PREAMBLE_BYTES = _PREAMBLE.size + 4  # with its own checksum
 _IN_OUTLINE = ("schema", "task", "source", "n_nodes", "compression")
+
+
+class StoredModel(NamedTuple):
+    """All that a file holds."""
+
+    outline: Outline
+    layouts: tuple[Layout, ...]
+
+    @classmethod
+    def of(cls, layout: Layout) -> "StoredModel":
+        return cls(layout.outline, (layout,))
 
 
 class _Preamble(NamedTuple):
@@ -39,12 +51,13 @@ class _Preamble(NamedTuple):
         return _PREAMBLE_BYTES + self.header_bytes + self.table_bytes
 
 
-def encode(layout: Layout) -> list[Any]:
+def encode(model: StoredModel) -> list[Any]:
     """Return the contents of a model's file, as chunks of bytes."""
     small, tables = Encoder(), Encoder()
+    (layout,) = model.layouts
     description = {
-        "outline": small.encode_fields(layout.outline),
-        "tables": tables.encode_fields(layout, *_IN_OUTLINE),
+        "outline": small.encode_fields(model.outline),
+        "tables": tables.encode_fields(layout),
     }
     text = json.dumps(description, separators=(",", ":"), allow_nan=False).encode()
     text += b" " * (-len(text) % ALIGNMENT)
@@ -55,26 +68,37 @@ def encode(layout: Layout) -> list[Any]:
             f"{len(text) + small.size:,}."
         )
     header = [text, *small.chunks]
-    preamble = _PREAMBLE.pack(
-        *(MAGIC, VERSION, len(text), len(text) + small.size, tables.size),
-        *(_checksum(header), _checksum(tables.chunks)),
+    preamble = _Preamble(
+        magic=MAGIC,
+        version=max(small.version, tables.version),
+        json_bytes=len(text),
+        header_bytes=len(text) + small.size,
+        table_bytes=tables.size,
+        header_checksum=_checksum(header),
+        table_checksum=_checksum(tables.chunks),
     )
-    own_checksum = zlib.crc32(preamble).to_bytes(4, "little")
-    return [preamble, own_checksum, *header, *tables.chunks]
+    try:
+        with _blaming("Its file"):
+            _Header.read(preamble, memoryview(b"".join(header)))
+    except ModelFileError as error:
+        raise UnsupportedModelError(f"The model cannot be saved. {error}") from error
+    packed = _PREAMBLE.pack(*preamble)
+    own_checksum = zlib.crc32(packed).to_bytes(4, "little")
+    return [packed, own_checksum, *header, *tables.chunks]
 
 
-def count_bytes(layout: Layout) -> int:
+def count_bytes(model: StoredModel) -> int:
     """Return the length of a model's file."""
-    return sum(memoryview(chunk).nbytes for chunk in encode(layout))
+    return sum(memoryview(chunk).nbytes for chunk in encode(model))
 
 
-def decode(contents: bytes, name: str) -> Layout:
+def decode(contents: bytes, name: str) -> StoredModel:
     """Check and read a whole model that is held in memory."""
     view = memoryview(contents)
     with _blaming(name):
         preamble = _read_preamble(contents[:_PREAMBLE_BYTES], len(contents))
         header = _Header.read(preamble, view[_PREAMBLE_BYTES:][: preamble.header_bytes])
-        return header.read_layout(view)
+        return header.read_model(view)
 
 
 class ModelFile:
@@ -93,12 +117,12 @@ class ModelFile:
     def outline(self) -> Outline:
         return self._header.outline
 
-    def read_layout(self) -> Layout:
+    def read_model(self) -> StoredModel:
         """Map the tables, which processes then share, and verify them."""
         with _blaming(self._name):
             _check_length(self._header.preamble, self._size())
             mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-            return self._header.read_layout(memoryview(mapped))
+            return self._header.read_model(memoryview(mapped))
 
     def _size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
@@ -120,7 +144,7 @@ class _Header(NamedTuple):
         outline = decoder.decode_fields(description["outline"], Outline)
         return cls(preamble, outline, description["tables"])
 
-    def read_layout(self, contents: memoryview) -> Layout:
+    def read_model(self, contents: memoryview) -> StoredModel:
         section = contents[_PREAMBLE_BYTES + self.preamble.header_bytes :]
         if zlib.crc32(section) != self.preamble.table_checksum:
             raise ModelFileError("is damaged: its trees fail their checksum")
@@ -128,7 +152,7 @@ class _Header(NamedTuple):
         layout: Layout = Decoder(section).decode_fields(self.tables, Layout, **known)
         if layout.n_trees != self.outline.n_trees:
             raise ValueError("its header miscounts the trees")
-        return layout
+        return StoredModel(self.outline, (layout,))
 
 
 def _read_preamble(start: bytes, file_bytes: int) -> _Preamble:
@@ -143,8 +167,8 @@ def _read_preamble(start: bytes, file_bytes: int) -> _Preamble:
     if preamble.version > VERSION:
         raise ModelFileError(
             ("" if is_intact else "is damaged, or ")
-            + f"is in the newer format version {preamble.version}, and this release "
-            f"reads up to version {VERSION}. Upgrade forest-inference"
+            + f"comes from a newer release: its format version is {preamble.version}, "
+            f"and this one reads up to version {VERSION}. Upgrade forest-inference"
         )
     if not is_intact:
         raise ModelFileError("is damaged: its preamble fails its checksum")
@@ -181,6 +205,11 @@ def _blaming(name: str) -> Iterator[None]:
         yield
     except ModelFileError as error:
         raise ModelFileError(f"{name} {error}.") from None
+    except UnknownContentError as error:
+        raise ModelFileError(
+            f"{name} holds {error}, which this release does not know. It comes from a "
+            "newer release: upgrade forest-inference."
+        ) from None
     except (
         ArithmeticError,
         AttributeError,

@@ -39,10 +39,10 @@ class Watch(WorkerPlugin):
 
     def setup(self, worker):
         from forest.model import Forest
-        from forest.predict.scorer import Scorer
+        from forest.predict.scorer import TreeScorer
 
         worker.arrivals, worker.n_jobs = 0, set()
-        self.originals = unpickle, score = Forest.__setstate__, Scorer.score
+        self.originals = unpickle, score = Forest.__setstate__, TreeScorer.score
 
         def counted(model, state):
             worker.arrivals += 1
@@ -52,13 +52,13 @@ class Watch(WorkerPlugin):
             worker.n_jobs.add(n_jobs)
             return score(scorer, X, method, n_jobs)
 
-        Forest.__setstate__, Scorer.score = counted, noted
+        Forest.__setstate__, TreeScorer.score = counted, noted
 
     def teardown(self, worker):
         from forest.model import Forest
-        from forest.predict.scorer import Scorer
+        from forest.predict.scorer import TreeScorer
 
-        Forest.__setstate__, Scorer.score = self.originals
+        Forest.__setstate__, TreeScorer.score = self.originals
 
 
 @pytest.fixture

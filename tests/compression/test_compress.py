@@ -28,7 +28,7 @@ from forest.core.ensemble import LEAF
 from forest.core.tasks import Classification
 from forest.engine.layout import lay_out
 from forest.importers.libraries import to_ensemble
-from forest.storage import container
+from forest.model import predictor_of
 from tests.engine.random_models import models_and_rows
 from tests.support import ROOT, run_python, stump
 
@@ -62,7 +62,7 @@ def as_forest(ensemble):
 
 
 def contents(model):
-    return b"".join(container.encode(model._layout))
+    return b"".join(predictor_of(model).encode())
 
 
 @pytest.fixture(scope="module")

@@ -141,11 +141,11 @@ def test_a_tile_has_room_for_many_full_ladders_with_missing_values(monkeypatch):
         import numpy as np
         from forest.engine.layout import lay_out
         from forest.core.schema import Schema
-        from forest.predict.scorer import Scorer
+        from forest.predict.scorer import TreeScorer
         from tests.support import stump
 
         n_features, n_trees = 1003, 5000
-        scorer = Scorer(lay_out(stump(
+        scorer = TreeScorer(lay_out(stump(
             schema=Schema(n_features),
             tree_bounds=3 * np.arange(n_trees + 1),
             left=[1, -1, -1] * n_trees,

@@ -16,7 +16,7 @@ from forest.gpu.methods import gpu_methods_of
 from forest.gpu.shared_tops import CONTROL_RELAY
 from forest.gpu.source import Kernel
 from forest.inputs.reading import read_rows
-from forest.predict.scorer import Scorer
+from forest.predict.scorer import TreeScorer
 from tests.engine.random_models import models_and_rows
 from tests.gpu.host import HostEngine
 from tests.gpu.support import (
@@ -96,7 +96,11 @@ def test_the_first_refused_value_is_found(value, form):
 
 
 def assert_answers_match_cpu(layout, methods, rows):
-    engine, answers, cpu = HostEngine(layout), gpu_methods_of(layout), Scorer(layout)
+    engine, answers, cpu = (
+        HostEngine(layout),
+        gpu_methods_of(layout),
+        TreeScorer(layout),
+    )
     for method in methods:
         answer, expected = answers[method], cpu.score(rows, method, 1)
         results = engine.score(block_of(rows, layout.schema), answer.kernel)

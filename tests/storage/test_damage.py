@@ -13,6 +13,7 @@ import forest
 from forest import ModelFileError
 from forest.engine.layout import lay_out
 from forest.storage import container
+from forest.storage.container import StoredModel
 from tests.engine.random_models import models_and_rows
 from tests.storage.forging import Parts
 from tests.support import stump
@@ -29,7 +30,7 @@ def assert_refused(path, contents, cause):
 
 
 def test_every_changed_bit_and_every_cut_is_caught():
-    contents = b"".join(container.encode(lay_out(stump())))
+    contents = b"".join(container.encode(StoredModel.of(lay_out(stump()))))
     for index in range(len(contents)):
         with pytest.raises(ModelFileError, match=r"cut off|empty"):
             container.decode(contents[:index], "It")
@@ -49,8 +50,8 @@ def test_the_error_names_the_file_and_the_cause(path, fitted):
     assert_refused(path, contents.replace(b"outline", b"Outline"), "header fails")
     assert_refused(path, pickle.dumps(fitted), r"is not a|pickle")
     newer = Parts(contents)
-    newer.version += 1
-    assert_refused(path, newer.join(), r"newer format version .* Upgrade")
+    newer.version = container.VERSION + 1
+    assert_refused(path, newer.join(), r"newer release.* Upgrade")
 
 
 @pytest.mark.parametrize(
@@ -80,13 +81,12 @@ def test_nonsense_in_a_table_is_refused(path, table, index, value):
         ("tables nodes offset", 2**60),
         ("tables nodes dtype", "|O"),
         ("tables values shape", [2**40, 0]),
-        ("tables code", "print(1)"),
         ("outline n_trees", 21),
         ("outline n_nodes", 2**40),
         ("outline schema n_features", 2**40),
         ("outline task n_margins", 2**40),
-        ("outline task link", 99),
-        ("outline task type", "Link"),
+        ("outline task link", "SIGMOID"),
+        ("outline task type", "Schema"),
     ],
 )
 def test_nonsense_in_the_header_is_refused_without_a_large_allocation(
@@ -121,7 +121,7 @@ def places_in(value):
 @given(models_and_rows(), st.integers(0, 2**32))
 def test_a_mutated_file_is_refused_or_is_a_working_model(case, seed):
     ensemble, X = case
-    contents = b"".join(container.encode(lay_out(ensemble)))
+    contents = b"".join(container.encode(StoredModel.of(lay_out(ensemble))))
     chance = random.Random(seed)
     for _ in range(40):
         parts = Parts(contents)

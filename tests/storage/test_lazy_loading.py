@@ -40,14 +40,14 @@ def test_a_model_answers_from_the_file_that_it_was_loaded_from(path, fitted, row
 
 
 def test_threads_that_arrive_together_load_once(path, fitted, rows, monkeypatch):
-    reads, read_layout = [], ModelFile.read_layout
+    reads, read_model = [], ModelFile.read_model
 
     def read_slowly(file):
         reads.append(file)
         time.sleep(0.1)
-        return read_layout(file)
+        return read_model(file)
 
-    monkeypatch.setattr(ModelFile, "read_layout", read_slowly)
+    monkeypatch.setattr(ModelFile, "read_model", read_slowly)
     model = forest.load(path)
     for answer in all_at_once(lambda: model.predict_proba(rows)):
         assert_allclose(answer.result(), fitted.predict_proba(rows), 1e-9)
@@ -82,15 +82,15 @@ def test_both_processes_work_after_a_fork(path, moment):
 
         path, moment = sys.argv[1:]
         began, forked = threading.Event(), threading.Event()
-        read_layout = ModelFile.read_layout
+        read_model = ModelFile.read_model
 
         def read_across_the_fork(file):
             began.set()
             if moment == "during":
                 forked.wait()
-            return read_layout(file)
+            return read_model(file)
 
-        ModelFile.read_layout = read_across_the_fork
+        ModelFile.read_model = read_across_the_fork
         X = np.random.default_rng(0).normal(size=(30_000, 5))
         model = forest.load(path, n_jobs=2)
         if moment == "during":

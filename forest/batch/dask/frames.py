@@ -12,7 +12,7 @@ from forest.batch.options import names_to_keep
 from forest.batch.required_columns import Positions, RequiredColumns
 from forest.batch.results import Results
 from forest.errors import BadValueError
-from forest.model import Forest
+from forest.model import Forest, predictor_of
 
 
 def score_dask(
@@ -44,7 +44,9 @@ def score_dask(
         raise ValueError(f"Expected a Dask DataFrame, got {type(frame).__name__}.")
     model, kept = as_forest(model), names_to_keep(keep)
     names = Results(model).names_after(kept)
-    needs = RequiredColumns.of(model._outline.schema, kept, len(names) - len(kept))
+    needs = RequiredColumns.of(
+        predictor_of(model).outline.schema, kept, len(names) - len(kept)
+    )
     positions = needs.locate(list(map(str, frame.columns)), "The frame", lenient=False)
     # Chosen here, so that Dask reads no other columns from the frame's source.
     frame = frame[[frame.columns[place] for place in positions.all]]
@@ -67,7 +69,7 @@ def _score_partition(part: Any, model: Forest, positions: Positions) -> Any:
     if len(part):
         features = part.iloc[:, positions.features]
         try:
-            blocks.append(results.margins(features, 1))
+            blocks.append(results.outputs(features, 1))
         except BadValueError as error:
             raise ValueError(
                 f"The frame, index {part.index[error.row]}, column {error.column!r}: "

@@ -4,11 +4,11 @@ import pickle
 from importlib import import_module
 from typing import Any
 
-from forest.model import Forest
+from forest.model import Forest, forest_of, predictor_of
 
 
 def pickled_for_workers(model: Forest) -> bytes:
-    return pickle.dumps(Forest._of(model._layout, n_jobs=1, gpu=model._gpu))
+    return pickle.dumps(forest_of(predictor_of(model).with_n_jobs(1)))
 
 
 def import_dask(name: str) -> Any:

@@ -1,0 +1,90 @@
+"""`Predictor`, the one interface between `Forest` and the rest of the package."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from forest._arrays import Array
+from forest._runtime.loading import Lazy, import_late
+from forest.core.outline import Outline
+from forest.engine.engine import Engine
+from forest.engine.layout import Layout
+from forest.explain.shapley import Explainer
+from forest.predict.scorer import Scorer, TreeScorer
+from forest.storage import container
+from forest.storage.container import StoredModel
+
+
+class Predictor:
+    """A model and the settings that it runs with. Any number of threads may share it.
+
+    Attributes
+    ----------
+    outline : Outline
+        Known at once, whereas the trees of a file are read on first use.
+    n_jobs : int or None
+    gpu : int or None
+    scorer : Lazy of Scorer
+    explainer : Lazy of Explainer
+    """
+
+    def __init__(
+        self,
+        outline: Outline,
+        read: Callable[[], StoredModel],
+        n_jobs: int | None,
+        gpu: int | None = None,
+    ) -> None:
+        self.outline, self.n_jobs, self.gpu = outline, n_jobs, gpu
+        self._stored = Lazy(read)
+        self.scorer = scorer = Lazy(partial(_new_scorer, self._stored, gpu))
+        self.explainer = Lazy(lambda: Explainer(scorer.get().require_engine("SHAP")))
+
+    @classmethod
+    def of(
+        cls, model: StoredModel | Layout, n_jobs: int | None, gpu: int | None = None
+    ) -> "Predictor":
+        """Make a model that is in memory ready to predict."""
+        stored = StoredModel.of(model) if isinstance(model, Layout) else model
+        predictor = cls(stored.outline, lambda: stored, n_jobs, gpu)
+        predictor.scorer.get()
+        return predictor
+
+    def with_n_jobs(self, n_jobs: int | None) -> "Predictor":
+        """Return a twin that shares all that has been, or will be, prepared."""
+        twin = Predictor.__new__(Predictor)
+        vars(twin).update(vars(self), n_jobs=n_jobs)
+        return twin
+
+    def on_gpu(self, gpu: int | None) -> "Predictor":
+        if gpu == self.gpu:
+            return self
+        return Predictor(self.outline, self._stored.get, self.n_jobs, gpu)
+
+    @property
+    def stored(self) -> StoredModel:
+        """All that a file holds of the model."""
+        return self._stored.get()
+
+    def encode(self) -> list[Any]:
+        """Return the contents of the model's file, as chunks of bytes."""
+        return container.encode(self.stored)
+
+    def require_engine(self, purpose: str) -> Engine:
+        """Return the engine of a plain model, for work that cannot take a wrapper."""
+        return self.scorer.get().require_engine(purpose)
+
+    def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
+        """Return a method's result for each row of X, which may also be `Rows`."""
+        return self.scorer.get().score(X, method, n_jobs)
+
+    def outputs(self, X: Any, n_jobs: int | None) -> list[Array]:
+        """Return each of the task's `output_columns`, from one pass over X."""
+        return self.scorer.get().outputs(X, n_jobs)
+
+
+def _new_scorer(stored: Lazy[StoredModel], gpu: int | None) -> Scorer:
+    (layout,) = stored.get().layouts
+    if gpu is None:
+        return TreeScorer(layout)
+    return import_late("forest.gpu.scorer").GpuScorer(layout, gpu)

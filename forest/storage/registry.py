@@ -1,0 +1,71 @@
+"""Everything that a file may hold, each with the format version that brought it.
+
+A file is written in the lowest version that can hold its model, so that older releases
+go on reading the models that they could make. A field that is younger than its record
+is therefore left out where it has its default.
+"""
+
+from typing import Any
+
+from forest import reports
+from forest.core import schema, steps, tasks
+from forest.core.ensemble import LinearLeaves
+from forest.core.outline import Outline
+from forest.engine.layout import Layout
+
+VERSION = 2
+
+_STEP = "inputs container "
+_TASK = "n_margins link scale shows_margin "
+
+# For each version, the fields that it brought, in the order in which they are written
+_FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
+    1: {
+        Outline: "schema task source n_trees n_nodes compression",
+        Layout: "nodes tree_bounds features cuts cut_bounds set_cuts values "
+        "first_margin start divisor offset leaf_id cover linear",
+        LinearLeaves: "constants bounds features weights",
+        reports.CompressionReport: "before after n_rows on_validation",
+        reports.Figures: "trees nodes bytes accuracy auc brier rmse",
+        schema.Schema: "n_features feature_names precision allows_nan allows_infinity "
+        "absent_entry stored_nan missing_ranges categories integer_arrays_as_float32 "
+        "category_lists spaces_as_underscores preprocessing",
+        schema.Categories: "names codes unseen arrays_hold_codes allows_infinity "
+        "is_partial",
+        steps.Preprocessing: "n_columns column_names steps outputs absent_entry "
+        "stored_nan",
+        steps.Join: _STEP + "ends is_sparse",
+        steps.Select: _STEP + "kept needs_finite",
+        steps.Impute: _STEP
+        + "reading gaps marker marker_is_float64 kept fills flagged",
+        steps.Scale: _STEP + "subtract divide multiply add clip rounds_constants",
+        steps.Weigh: _STEP + "weight weight_is_float64",
+        steps.Binarize: _STEP + "threshold threshold_is_float64",
+        steps.Bin: _STEP + "edges bounds dtype",
+        steps.Encode: _STEP + "names width bounds columns values dtype is_sparse "
+        "knows_nan refuses_unseen allows_infinity tells_none",
+        tasks.Regression: _TASK,
+        tasks.Classification: _TASK + "classes cut as_indicators",
+        tasks.OutlierDetection: _TASK + "offset",
+    },
+    2: {},
+}
+
+# The choices of a Literal or an enum that are younger than their field, with their
+# version: (record, field, choice)
+LATER_CHOICES: dict[tuple[type, str, Any], int] = {}
+
+
+def _gather_fields() -> dict[type, dict[str, int]]:
+    gathered: dict[type, dict[str, int]] = {}
+    for version, records in _FIELDS_BY_VERSION.items():
+        for record, names in records.items():
+            gathered.setdefault(record, {}).update(
+                dict.fromkeys(names.split(), version)
+            )
+    return gathered
+
+
+# For each record, the version of each of its fields
+FIELDS = _gather_fields()
+RECORDS = {record.__name__: record for record in FIELDS}
