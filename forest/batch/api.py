@@ -7,16 +7,16 @@ from typing import Any
 from forest._runtime.files import StrPath
 from forest._runtime.threads import count_threads
 from forest.batch.errors import OptionError
+from forest.batch.io.finding import find_inputs
 from forest.batch.io.formats import Format, format_in, parse_format
 from forest.batch.io.input_files import (
     STANDARD_STREAM,
     Input,
-    find_inputs,
     refuse_overwriting,
 )
 from forest.batch.job import Destination, Job
 from forest.batch.options import Options, names_to_keep
-from forest.batch.passthrough import common_types, survey_types
+from forest.batch.passthrough import choose_types
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
 from forest.conversion import convert, load
@@ -38,6 +38,7 @@ def score_file(
     decimal: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
+    score_empty_rows: bool = False,
     excel: bool = False,
 ) -> Summary:
     """Score files of any size into one file, which appears whole or not at all.
@@ -73,6 +74,9 @@ def score_file(
         Whether the inputs have one. Without it, columns are taken in the model's order.
     sheet : str, optional
         By default the only sheet of a workbook that has the model's columns.
+    score_empty_rows : bool, default=False
+        Score the rows of CSV, TSV and workbooks in which every cell is empty. By
+        default they are skipped, and counted in the summary.
     excel : bool, default=False
         Write CSV for spreadsheets, in which text that looks like a formula stays text.
 
@@ -98,6 +102,7 @@ def score_file(
         decimal=decimal,
         header=header,
         sheet=sheet,
+        score_empty_rows=score_empty_rows,
         excel=excel,
     )
     job = plan_job(
@@ -143,6 +148,7 @@ def plan_job(
             f"The name {output} does not tell a format. End it in .csv, .tsv, "
             ".parquet, .arrow or .jsonl, or give --output-format."
         )
+    inputs = [source.pinned() for source in inputs]
     main = Destination(output, check_writable(form or Format("csv"), options.excel))
     if bad_rows is None:
         return Job(inputs, main, None, options)
@@ -167,7 +173,7 @@ def run_job(
     model._scorer.get()  # A damaged model is reported before any input is read.
     kept_types = None
     if job.needs_kept_types:
-        kept_types = common_types(survey_types(job.inputs, scorer.needs, job.options))
+        kept_types = choose_types(job.inputs, scorer.needs, job.options)
     return job.run(scorer, kept_types, count_threads(model._n_jobs), advance)
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from forest._runtime.files import replacing
 from forest.batch.errors import InputError
 from forest.batch.io.formats import Format
-from forest.batch.io.input_files import STANDARD_STREAM, Input
+from forest.batch.io.input_files import STANDARD_STREAM, Input, blaming_changes
 from forest.batch.io.reading import read_all
 from forest.batch.io.writers import Writer, make_writer
 from forest.batch.options import Options
@@ -41,7 +41,9 @@ class Destination(NamedTuple):
         except OSError as error:
             error.filename = name
             raise
-        except (ValueError, OverflowError, NotImplementedError) as error:
+        except MemoryError:
+            raise
+        except (ValueError, OverflowError, pa.ArrowException) as error:
             raise InputError(
                 f"{name}: a kept column cannot be written as {self.format.kind} "
                 f"({error}); write Arrow"
@@ -111,7 +113,7 @@ class Job:
                 for output, names in zip(self.outputs, headers, strict=False)
             ]
             pieces = read_all(self.inputs, scorer.needs, self.options, advance)
-            with closing(pieces):
+            with closing(pieces), blaming_changes(self.inputs):
                 _in_order(pieces, score, write, scorer.abandon, n_workers)
             for writer, output in zip(writers, self.outputs, strict=True):
                 with output.named_in_errors():

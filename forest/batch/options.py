@@ -25,6 +25,7 @@ class Options:
     decimal: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    score_empty_rows: bool = False
     excel: bool = False
 
     def __post_init__(self) -> None:

@@ -20,7 +20,7 @@ import pyarrow as pa
 import forest
 from forest._runtime.files import replacing
 from forest.batch.api import check_writable
-from forest.batch.errors import InputError, OptionError
+from forest.batch.errors import OptionError
 from forest.batch.io.formats import Format, format_in, parse_format
 from forest.batch.io.input_files import Input, refuse_overwriting
 from forest.batch.job import Destination, Job
@@ -113,8 +113,8 @@ def score_part(
     model: Forest, model_digest: str, job: Job, kept_types: list[pa.DataType] | None
 ) -> Summary:
     """Run the job for one input, unless its receipt shows that it is done."""
-    [source] = job.inputs
-    before = _version(source.path)
+    source = job.inputs[0].pinned()
+    job = replace(job, inputs=[source])
     recipe = {
         "forest": forest.__version__,
         "model": model_digest,
@@ -134,8 +134,6 @@ def score_part(
     # Dask runs a task on each of a worker's threads.
     scorer = PieceScorer(model, job.options.keep, job.options.reasons)
     summary = job.run(scorer, kept_types, n_threads=1)
-    if _version(source.path) != before:
-        raise InputError(f"{source.path}: the file changed while it was being scored")
     receipt = {"recipe": recipe, "parts": _digests(job), "summary": vars(summary)}
     with replacing(receipt_path) as file:
         file.write(json.dumps(receipt, indent=1).encode())
@@ -156,11 +154,6 @@ def _part(folder: Destination, number: str) -> Destination:
 
 def _receipt_of(part: Path) -> Path:
     return part.parent / "_receipts" / f"{part.name}.json"
-
-
-def _version(path: str) -> tuple[int, ...]:
-    status = os.stat(path)
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _digests(job: Job) -> list[str]:

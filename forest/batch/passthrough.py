@@ -1,9 +1,11 @@
 """Give each kept column one type, as Parquet and Arrow files need."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -15,28 +17,28 @@ from forest.batch.io.rendering import as_text
 from forest.batch.options import Options
 from forest.batch.required_columns import RequiredColumns
 
-
-def survey_types(
-    inputs: Sequence[Input], needs: RequiredColumns, options: Options
-) -> list[list[pa.DataType]]:
-    """List the types that the kept columns have in each piece that may differ."""
-    found = []
-    for source in inputs:
-        kind = source.format.kind
-        if kind in ("csv", "tsv", "xlsx") or source.size is None:
-            found.append([pa.string()] * len(needs.keep))
-            continue
-        only_kept = replace(needs, columns=(), by_name=True)
-        with closing(read_pieces(source, only_kept, options)) as pieces:
-            # Only in JSON can a type change on the way.
-            for load in islice(pieces, None if kind == "jsonl" else 1):
-                found.append([column.type for column in load().kept])
-    return found
+# `map`, or a function like it that runs on a cluster
+Mapper: TypeAlias = Callable[[Callable[[Input], Any], Sequence[Input]], Iterable[Any]]
 
 
-def common_types(found: Iterable[list[pa.DataType]]) -> list[pa.DataType]:
-    """Choose a type for each column that holds all its values, text if no other."""
-    return [_common_type(set(kinds)) for kinds in zip(*found, strict=True)]
+def choose_types(
+    inputs: Sequence[Input],
+    needs: RequiredColumns,
+    options: Options,
+    mapper: Mapper = map,
+) -> list[pa.DataType]:
+    """Choose a type for each kept column that holds its values, text if no other."""
+    needs = replace(needs, columns=(), by_name=True)
+    found = list(mapper(partial(_find_types, needs, options), inputs))
+    types = [_common_type(set().union(*kinds)) for kinds in zip(*found, strict=True)]
+    # Only the values tell whether int64 fits a float, or seconds fit nanoseconds.
+    doubtful = [
+        source
+        for source, kinds in zip(inputs, found, strict=True)
+        if any(map(_may_not_fit, kinds, types))
+    ]
+    misfits = set().union(*mapper(partial(_misfits, needs, options, types), doubtful))
+    return [pa.string() if at in misfits else kind for at, kind in enumerate(types)]
 
 
 def conform(
@@ -48,11 +50,8 @@ def conform(
     """
     columns, names = rows.columns, rows.schema.names
     for index, kind in enumerate(types or map(value_type, rows.schema.types)):
-        column = columns[index]
         try:
-            columns[index] = (
-                as_text(column) if kind == pa.string() else column.cast(kind)
-            )
+            columns[index] = _convert(columns[index], kind)
         except pa.ArrowException as error:
             raise InputError(
                 f"{file}, column {names[index]!r}: the values do not fit the {kind} "
@@ -61,10 +60,57 @@ def conform(
     return pa.RecordBatch.from_arrays(columns, names)
 
 
+def _convert(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    if column.type == kind:
+        return column
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    return as_text(column) if kind == pa.string() else column.cast(kind)
+
+
+def _find_types(
+    needs: RequiredColumns, options: Options, source: Input
+) -> list[set[pa.DataType]]:
+    """List the types that each kept column has in one input."""
+    kind = source.format.kind
+    if kind in ("csv", "tsv", "xlsx") or source.size is None:
+        return [{pa.string()} for _ in needs.keep]
+    found: list[set[pa.DataType]] = [set() for _ in needs.keep]
+    # Only in JSON can a type change on the way.
+    needs = needs if kind == "jsonl" else replace(needs, piece_rows=1)
+    with closing(read_pieces(source, needs, options)) as pieces:
+        for load in islice(pieces, None if kind == "jsonl" else 1):
+            for kinds, column in zip(found, load().kept, strict=True):
+                kinds.add(value_type(column.type))
+    return found
+
+
+def _may_not_fit(kinds: set[pa.DataType], common: pa.DataType) -> bool:
+    return common != pa.string() and not kinds <= {common, pa.null()}
+
+
+def _misfits(
+    needs: RequiredColumns, options: Options, types: list[pa.DataType], source: Input
+) -> set[int]:
+    """Find the kept columns in which some value does not fit its type."""
+    found = set()
+    for load in read_pieces(source, needs, options):
+        for index, column in enumerate(load().kept):
+            try:
+                _convert(column, types[index])
+            except pa.ArrowException:
+                found.add(index)
+    return found
+
+
 def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
-    if pa.json_() in kinds:
+    kinds = kinds - {pa.null()} or kinds
+    names = " ".join(map(str, kinds))
+    # Arrow rounds a decimal to a float without a word, within lists and structs too.
+    is_rounded = "decimal" in names and ("double" in names or "float" in names)
+    if pa.json_() in kinds or (is_rounded and len(kinds) > 1):
         return pa.string()
-    schemas = [pa.schema({"": value_type(kind)}) for kind in kinds]
+    schemas = [pa.schema({"": kind}) for kind in sorted(kinds, key=str)]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:

@@ -1,6 +1,7 @@
 """The columns that a run needs, and where they stand among those of a file."""
 
 import difflib
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from forest.batch.errors import InputError
-from forest.batch.pieces import PIECE_ANSWERS, PIECE_ROWS, show
+from forest.batch.pieces import PIECE_ANSWERS, PIECE_CELLS, PIECE_ROWS, show
 from forest.core.schema import Schema
 from forest.inputs.description import InputColumn, describe_columns
 
@@ -16,6 +17,11 @@ from forest.inputs.description import InputColumn, describe_columns
 _PLAIN = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff")) | {
     code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
 }
+_NORMALIZED_AT_ONCE = 256
+# It ends before an ASCII character if it can, for none composes with what precedes it.
+_SLICE = re.compile(
+    rf".{{1,{_NORMALIZED_AT_ONCE}}}(?![^\x00-\x7f])|.{{1,{_NORMALIZED_AT_ONCE}}}", re.S
+)
 # How pandas names an index that it saves to Parquet or Arrow unasked
 _PANDAS_INDEX = "__index_level_"
 
@@ -59,18 +65,19 @@ class RequiredColumns:
     def of(
         cls, schema: Schema, keep: tuple[str, ...], n_answers: int
     ) -> "RequiredColumns":
-        piece_rows = min(max(PIECE_ANSWERS // n_answers, 1), PIECE_ROWS)
         by_name = schema.column_names is not None
         columns = tuple(
             each for each in describe_columns(schema) if each.is_needed or not by_name
         )
+        n_cells = max(len(columns) + len(keep), 1)
+        piece_rows = min(PIECE_ANSWERS // n_answers, PIECE_CELLS // n_cells, PIECE_ROWS)
         return cls(
             columns,
             keep,
             schema.n_columns,
             by_name,
             schema.spaces_as_underscores,
-            piece_rows,
+            max(piece_rows, 1),
         )
 
     @property
@@ -160,9 +167,16 @@ class RequiredColumns:
 
 def fold(text: str) -> str:
     """Drop the differences that people do not see, or do not mean."""
-    text = unicodedata.normalize("NFC", text).translate(_PLAIN).strip()
+    text = _composed(text).translate(_PLAIN).strip()
     # Quotes after a space are left in the cell.
     return " ".join(text.strip('"').split()).casefold()
+
+
+def _composed(text: str) -> str:
+    """Normalize a long text in slices: a run of accents costs its length squared."""
+    if len(text) <= _NORMALIZED_AT_ONCE or text.isascii():
+        return unicodedata.normalize("NFC", text)
+    return "".join(unicodedata.normalize("NFC", part) for part in _SLICE.findall(text))
 
 
 def describe_absent(absent: list[str], spare: Sequence[str], most: int = 5) -> str:

@@ -26,6 +26,8 @@ class Summary:
     matched_missing, matched_categories, matched_headers : Counter of str
         By column: the cells such as ``N/A`` that were read as missing, and the
         categories and headers that matched only in other letter case or spacing.
+    empty_rows : int
+        The rows that were skipped because all their cells are empty.
     """
 
     rows: int = 0
@@ -37,6 +39,7 @@ class Summary:
     matched_missing: Counter[str] = field(default_factory=Counter)
     matched_categories: Counter[str] = field(default_factory=Counter)
     matched_headers: Counter[str] = field(default_factory=Counter)
+    empty_rows: int = 0
 
     def __add__(self, other: "Summary") -> "Summary":
         names = [each.name for each in fields(self)]
@@ -47,6 +50,9 @@ class Summary:
         if self.skipped_files:
             head += f" ({self.skipped_files:,} finished earlier)"
         lines = [f"{head}; {count_of(self.bad_rows, 'bad row')}."]
+        if self.empty_rows:
+            skipped = count_of(self.empty_rows, "empty row")
+            lines.append(f"Skipped {skipped}; see --score-empty-rows.")
         for title, counts in (
             ("Bad cells", self.bad_cells),
             ("Unseen categories", self.unseen),

@@ -103,7 +103,8 @@ def convert(
       forest convert booster.json -o booster.forest
       forest convert churn.joblib -o churn.forest --allow-pickle --check rows.csv
     """
-    from forest.batch.io.input_files import find_inputs, refuse_overwriting
+    from forest.batch.io.finding import find_inputs
+    from forest.batch.io.input_files import refuse_overwriting
     from forest.batch.options import Options
 
     if output == "-":
@@ -179,6 +180,11 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
     help="Set bad rows aside here, with the reason, and score the rest.",
 )
 @click.option(
+    "--score-empty-rows",
+    is_flag=True,
+    help="Score rows in which every cell is empty. [default: skip and count them]",
+)
+@click.option(
     "--excel",
     is_flag=True,
     help="Write CSV for spreadsheets, in which formulas stay text.",
@@ -225,7 +231,7 @@ def predict(
       forest predict churn.forest days/ -o scores/ --scheduler tcp://host:8786
     """
     from forest.batch.api import plan_job, run_job
-    from forest.batch.io.input_files import find_inputs
+    from forest.batch.io.finding import find_inputs
     from forest.batch.options import Options, names_to_keep
 
     options = Options(keep=names_to_keep(keep), **settings)

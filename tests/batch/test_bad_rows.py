@@ -209,7 +209,8 @@ def test_rows_are_found_where_python_writes_them(table):
             place = [len(text), len(text + row), len(text.splitlines()), len(cells)]
             expected.append(place)
         text += row
-    assert find_rows(text.encode(), ord(","), 100, 1000, True)[0].tolist() == expected
+    found = find_rows(text.encode(), ord(","), 100, 1000, True, 4)[0]
+    assert found.tolist() == expected
 
 
 @settings(max_examples=300)

@@ -3,15 +3,16 @@
 import hashlib
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
 import forest
 from forest.batch.dask.shipping import import_dask, pickled_for_workers
 from forest.batch.errors import ClusterError
+from forest.batch.io.input_files import Input
 from forest.batch.parts import PartFolders, score_part
-from forest.batch.passthrough import common_types, survey_types
+from forest.batch.passthrough import choose_types
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
 from forest.model import Forest
@@ -33,20 +34,17 @@ def score_parts(
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ClusterError(f"No Dask scheduler answers at {address}: {error}") from None
+
+    def on_workers(work: Callable[[Input], Any], inputs: Sequence[Input]) -> Any:
+        return client.gather([client.submit(work, each, pure=False) for each in inputs])
+
     with client:
         _check_workers(client)
         try:
             kept_types = None
             if whole.needs_kept_types:
-                surveys = [
-                    client.submit(
-                        survey_types, [job.inputs[0]], needs, job.options, pure=False
-                    )
-                    for job in folders.jobs
-                ]
-                kept_types = common_types(
-                    types for found in client.gather(surveys) for types in found
-                )
+                inputs = [job.inputs[0] for job in folders.jobs]
+                kept_types = choose_types(inputs, needs, whole.options, on_workers)
             folders.begin()
             # Unlike scattered data, a task's output is made again if its workers die.
             with warnings.catch_warnings():

@@ -19,6 +19,7 @@ cdef enum:
 cdef enum:
     BROKEN_QUOTE = -1
     UNFINISHED = -2
+    EMPTY = 0
 
 
 cdef struct Text:
@@ -37,18 +38,19 @@ cdef struct Row:
 
 def find_rows(
     bytes text not None, uint8_t separator, Py_ssize_t max_rows,
-    Py_ssize_t max_row_bytes, bint is_final,
+    Py_ssize_t max_row_bytes, bint is_final, Py_ssize_t min_empty_cells,
 ):
-    """Find up to `max_rows` whole rows, leaving out those with only empty cells.
+    """Find up to `max_rows` whole rows.
 
+    A line of only empty cells is a row if it has at least `min_empty_cells` of them.
     Unless the text is final, a row that may go on beyond it is left for later.
 
     Returns
     -------
     rows : int64 array of shape (n_rows, 4)
         Each row's first byte, the byte after its line end, the number of lines before
-        it, and its number of cells. That is -1 if a quote is not closed properly;
-        such a row ends with the line on which the quote opens.
+        it, and its number of cells. That is 0 if all are empty, and -1 if a quote is
+        not closed properly; such a row ends with the line on which the quote opens.
     n_bytes, n_lines : int
         How much of the text was used.
     """
@@ -58,14 +60,17 @@ def find_rows(
         Text source = Text(text, len(text), separator, max_row_bytes, is_final)
         Py_ssize_t start = 0, n_lines = 0, n_rows = 0
         Row row
+        bint is_empty
     with nogil:
         while start < source.size and n_rows < rows.shape[0]:
             row = read_row(&source, start)
             if row.n_cells == UNFINISHED:
                 break
-            if not is_blank(&source, start, row.stop):
+            is_empty = is_blank(&source, start, row.stop)
+            if not is_empty or row.n_cells >= min_empty_cells:
                 rows[n_rows, 0], rows[n_rows, 1] = start, row.stop
-                rows[n_rows, 2], rows[n_rows, 3] = n_lines, row.n_cells
+                rows[n_rows, 2] = n_lines
+                rows[n_rows, 3] = EMPTY if is_empty else row.n_cells
                 n_rows += 1
             start = row.stop
             n_lines += row.n_lines

@@ -1,26 +1,23 @@
-"""Find the files that the user means, and open them."""
+"""Open an input, and guard it against being overwritten."""
 
 import codecs
-import errno
-import glob
+import io
 import lzma
 import os
-import re
 import shutil
+import stat
 import sys
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, Any, BinaryIO, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from forest._runtime.files import StrPath
 from forest.batch.errors import InputError, OptionError
-from forest.batch.io.formats import Format, format_in, parse_format
+from forest.batch.io.formats import Format
 from forest.batch.pieces import PIECE_BYTES
 
 STANDARD_STREAM = "-"
@@ -31,9 +28,14 @@ TEXT_DAMAGE_ERRORS = (
 )
 
 
+# A file's size, and the time of its last change in nanoseconds
+Version: TypeAlias = tuple[int, int]
+
+
 class Input(NamedTuple):
     path: str
     format: Format
+    version: Version | None = None
 
     @property
     def name(self) -> str:
@@ -47,29 +49,59 @@ class Input(NamedTuple):
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
+        """Yield the file. If it is pinned, raise an error for any change to it."""
         with ExitStack() as stack:
             if self.path == STANDARD_STREAM:
                 file = sys.stdin.buffer
             else:
                 file = stack.enter_context(open(self.path, "rb"))
+            if self.version is not None:
+                # A reader may close the file, and its name may pass to another.
+                descriptor = os.dup(file.fileno())
+                stack.callback(os.close, descriptor)
+                self.check_unchanged(descriptor)
             if self.size is None and self.format.is_read_from_its_end:
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
                 file.seek(0)
             yield file
+            if self.version is not None:
+                self.check_unchanged(descriptor)
+
+    def pinned(self) -> "Input":
+        """Return an input that must stay as it is now until it has been read."""
+        if self.path != STANDARD_STREAM:
+            return self._replace(version=_version(self.path))
+        with suppress(io.UnsupportedOperation):  # It may be no file at all.
+            return self._replace(version=_version(sys.stdin.fileno()))
+        return self
+
+    def check_unchanged(self, descriptor: int | None = None) -> None:
+        """Compare a pinned input with the file at its path, or with an open one."""
+        if self.version is None:
+            return
+        if descriptor is None and self.path == STANDARD_STREAM:
+            descriptor = sys.stdin.fileno()
+        with suppress(FileNotFoundError):
+            if (
+                _version(self.path if descriptor is None else descriptor)
+                != self.version
+            ):
+                raise InputError(
+                    f"{self.name}: the file changed while it was being scored; run "
+                    "again when it is complete"
+                )
 
 
-def find_inputs(given: StrPath | Iterable[StrPath], ending: str | None) -> list[Input]:
-    """Expand folders and globs. `ending` is the format, if the user states one."""
-    names = [given] if isinstance(given, str | os.PathLike) else list(given)
-    if not names:
-        raise OptionError("Expected at least one input, got none.")
-    stated = parse_format(ending) if ending else None
-    return [
-        Input(path, stated or _format_of(path))
-        for name in names
-        for path in _expand(os.fspath(name), any_ending=stated is not None)
-    ]
+@contextmanager
+def blaming_changes(inputs: Iterable[Input]) -> Iterator[None]:
+    """Name the cause of what looks like damage or a bad row in a rewritten file."""
+    try:
+        yield
+    except InputError:
+        for source in inputs:
+            source.check_unchanged()
+        raise
 
 
 def refuse_overwriting(outputs: Iterable[str], sources: Iterable[str]) -> None:
@@ -133,56 +165,10 @@ def _read_block(stream: Any) -> bytes:
     return b"".join(parts)
 
 
-def _expand(name: str, *, any_ending: bool) -> list[str]:
-    if os.path.isdir(name):
-        found = _walk(name, any_ending)
-    elif name == STANDARD_STREAM or os.path.exists(name):
-        return [name]
-    else:
-        found = [
-            path
-            for match in glob.glob(name, recursive=True)
-            for path in (_walk(match, any_ending) if os.path.isdir(match) else [match])
-        ]
-    if not found:
-        is_plain = glob.escape(name) == name and not os.path.isdir(name)
-        reason = os.strerror(errno.ENOENT) if is_plain else "No files to score"
-        raise FileNotFoundError(errno.ENOENT, reason, name)
-    # A link such as `latest` must not bring a file in twice.
-    by_target: dict[str, str] = {}
-    for path in sorted(found, key=_natural_order):
-        by_target.setdefault(os.path.realpath(path), path)
-    return list(by_target.values())
-
-
-def _walk(folder: str, any_ending: bool) -> list[str]:
-    found = []
-    for path in Path(folder).iterdir():
-        # Hidden files, markers such as _SUCCESS, and Excel's locks
-        if path.name.startswith((".", "_", "~$")):
-            continue
-        if path.is_dir():
-            found += _walk(str(path), any_ending)
-        elif any_ending or format_in(path.name):
-            found.append(str(path))
-    return found
-
-
-def _natural_order(path: str) -> tuple[list[str | int], str]:
-    """Put part-2 before part-10."""
-    runs = re.split(r"([0-9]+)", path)
-    return [int(run) if index % 2 else run for index, run in enumerate(runs)], path
-
-
-def _format_of(path: str) -> Format:
-    found = format_in(re.sub(r"(?i)\.txt(\.\w+)?$", r".csv\1", path))
-    if found is None and path != STANDARD_STREAM and os.path.isfile(path):
-        raise OptionError(
-            f"The name {path} does not tell its format. Expected CSV, TSV, Parquet, "
-            "Arrow, JSON Lines or .xlsx; say which, as in --input-format jsonl or "
-            "--input-format csv.zip."
-        )
-    return found or Format("csv")
+def _version(file: str | int) -> Version | None:
+    status = os.stat(file)
+    is_pipe = not stat.S_ISREG(status.st_mode)
+    return None if is_pipe else (status.st_size, status.st_mtime_ns)
 
 
 def _identify(path: str, descriptor: int) -> object:

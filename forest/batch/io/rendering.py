@@ -64,6 +64,18 @@ def as_text(column: pa.Array) -> pa.Array:
     return cells
 
 
+def spellable(column: pa.Array) -> pa.Array:
+    """Return a column for a report, or stand-ins if its values have no text.
+
+    Examples are a date beyond Python's years, and a time in an unknown zone.
+    """
+    try:
+        _as_json(column)
+    except (ValueError, OverflowError, LookupError, pa.ArrowException):
+        return from_texts([f"<{column.type}>"] * len(column))
+    return column
+
+
 def to_json(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_spell)
     if "NaN" in text or "Infinity" in text:

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from forest.batch.errors import InputError
-from forest.batch.io.arrays import from_numpy, whole
+from forest.batch.io.arrays import from_numpy
 from forest.batch.io.input_files import Input
-from forest.batch.io.rendering import render_json_lines
+from forest.batch.io.plain_types import plain_column
+from forest.batch.io.rendering import render_json_lines, spellable
 from forest.batch.options import Options
-from forest.batch.pieces import PIECE_BYTES, PIECE_ROWS, Piece, Pieces
+from forest.batch.pieces import PIECE_BYTES, Piece, Pieces
 from forest.batch.required_columns import Positions, RequiredColumns
 
 DAMAGE_ERRORS = (pa.ArrowException, OSError, UnicodeError)
@@ -37,12 +38,11 @@ def read(
 
 def piece_of(table: pa.Table, positions: Positions, file: str, first_row: int) -> Piece:
     """Make a piece of a table that has just the columns of `positions`, in order."""
-    columns = dict(zip(positions.all, map(_plain, table.columns), strict=True))
+    columns = dict(zip(positions.all, map(plain_column, table.columns), strict=True))
 
     def originals(rows: list[int]) -> list[str]:
-        chosen = [
-            column.take(from_numpy(np.array(rows))) for column in columns.values()
-        ]
+        indices = from_numpy(np.array(rows))
+        chosen = [spellable(column.take(indices)) for column in columns.values()]
         lines = render_json_lines(table.column_names, chosen).to_pybytes()
         return lines.decode(errors="replace").split("\n")[:-1]
 
@@ -54,35 +54,6 @@ def piece_of(table: pa.Table, positions: Positions, file: str, first_row: int) -
         [columns[place] for place in positions.features],
         [columns[place] for place in positions.kept],
     )
-
-
-def _plain(column: pa.ChunkedArray) -> pa.Array:
-    column = column.cast(_without_views(column.type))
-    if pa.types.is_dictionary(column.type) and any(
-        len(chunk.dictionary) > len(column) for chunk in column.chunks
-    ):
-        # Or every piece would go through the values of the whole file.
-        column = column.cast(column.type.value_type)
-    return whole(column)
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Polars writes all text as views, which most of Arrow's functions do not take."""
-
-    def plain(field: pa.Field) -> pa.Field:
-        return field.with_type(_without_views(field.type))
-
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct(map(plain, kind))
-    if pa.types.is_large_list(kind):
-        return pa.large_list(plain(kind.value_field))
-    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.list_(plain(kind.value_field), getattr(kind, "list_size", -1))
-    if pa.types.is_string_view(kind):
-        return pa.string()
-    return pa.binary() if pa.types.is_binary_view(kind) else kind
 
 
 def _open_parquet(
@@ -104,8 +75,8 @@ def _open_parquet(
     categorical = {
         header[place]
         for place, column in zip(positions.features, needs.columns, strict=True)
-        if column.is_text and place not in positions.kept
-    }
+        if column.is_text
+    } - {header[place] for place in positions.kept}
     parquet = ParquetFile(
         file,
         metadata=metadata,
@@ -117,7 +88,7 @@ def _open_parquet(
         buffer_size=max(_READ_AHEAD_BYTES // max(len(names), 256), 4096),
         page_checksum_verification=True,
     )
-    schema = pa.schema([parquet.schema_arrow.field(place) for place in positions.all])
+    schema = pa.schema(map(parquet.schema_arrow.field, positions.all))
 
     def read_group(index: int, n_rows: int) -> Iterator[pa.RecordBatch]:
         return parquet.iter_batches(n_rows, [index], names, use_threads=False)
@@ -135,12 +106,12 @@ def _open_parquet(
                 max(group.column(leaf).total_uncompressed_size, 8 * group.num_rows)
                 for leaf in leaves
             )
-            if needs.keep and group.num_rows > _SAMPLE_ROWS:
+            if needs.keep and min(group.num_rows, needs.piece_rows) > _SAMPLE_ROWS:
                 # Long texts that repeat are far larger than the file says.
                 for sample in islice(read_group(index, _SAMPLE_ROWS), 1):
                     scale = group.num_rows // _SAMPLE_ROWS
                     n_bytes = max(n_bytes, scale * _decoded_bytes(sample))
-            n_rows = _rows_in_piece(group.num_rows, n_bytes, PIECE_ROWS)
+            n_rows = _rows_in_piece(group.num_rows, n_bytes, needs.piece_rows)
             for batch in read_group(index, n_rows):
                 yield batch.select(names)
 
@@ -153,7 +124,7 @@ def _open_arrow(
     if file.peek(6)[:6] != b"ARROW1":  # type: ignore[attr-defined]
         stream = pa.ipc.open_stream(file)
         positions = needs.locate(stream.schema.names, name, lenient=False)
-        schema = pa.schema([stream.schema.field(place) for place in positions.all])
+        schema = pa.schema(map(stream.schema.field, positions.all))
         batches = (batch.select(positions.all) for batch in stream)
     else:
         header = pa.ipc.open_file(file).schema.names

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -14,7 +15,7 @@ import pyarrow.csv
 
 from forest._arrays import Array
 from forest._runtime.loading import load_extension
-from forest.batch.io.arrays import from_numpy, whole
+from forest.batch.io.arrays import from_numpy, from_texts, whole
 from forest.batch.io.headers import MAX_TITLE_ROWS, Candidate, Header, find_header
 from forest.batch.io.input_files import TEXT_DAMAGE_ERRORS, Input, read_text
 from forest.batch.io.text_values import (
@@ -35,6 +36,8 @@ _SEPARATORS = "\t;,|"
 _SAMPLE_ROWS = 200
 # The columns of what `find_rows` gives
 _START, _STOP, _LINE, _N_CELLS = range(4)
+# In place of the number of cells, if all are empty
+_EMPTY = 0
 
 
 class _Block(NamedTuple):
@@ -47,21 +50,33 @@ def read(
 ) -> Pieces:
     texts = read_text(file, source, options.encoding)
     head, is_whole = _read_head(texts)
-    if not is_whole and b"\n" not in head and b"\r" not in head:
-        raise row_too_long(source.name, 1)
-    candidates = _candidates(head, is_whole, options.separator or _SEPARATORS)
-    header = find_header(candidates, needs, options.header, f"{source.name}, line")
-    parser = _Parser(source.name, header, _row_width(head, is_whole, header), needs)
+    header = _find_header(head, is_whole, source, needs, options)
+    width = _row_width(head, is_whole, header)
+    parser = _Parser(source.name, header, width, needs)
     mark, counts = options.decimal, Summary(matched_headers=header.loose_matches)
     texts = chain([head], texts)
-    for text, rows in _cut(texts, header.row.separator, needs.piece_rows, source.name):
-        block = _Block(text, rows[rows[:, _LINE] >= header.first_place])
+    separator = header.row.separator
+    for text, rows in _cut(texts, separator, width, needs.piece_rows, source.name):
+        rows = rows[rows[:, _LINE] >= header.first_place]
+        if not options.score_empty_rows:
+            is_empty = rows[:, _N_CELLS] == _EMPTY
+            rows, counts.empty_rows = rows[~is_empty], int(is_empty.sum())
+        block = _Block(text, rows)
         mark = mark or parser.find_decimal_mark(block)
         # Between semicolons, 1.234 is as likely to be thousands.
-        usual = None if header.row.separator == ";" else "."
+        usual = None if separator == ";" else "."
         notation = Notation(mark or usual, options.decimal is not None)
         yield partial(parser.parse, block, notation, counts)
         counts = Summary()
+
+
+def _find_header(
+    head: bytes, is_whole: bool, source: Input, needs: RequiredColumns, options: Options
+) -> Header:
+    if not is_whole and b"\n" not in head and b"\r" not in head:
+        raise row_too_long(source.name, 1)
+    candidates = _candidates(head, is_whole, options.separator or _SEPARATORS)
+    return find_header(candidates, needs, options.header, f"{source.name}, line")
 
 
 def _read_head(texts: Iterator[bytes]) -> tuple[bytes, bool]:
@@ -75,10 +90,15 @@ def _read_head(texts: Iterator[bytes]) -> tuple[bytes, bool]:
 
 
 def _find_rows(
-    text: bytes, separator: str, max_rows: int, is_final: bool
+    text: bytes,
+    separator: str,
+    max_rows: int,
+    is_final: bool,
+    min_empty_cells: int = sys.maxsize,
 ) -> tuple[Array, int, int]:
-    find_rows = load_extension("forest.batch.io._rows").find_rows
-    return find_rows(text, ord(separator), max_rows, MAX_ROW_BYTES, is_final)
+    return load_extension("forest.batch.io._rows").find_rows(
+        text, ord(separator), max_rows, MAX_ROW_BYTES, is_final, min_empty_cells
+    )
 
 
 def _candidates(head: bytes, is_whole: bool, separators: str) -> Iterator[Candidate]:
@@ -115,15 +135,19 @@ def _row_width(head: bytes, is_whole: bool, header: Header) -> int:
 
 
 def _cut(
-    texts: Iterator[bytes], separator: str, max_rows: int, file: str
+    texts: Iterator[bytes], separator: str, width: int, max_rows: int, file: str
 ) -> Iterator[_Block]:
     """Cut text into blocks of whole rows, whose lines are counted from 1."""
+    # A blank line is a row only if there is one column: then it is a missing value.
+    min_empty_cells = min(width, 2)
     text, line, is_final, wanted_bytes = b"", 1, False, PIECE_BYTES
     while True:
         while len(text) < wanted_bytes and not is_final:
             more = next(texts, b"")
             text, is_final = text + more, not more
-        rows, n_bytes, n_lines = _find_rows(text, separator, max_rows, is_final)
+        rows, n_bytes, n_lines = _find_rows(
+            text, separator, max_rows, is_final, min_empty_cells
+        )
         rows[:, _LINE] += line
         too_long = np.flatnonzero(rows[:, _STOP] - rows[:, _START] > MAX_ROW_BYTES)
         if len(too_long):
@@ -153,10 +177,11 @@ class _Parser:
         self._as_text = dict.fromkeys(positions.all, pa.string())
         self._typed = dict(self._as_text)
         self._number_places = []
+        kept = set(positions.kept)
         for place, column in zip(positions.features, needs.columns, strict=True):
             if not column.is_text:
                 self._number_places.append(place)
-            if place not in positions.kept and not has_long_codes(column):
+            if place not in kept and not has_long_codes(column):
                 self._typed[place] = (
                     pa.dictionary(pa.int32(), pa.string())
                     if column.is_text
@@ -183,16 +208,23 @@ class _Parser:
         originals = partial(_originals, block)
         piece = Piece(self._file, "line", rows[:, _LINE], originals, counts=counts)
         fits = rows[:, _N_CELLS] == self._width
-        for row in np.flatnonzero(~fits).tolist():
+        is_empty = rows[:, _N_CELLS] == _EMPTY
+        for row in np.flatnonzero(~fits & ~is_empty).tolist():
             piece.refuse(row, None, self._describe_misfit(int(rows[row, _N_CELLS])))
 
         fitting, columns = _Block(text, rows[fits]), None
-        if notation.mark or b"." not in text:
+        if (notation.mark or b"." not in text) and not is_empty.any():
             with suppress(pa.ArrowInvalid):  # Some cell is not a plain number.
                 columns = self._read_columns(fitting, self._typed, notation.mark or ".")
         columns = columns or self._read_columns(fitting, self._as_text)
-        if piece.faults:
-            spread = from_numpy(np.cumsum(fits) - 1, present=fits)
+        if is_empty.any():
+            columns = {
+                place: pa.concat_arrays([cells, from_texts([""])])
+                for place, cells in columns.items()
+            }
+        if not fits.all():
+            indices = np.where(is_empty, fits.sum(), np.cumsum(fits) - 1)
+            spread = from_numpy(indices, present=fits | is_empty)
             columns = {place: cells.take(spread) for place, cells in columns.items()}
         piece.kept = [columns[place] for place in self._positions.kept]
         features = [columns[place] for place in self._positions.features]

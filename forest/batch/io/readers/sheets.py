@@ -1,29 +1,35 @@
 """Excel workbooks."""
 
 import datetime
-import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 from zipfile import BadZipFile
 
 import numpy as np
-import openpyxl
-from openpyxl.utils import coordinate_to_tuple, range_boundaries
-from openpyxl.xml.constants import SHEET_MAIN_NS
-from openpyxl.xml.functions import iterparse
+import pyarrow as pa
+from openpyxl.utils import get_column_letter
 
 from forest.batch.errors import InputError
 from forest.batch.io.arrays import from_texts
 from forest.batch.io.headers import MAX_TITLE_ROWS, Candidate, Header, find_header
 from forest.batch.io.input_files import Input
+from forest.batch.io.readers.worksheet import (
+    ErrorValue,
+    Row,
+    Sheet,
+    Uncomputed,
+    open_sheets,
+    read_merges,
+    read_rows,
+)
 from forest.batch.io.rendering import to_json
 from forest.batch.io.text_values import CellReader, Notation, find_decimal_mark
 from forest.batch.options import Options
-from forest.batch.pieces import Piece, Pieces
+from forest.batch.pieces import Piece, Pieces, show
 from forest.batch.required_columns import RequiredColumns
 from forest.batch.summary import Summary
 
@@ -34,52 +40,39 @@ DAMAGE_ERRORS = (
 )
 
 _PIECE_CELLS = 200_000
-_ROW, _FORMULA, _VALUE, _MERGE = (
-    f"{{{SHEET_MAIN_NS}}}{tag}" for tag in ("row", "f", "v", "mergeCell")
-)
-
-# A row's number, and its cells up to the last that is filled
-_Row: TypeAlias = tuple[int, list[Any]]
-# By the row in which merged cells begin: the place and the last row of each
-_Merges: TypeAlias = dict[int, list[tuple[int, int]]]
 
 
 def read(
     file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
 ) -> Pieces:
-    with warnings.catch_warnings(action="ignore"):  # about styles and the like
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-    sheet, header = _choose_sheet(book, source.name, needs, options)
-    below = (row for row in _rows_of(sheet) if row[0] >= header.first_place)
-    rows = _fill_merged(below, _survey(sheet, header, source.name))
+    sheet, header = _choose_sheet(file, source.name, needs, options)
+    rows = _fill_merged(_rows_below(header, sheet, source.name), sheet, header)
     parse = partial(_parse, source.name, header, needs, CellReader(needs))
     mark, counts = options.decimal, Summary(matched_headers=header.loose_matches)
-    n_rows = min(_PIECE_CELLS // len(header.row.cells), needs.piece_rows)
-    while True:
-        block = list(islice(rows, n_rows))
+    for block in _cut(rows, needs.piece_rows):
+        if not options.score_empty_rows:
+            filled = [row for row in block if row.cells]
+            block, counts.empty_rows = filled, len(block) - len(filled)
         mark = mark or _find_decimal_mark(block, header, needs)
         notation = Notation(mark or ".", options.decimal is not None)
         yield partial(parse, notation, block, counts)
-        if len(block) < n_rows:
-            return
         counts = Summary()
 
 
 def _choose_sheet(
-    book: Any, file: str, needs: RequiredColumns, options: Options
-) -> tuple[Any, Header]:
+    opened: BinaryIO, file: str, needs: RequiredColumns, options: Options
+) -> tuple[Sheet, Header]:
     """Take the sheet that the user names, or else the only one that fits the model."""
-    sheets = [each for each in book.worksheets if options.sheet in (None, each.title)]
+    found = open_sheets(opened)
+    sheets = [each for each in found if options.sheet in (None, each.title)]
     if not sheets:
-        titles = ", ".join(repr(each.title) for each in book.worksheets)
+        titles = ", ".join(repr(each.title) for each in found)
         raise InputError(f"{file}: there is no sheet {options.sheet!r}, only {titles}")
     fitting, errors = [], []
     for sheet in sheets:
         where = f"{file}, sheet {sheet.title!r}" if len(sheets) > 1 else file
-        candidates = (
-            Candidate(number, list(map(_as_text, cells)))
-            for number, cells in islice(_rows_of(sheet), MAX_TITLE_ROWS)
-        )
+        rows = filter(_is_filled, read_rows(sheet, where))
+        candidates = map(_candidate, islice(rows, MAX_TITLE_ROWS))
         try:
             header = find_header(candidates, needs, options.header, f"{where}, row")
         except InputError as error:
@@ -95,90 +88,70 @@ def _choose_sheet(
     return fitting[0]
 
 
-def _rows_of(sheet: Any) -> Iterator[_Row]:
-    sheet.reset_dimensions()  # Some programs write wrong ones, which would hide rows.
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = [
-            _Padded.of(cell) if cell.data_type == "n" else cell.value for cell in row
-        ]
-        while cells and not _as_text(cells[-1]).strip():
-            cells.pop()
-        if cells:
-            yield number, cells
+def _is_filled(row: Row) -> bool:
+    return any(_as_text(cell).strip() for cell in row.cells.values())
 
 
-def _survey(sheet: Any, header: Header, file: str) -> _Merges:
-    """Find what openpyxl's streaming reader would pass off as empty cells.
-
-    These are merged cells, and formulas that were saved without a value.
-    """
-    places, merges = set(header.positions.all), defaultdict(list)
-    with sheet._get_source() as xml:
-        for _, element in iterparse(xml):
-            if element.tag == _MERGE:
-                column, first, _, last = range_boundaries(element.get("ref"))
-                if column - 1 in places:
-                    merges[first].append((column - 1, last))
-            elif element.tag == _ROW:
-                for cell in filter(_lacks_value, element):
-                    number, column = coordinate_to_tuple(cell.get("r"))
-                    if number >= header.first_place and column - 1 in places:
-                        raise InputError(
-                            f"{file}, cell {cell.get('r')}: the formula has never been "
-                            "computed; open the workbook in a spreadsheet and save it"
-                        )
-                element.clear()
-    return merges
+def _candidate(row: Row) -> Candidate:
+    cells = list(map(_as_text, row.as_list()))
+    while not cells[-1].strip():
+        cells.pop()
+    return Candidate(row.number, cells)
 
 
-def _lacks_value(cell: Any) -> bool:
-    is_formula = cell.find(_FORMULA) is not None
-    # A computed formula may give an empty text.
-    return is_formula and not cell.findtext(_VALUE) and cell.get("t") != "str"
+def _rows_below(header: Header, sheet: Sheet, file: str) -> Iterator[Row]:
+    """Yield every row up to the sheet's last, and the empty ones without cells."""
+    places, expected = set(header.positions.all), header.first_place
+    for row in read_rows(sheet, file):
+        if row.number < expected:
+            continue
+        for place, cell in row.cells.items():
+            if isinstance(cell, Uncomputed) and place in places:
+                raise InputError(
+                    f"{file}, cell {get_column_letter(place + 1)}{row.number}: the "
+                    "formula has never been computed; open the workbook in a "
+                    "spreadsheet and save it"
+                )
+        yield from (Row(number, {}) for number in range(expected, row.number))
+        yield row if _is_filled(row) else Row(row.number, {})
+        expected = row.number + 1
 
 
-def _fill_merged(rows: Iterator[_Row], merges: _Merges) -> Iterator[_Row]:
-    """Repeat a merged cell's value in each row that it covers."""
+def _fill_merged(rows: Iterator[Row], sheet: Sheet, header: Header) -> Iterator[Row]:
+    """Repeat a merged cell's value in each row that it covers and that is not empty."""
+    places, beginning = set(header.positions.all), defaultdict(list)
+    for merge in read_merges(sheet):
+        if merge.place in places and merge.last_row > merge.first_row:
+            beginning[merge.first_row].append(merge)
     covering: dict[int, tuple[int, Any]] = {}
-    for number, cells in rows:
-        for place, last in merges.get(number, ()):
-            covering[place] = last, _cell_at(cells, place)
-        for place, (last, value) in covering.items():
-            if number <= last:
-                cells.extend([None] * (place + 1 - len(cells)))
-                cells[place] = value
-        yield number, cells
+    for row in rows:
+        for merge in beginning.pop(row.number, ()):
+            covering[merge.place] = merge.last_row, row.cells.get(merge.place)
+        for place, (last_row, value) in covering.items():
+            if row.cells and row.number <= last_row:
+                row.cells[place] = value
+        yield row
 
 
-def _cell_at(cells: list[Any], place: int) -> Any:
-    return cells[place] if place < len(cells) else None
+def _cut(rows: Iterator[Row], max_rows: int) -> Iterator[list[Row]]:
+    block, n_cells = [], 0
+    for row in rows:
+        block.append(row)
+        n_cells += len(row.cells)
+        if len(block) == max_rows or n_cells >= _PIECE_CELLS:
+            yield block
+            block, n_cells = [], 0
+    yield block
 
 
 def _find_decimal_mark(
-    block: list[_Row], header: Header, needs: RequiredColumns
+    block: list[Row], header: Header, needs: RequiredColumns
 ) -> str | None:
     """Only numbers that are stored as text have one."""
     columns = zip(header.positions.features, needs.columns, strict=True)
     places = [place for place, column in columns if not column.is_text]
-    cells = (_cell_at(row, place) for _, row in block for place in places)
+    cells = (row.cells.get(place) for row in block for place in places)
     return find_decimal_mark(from_texts([x for x in cells if isinstance(x, str)]))
-
-
-class _Padded(int):
-    """A whole number that the sheet shows with leading zeros, as it may an id."""
-
-    width: int
-
-    @classmethod
-    def of(cls, cell: Any) -> Any:
-        if not isinstance(cell.value, int) or set(cell.number_format) != {"0"}:
-            return cell.value
-        number = cls(cell.value)
-        number.width = len(cell.number_format)
-        return number
-
-    def __str__(self) -> str:
-        return f"{int(self):0{self.width}}"
 
 
 def _parse(
@@ -187,23 +160,30 @@ def _parse(
     needs: RequiredColumns,
     cell_reader: CellReader,
     notation: Notation,
-    block: list[_Row],
+    block: list[Row],
     counts: Summary,
 ) -> Piece:
     def originals(rows: list[int]) -> list[str]:
-        return [to_json(block[row][1]) for row in rows]
+        return [to_json(block[row].as_list()) for row in rows]
 
-    def texts_at(place: int, mark: str | None = None) -> Any:
-        cells = (_cell_at(row, place) for _, row in block)
+    def texts_at(place: int, mark: str | None = None) -> pa.Array:
+        cells = (row.cells.get(place) for row in block)
         return from_texts([_as_text(cell, mark or ".") for cell in cells])
 
-    places = np.array([number for number, _ in block], np.int64)
+    places = np.array([row.number for row in block], np.int64)
     piece = Piece(file, "row", places, originals, counts=counts)
     piece.kept = [texts_at(place) for place in header.positions.kept]
-    features = [
-        texts_at(place, None if column.is_text else notation.mark)
-        for place, column in zip(header.positions.features, needs.columns, strict=True)
-    ]
+    features = []
+    for place, name, column in zip(
+        header.positions.features, needs.names, needs.columns, strict=True
+    ):
+        features.append(texts_at(place, None if column.is_text else notation.mark))
+        expected = "a value, but an Excel error" if column.is_text else "a number"
+        for index, row in enumerate(block):
+            cell = row.cells.get(place)
+            # #N/A is how a sheet says that a value is missing.
+            if isinstance(cell, ErrorValue) and cell != "#N/A":
+                piece.refuse(index, name, f"{show(cell)} is not {expected}")
     cell_reader.read(features, notation, piece)
     return piece
 
