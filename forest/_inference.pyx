@@ -23,6 +23,9 @@ from forest.errors import RefusedValueError
 
 
 cdef extern from "compiler.h" nogil:
+    # All that such a function calls is inlined, and so is vectorised for AVX2.
+    ctypedef void avx2_void "AVX2 INLINE_CALLEES void"
+
     void prefetch_to_l2(const void* address)
 
 cdef extern from "vector.h" nogil:

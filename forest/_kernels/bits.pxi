@@ -163,7 +163,7 @@ cdef void build_dense_tile(
             for row in range(n_rows):
                 column_keys[row] = keys[row * n_columns + column]
         else:
-            read_column(reader, block, column, start, n_rows, column_keys)
+            read_column(reader, block, column, start, n_rows, column_keys, tops.avx2)
         n_cuts = tops.cut_bounds[ladder + 1] - tops.cut_bounds[ladder]
         if tops.avx2 and n_cuts <= min(FEW_CUTS, n_rows):
             build_short_ladder(tops, tile, ladder, column_keys, n_runs)

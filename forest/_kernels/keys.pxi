@@ -381,13 +381,28 @@ cdef inline void copy_cells(
         values[i] = <float>(<const Real*>(<const char*>first + i * stride))[0]
 
 
+cdef inline void float32_keys(
+    const float* values, Py_ssize_t count, int32_t* keys
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        keys[i] = float32_key(values[i])
+
+
+cdef avx2_void float32_keys_avx2(
+    const float* values, Py_ssize_t count, int32_t* keys
+) noexcept nogil:
+    float32_keys(values, count, keys)
+
+
 cdef void read_column(
     const Reader* reader, const Block* block, Py_ssize_t column, Py_ssize_t start,
-    Py_ssize_t n_rows, int32_t* keys,
+    Py_ssize_t n_rows, int32_t* keys, bint avx2,
 ) noexcept nogil:
     """Write one column's keys for at most TILE_ROWS dense rows."""
     cdef:
         float singles[TILE_ROWS]
+        const float* adjacent = singles
         double values[SEARCH_LANES]
         Py_ssize_t row, lane, stride = block.row_stride, done = 0
         Py_ssize_t offset = reader.feature_of_column[column] * block.feature_stride
@@ -396,10 +411,14 @@ cdef void read_column(
         # In two passes, because only the second can be vectorised.
         if block.is_double:
             copy_cells(<const double*>(block.data + offset), stride, n_rows, singles)
+        elif stride == sizeof(float):
+            adjacent = <const float*>(block.data + offset)
         else:
             copy_cells(<const float*>(block.data + offset), stride, n_rows, singles)
-        for row in range(n_rows):
-            keys[row] = float32_key(singles[row])
+        if avx2:
+            float32_keys_avx2(adjacent, n_rows, keys)
+        else:
+            float32_keys(adjacent, n_rows, keys)
         return
     while reader.cut_bounds and done + SEARCH_LANES <= n_rows:
         for lane in range(SEARCH_LANES):
