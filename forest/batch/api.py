@@ -20,7 +20,7 @@ from forest.batch.passthrough import choose_types
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
 from forest.conversion import convert, load
-from forest.model import Forest
+from forest.model import Forest, predictor_of
 
 
 def score_file(
@@ -170,11 +170,12 @@ def run_job(
     model: Forest, job: Job, advance: Callable[[int], None] | None = None
 ) -> Summary:
     scorer = PieceScorer(model, job.options.keep, job.options.reasons)
-    model._scorer.get()  # A damaged model is reported before any input is read.
+    predictor = predictor_of(model)
+    predictor.scorer.get()  # A damaged model is reported before any input is read.
     kept_types = None
     if job.needs_kept_types:
         kept_types = choose_types(job.inputs, scorer.needs, job.options)
-    return job.run(scorer, kept_types, count_threads(model._n_jobs), advance)
+    return job.run(scorer, kept_types, count_threads(predictor.n_jobs), advance)
 
 
 def _is_pipe(path: str) -> bool:
