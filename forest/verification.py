@@ -23,11 +23,13 @@ _MAX_PATHS = 1 << 16
 
 def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> None:
     """Raise for the first row of X, or row at a threshold, whose answer differs."""
-    X = _as_source_takes(X, ensemble)
+    is_pipeline = hasattr(fitted, "steps") or hasattr(fitted, "best_estimator_")
+    has_last_step = is_pipeline and ensemble.schema.preprocessing is not None
+    X = _as_source_takes(X, ensemble, keeps_columns=has_last_step)
     if not len(model.predict(X)):
         raise ValueError("Expected at least one row to check, got none.")
     _compare(model, ensemble, fitted, X, lambda row: f"row {row}")
-    if ensemble.schema.preprocessing is not None:
+    if has_last_step:
         # The thresholds are in the features that the last step is given.
         while not hasattr(fitted, "steps"):
             fitted = fitted.best_estimator_
@@ -38,7 +40,7 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
         return
 
     row, feature, value = _probes(model, ensemble, X)
-    names = ensemble.schema.feature_names or range(ensemble.schema.n_features)
+    names = ensemble.schema.column_names or range(ensemble.schema.n_columns)
     if len(row):
         _compare(
             *(model, ensemble, fitted, _with_cells(X, row, feature, value)),
@@ -49,7 +51,7 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
         )
 
 
-def _as_source_takes(X: Any, ensemble: Ensemble) -> Any:
+def _as_source_takes(X: Any, ensemble: Ensemble, *, keeps_columns: bool) -> Any:
     """Return CSR, an array, or a pandas frame of the model's columns."""
     if hasattr(X, "tocsr"):
         return X.tocsr()
@@ -62,10 +64,14 @@ def _as_source_takes(X: Any, ensemble: Ensemble) -> Any:
     if not hasattr(X, "iloc") or X.ndim != 2:
         array = np.asarray(X)
         return np.asarray(X, object) if array.dtype.kind in "SU" else array
-    if ensemble.schema.preprocessing is not None:
+    if keeps_columns:
         return X
     places = find_columns(X.columns.tolist(), ensemble.schema)
-    return X.iloc[:, list(places)]
+    if ensemble.schema.preprocessing is None:
+        return X.iloc[:, list(places)]
+    # Any column can stand in for an absent one, which nothing reads.
+    X = X.iloc[:, [place or 0 for place in places]]
+    return X.set_axis(ensemble.schema.column_names or X.columns, axis=1)
 
 
 def _compare(
@@ -145,7 +151,8 @@ def _probes(model: Forest, ensemble: Ensemble, X: Any) -> tuple[Array, Array, Ar
     schema, random = ensemble.schema, np.random.default_rng(0)
     row, node = _splits_on_paths(model, ensemble, X, random)
     is_sparse = hasattr(X, "tocsr")
-    chosen = np.flatnonzero(_holds_numbers(X, ensemble)[ensemble.feature[node]])
+    column = _plain_columns(X, ensemble)
+    chosen = np.flatnonzero(column[ensemble.feature[node]] >= 0)
     most = _MAX_PROBE_CELLS // (5 * (1 if is_sparse else schema.n_features))
     chosen = random.permutation(chosen)[: max(1, min(MAX_PROBED_SPLITS, most))]
     row, node = row[chosen], node[chosen]
@@ -171,7 +178,7 @@ def _probes(model: Forest, ensemble: Ensemble, X: Any) -> tuple[Array, Array, Ar
     probe, variant = np.nonzero(is_taken.T)
     order = np.argsort(row[probe], kind="stable")
     probe, variant = probe[order], variant[order]
-    return row[probe], ensemble.feature[node[probe]], value[variant, probe]
+    return row[probe], column[ensemble.feature[node[probe]]], value[variant, probe]
 
 
 def _splits_on_paths(
@@ -202,10 +209,21 @@ def _splits_on_paths(
     return row_at[passed], passed
 
 
+def _plain_columns(X: Any, ensemble: Ensemble) -> Array:
+    """Return the column of numbers that each feature is a copy of, or -1."""
+    holds, source = _holds_numbers(X, ensemble), ensemble.schema.preprocessing
+    columns = np.flatnonzero(holds)
+    if source is None:
+        return np.where(holds, np.arange(len(holds)), -1)
+    for step in source.steps:
+        columns = np.setdiff1d(columns, step.inputs)
+    return np.where(np.isin(source.outputs, columns), source.outputs, -1)
+
+
 def _holds_numbers(X: Any, ensemble: Ensemble) -> Array:
     """Tell for each column whether the source takes any number in it."""
     is_frame = hasattr(X, "iloc")
-    holds = np.ones(ensemble.schema.n_features, bool)
+    holds = np.ones(ensemble.schema.n_columns, bool)
     if is_frame:
         holds[:] = [dtype.kind in "iuf" for dtype in X.dtypes]
     for feature, categories in ensemble.schema.categories.items():

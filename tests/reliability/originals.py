@@ -15,6 +15,7 @@ from sklearn.feature_selection import VarianceThreshold
 from sklearn.pipeline import make_pipeline
 
 import forest
+from tests.importers import onnx_graphs
 from tests.importers.test_onnx import graph_of, random_trees
 from tests.onnx_export import to_onnx
 from tests.reliability.trials import sample_frame
@@ -173,6 +174,18 @@ def onnx_models():
         leaf_weights=numpy_helper.from_array(np.float32([1, 2, 3])),
     )
     yield graph_of([newer], version=5)
+    table = FRAME.astype({"age": np.float32, "city": object}).fillna({"city": ""})
+    yield onnx_graphs.exported(
+        table,
+        SCORE,
+        (onnx_graphs.filled_and_scaled(), ["age"]),
+        (preprocessing.OneHotEncoder(handle_unknown="ignore"), ["visits"]),
+        (onnx_graphs.filled_and_numbered(), ["city"]),
+        trees=ensemble.RandomForestRegressor(**SMALL),
+    )
+    yield onnx_graphs.ml_net(decides_on="Probability", threshold=0.5, offset=0.3)
+    parts = [onnx_graphs.stumps("X", name, [0.5, 1.5], [1.0, 2.0]) for name in "ab"]
+    yield graph_of([*parts, helper.make_node("Sum", "ab", "Y")])
 
 
 def rows_to_score():

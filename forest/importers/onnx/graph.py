@@ -1,6 +1,7 @@
-"""Sort a graph's nodes into the trees and the chains before and after them."""
+"""Sort a graph's nodes into the trees, and those before and after them."""
 
-from typing import Any, NoReturn
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import onnx
@@ -12,13 +13,15 @@ from forest.importers._common import as_names
 
 _TREES = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "TreeEnsemble")
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
-DTYPES = {
-    onnx.TensorProto.FLOAT: np.float32,
-    onnx.TensorProto.DOUBLE: np.float64,
-    onnx.TensorProto.INT32: np.int32,
-    onnx.TensorProto.INT64: np.int64,
+_NUMBER_TYPES = "BOOL FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
+DTYPES: dict[int, np.dtype[Any]] = {
+    kind: helper.tensor_dtype_to_np_dtype(kind)
+    for kind in map(onnx.TensorProto.DataType.Value, [*_NUMBER_TYPES.split(), "STRING"])
 }
+FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+# The values in one row of a tensor
+MAX_WIDTH = 1 << 22
 
 
 class Node:
@@ -50,10 +53,17 @@ class Node:
             np.array(self.get(f"{name}_as_tensor", self.get(name, ())), dtype)
         )
 
+    def strings(self, name: str) -> list[str]:
+        return [each.decode() for each in self.get(name, ())]
+
     @property
     def classes(self) -> Array:
-        names = [name.decode() for name in self.get("classlabels_strings", ())]
+        names = self.strings("classlabels_strings")
         return as_names(names or self.get("classlabels_int64s", ()))
+
+    def constant(self, place: int) -> Array | None:
+        """Return an input that is a constant. Optional inputs can be left off."""
+        return self.constants[place] if place < len(self.constants) else None
 
     def operand(self, width: int) -> Array:
         """Return the constant of an arithmetic node, with an entry for each column."""
@@ -74,19 +84,60 @@ class Node:
         )
 
 
+class Input(NamedTuple):
+    """An input of the graph. `shape` leaves out the rows, and has 0 where unknown."""
+
+    name: str
+    kind: int
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, proto: Any) -> "Input":
+        tensor = proto.type.tensor_type
+        sizes = [max(each.dim_value, 0) for each in tensor.shape.dim] or [0, 0]
+        return cls(proto.name, tensor.elem_type, tuple(sizes[1:]))
+
+    @property
+    def is_one_column(self) -> bool:
+        return self.shape in ((), (1,))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if self.kind not in DTYPES:
+            raise UnsupportedModelError(
+                f"Expected text, integers or 32- or 64-bit floats in the ONNX input "
+                f"{self.name!r}, got {onnx.TensorProto.DataType.Name(self.kind)}."
+            )
+        return DTYPES[self.kind]
+
+
 class Graph:
-    """One input, a chain of nodes, the trees, and chains from there to the outputs.
+    """The nodes that lead from the inputs to the trees, and from there to the outputs.
 
     Attributes
     ----------
-    before, after, after_label : list of Node
-        In the order in which they run. `after` takes the trees' scores.
-    label_names : set of str
-        The outputs that hold a classifier's labels.
+    inputs : list of Input
+    columns : list of Input
+        The inputs that make up the columns of the imported model.
+    before : list of Node
+        Those on which the trees depend, in the order in which they run.
+    needed : set of str
+        The names of the values on which the trees depend.
+    trees : list of Node
+        Several only if their results are summed.
+    scores, labels : dict of str to list of Node
+        For each output that comes from the trees, the chain that leads to it.
+    ml_version : int
+        The version of the operator set that holds the trees and the encoders.
     """
 
     def __init__(self, model: Any) -> None:
         constants = {each.name: _as_array(each) for each in model.graph.initializer}
+        self.inputs = [
+            Input.of(i) for i in model.graph.input if i.name not in constants
+        ]
+        versions = {each.domain: each.version for each in model.opset_import}
+        self.ml_version: int = versions.get("ai.onnx.ml", 1)
         nodes = []
         for proto in model.graph.node:
             node = Node(proto, constants)
@@ -94,62 +145,105 @@ class Graph:
                 constants[node.outputs[0]] = node.get("value")
             else:
                 nodes.append(node)
-        found = [node for node in nodes if node.op in _TREES]
-        if len(found) != 1:
+        self.trees = [node for node in nodes if node.op in _TREES]
+        if not self.trees:
             raise UnsupportedModelError(
-                f"Expected an ONNX graph with one node of {', '.join(_TREES)}, got "
-                f"{len(found)} among {', '.join(sorted({n.op for n in nodes})[:20])}."
+                f"Expected an ONNX graph with a node of {', '.join(_TREES)}, got 0 "
+                f"among {', '.join(sorted({node.op for node in nodes})[:20])}."
             )
-        (self.trees,) = found
         self._maker_of = {name: node for node in nodes for name in node.outputs}
-        require(len(self.trees.inputs) == 1, "its trees need one input")
-        name, self.before = self._trace(self.trees.inputs[0], "before the trees")
-        inputs = {each.name: each for each in model.graph.input}
-        require(name in inputs, "its trees read no input")
-        self.input = inputs[name]
-        self._trace_outputs([each.name for each in model.graph.output])
+        require(
+            not any(each.name in self._maker_of for each in self.inputs),
+            "a node overwrites an input",
+        )
+        nodes = self._in_order(nodes)
+        self._trace_inputs(nodes)
+        self._trace_outputs(nodes, [each.name for each in model.graph.output])
 
-    @property
-    def input_dtype(self) -> Any:
-        kind = self.input.type.tensor_type.elem_type
-        if kind not in DTYPES:
-            raise UnsupportedModelError(
-                "Expected an ONNX input of 32- or 64-bit numbers, got one of "
-                f"{onnx.TensorProto.DataType.Name(kind)}."
-            )
-        return DTYPES[kind]
+    def _in_order(self, nodes: list[Node]) -> list[Node]:
+        makers = self._maker_of
+        needs = {n: [makers[i] for i in n.inputs if i in makers] for n in nodes}
+        try:
+            return list(TopologicalSorter(needs).static_order())
+        except CycleError:
+            raise ValueError("The model is malformed: its graph has a cycle.") from None
 
-    def _trace_outputs(self, names: list[str]) -> None:
-        self.after: list[Node] = []
-        self.after_label: list[Node] = []
-        self.label_names: set[str] = set()
+    def _trace_inputs(self, nodes: list[Node]) -> None:
+        first = self.trees[0]
+        require(len(first.inputs) == 1, "its trees need one input")
+        if any(node.inputs != first.inputs for node in self.trees):
+            first.refuse("beside another that reads other values")
+        needed, self.before = set(first.inputs), []
+        for node in reversed(nodes):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+                self.before.append(node)
+        self.before.reverse()
+        self.needed = needed
+
+        self.columns = [each for each in self.inputs if each.name in needed]
+        require(self.columns, "its trees read no input")
+        # An exported table keeps the columns that were dropped. A vector of features
+        # stands alone, even if the graph also takes the label that it was trained on.
+        if len(self.columns) > 1 or self.columns[0].is_one_column:
+            self.columns = [
+                each
+                for each in self.inputs
+                if each.name in needed or each.is_one_column
+            ]
+
+    def _trace_outputs(self, nodes: list[Node], names: list[str]) -> None:
+        from_trees = {name for node in self.trees for name in node.outputs}
+        for node in nodes:
+            if not from_trees.isdisjoint(node.inputs):
+                from_trees.update(node.outputs)
+        self.scores: dict[str, list[Node]] = {}
+        self.labels: dict[str, list[Node]] = {}
         require(names, "it has no outputs")
-        for name in names:
-            origin, chain = self._trace(name, "after the trees")
-            if origin not in self.trees.outputs:
-                raise UnsupportedModelError(
-                    f"The ONNX output {name!r} does not come from the trees."
-                )
-            if origin == self.trees.outputs[-1]:
-                self.after = chain
-            else:
-                self.after_label += chain
-                self.label_names.add(name)
-        if len(names) > len(self.label_names) + 1:
+        # The others are copies of inputs or features, and no part of the prediction.
+        for name in filter(from_trees.__contains__, names):
+            origin, chain = self._trace(name)
+            self._check_origin(self._maker_of[origin])
+            is_score = origin == self._maker_of[origin].outputs[-1]
+            (self.scores if is_score else self.labels)[name] = chain
+        if not (self.scores or self.labels):
             raise UnsupportedModelError(
-                f"Expected one ONNX output of scores, got the outputs {names}."
+                f"None of the ONNX outputs {names[:20]} comes from the trees."
             )
 
-    def _trace(self, name: str, where: str) -> tuple[str, list[Node]]:
-        """Follow a value back to an input or to the trees."""
-        chain: list[Node] = []
-        while (node := self._maker_of.get(name, self.trees)) is not self.trees:
-            require(len(chain) < len(self._maker_of), "its graph has a cycle")
+    def _check_origin(self, node: Node) -> None:
+        """Make sure that a node gives the result of all trees, each counted once."""
+        if self.trees == [node]:
+            return
+        if node.op in _TREES:
+            node.refuse("beside another, unless their results are summed")
+        if node.op not in ("Sum", "Add") or len(node.inputs) < len(node.constants):
+            node.refuse("after the trees")
+        terms = []
+        for origin, chain in map(self._trace, node.inputs):
+            terms.append(self._maker_of.get(origin))
+            for link in chain:
+                if not keeps_values(link):
+                    link.refuse("between the trees and their sum")
+        if len(terms) != len(self.trees) or set(terms) != set(self.trees):
+            node.refuse("after the trees, unless it adds each of their nodes once")
+
+    def _trace(self, name: str) -> tuple[str, list[Node]]:
+        """Follow a value back through the nodes that have one computed input."""
+        chain = []
+        while (node := self._maker_of.get(name)) and node.op not in _TREES:
             if len(node.inputs) != 1:
-                node.refuse(where)
+                break
             chain.append(node)
             name = node.inputs[0]
         return name, chain[::-1]
+
+
+def keeps_values(node: Node) -> bool:
+    """Tell whether a node passes floats on, at most rounding them."""
+    if node.op == "Sum":
+        return len(node.constants) == 1
+    return node.op == "Identity" or (node.op == "Cast" and node.get("to") in FLOATS)
 
 
 def _as_array(tensor: Any) -> Array:

@@ -1,7 +1,7 @@
 """Give meaning to the trees' sums, and to the nodes that follow them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -9,19 +9,42 @@ import onnx
 from forest._arrays import Array, Floats
 from forest.core.tasks import Classification, Link, Regression
 from forest.errors import UnsupportedModelError, require
-from forest.importers.onnx.graph import ARITHMETIC, Graph, Node
+from forest.importers.onnx.graph import ARITHMETIC, Graph, Node, keeps_values
 
 # In the order of TreeEnsemble's numbers
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _LINKS = {"NONE": Link.IDENTITY, "SOFTMAX": Link.SOFTMAX, "LOGISTIC": Link.SIGMOID}
 _LINKING_NODES = {"Exp": Link.EXP, "Sigmoid": Link.SIGMOID}
-_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+
+
+class Decision(NamedTuple):
+    """The outputs of a classifier that is made of a regressor and a Binarizer.
+
+    ML.NET writes its classifiers of two classes so.
+    """
+
+    label: str
+    probability: str | None
+
+
+def decided_outputs(graph: Graph) -> Decision | None:
+    """Name the outputs of such a classifier, if the graph is one."""
+    labels, probabilities = [], []
+    for name, chain in graph.scores.items():
+        ops = {node.op for node in chain}
+        if "Binarizer" in ops:
+            labels.append(name)
+        elif "Sigmoid" in ops:
+            probabilities.append(name)
+    if len(labels) != 1 or len(probabilities) > 1:
+        return None
+    return Decision(labels[0], probabilities[0] if probabilities else None)
 
 
 def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
     """Complete the fields of an `Ensemble` that `read_trees` began."""
-    fields, node = dict(fields), graph.trees
+    fields, node = dict(fields), graph.trees[0]
     is_weighted = fields.pop("is_weighted")
     n_scores = len(is_weighted)
     aggregate = _choice(node, "aggregate_function", _AGGREGATES, "SUM")
@@ -32,6 +55,8 @@ def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
     if transform not in _LINKS or (node.op == "TreeEnsemble" and transform != "NONE"):
         node.refuse(f"with the post_transform {transform}")
     base, link = node.array("base_values", np.float64), _LINKS[transform]
+    if len(graph.trees) > 1:
+        base = _summed_base(graph.trees)
     if node.op == "TreeEnsembleClassifier":
         _check_classifier_chains(graph, n_scores)
         return fields | _classifier(node, fields, base, link, is_weighted)
@@ -46,7 +71,32 @@ def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
     n_trees = len(fields["tree_bounds"]) - 1
     divisor = np.full(n_scores, float(n_trees if aggregate == "AVERAGE" else 1))
     offset = base if len(base) else np.zeros(n_scores)
-    return fields | _regressor(graph.after, link, divisor, offset)
+    if n_scores == 1 and (decision := decided_outputs(graph)):
+        return fields | _decided(graph, decision, fields["values"], divisor, offset)
+    return fields | _regressor(_chain_of_scores(graph), link, divisor, offset)
+
+
+def _chain_of_scores(graph: Graph) -> list[Node]:
+    if len(graph.scores) > 1:
+        raise UnsupportedModelError(
+            f"Expected one ONNX output of scores, got the outputs {list(graph.scores)}."
+        )
+    return next(iter(graph.scores.values()), [])
+
+
+def _summed_base(nodes: list[Node]) -> Floats:
+    """Add the base values of nodes that each hold some trees of one regressor."""
+    bases = [node.array("base_values", np.float64) for node in nodes]
+    require(max(map(len, bases)) <= 1, "it needs a base value for each target")
+    for node in nodes:
+        if (
+            node.op != "TreeEnsembleRegressor"
+            or node.get("n_targets", 1) != 1
+            or node.get("aggregate_function", "SUM") != "SUM"
+            or node.get("post_transform", "NONE") != "NONE"
+        ):
+            node.refuse("in a sum, unless it is a plain regressor of one target")
+    return np.concatenate(bases).sum(keepdims=True)
 
 
 def _choice(node: Node, name: str, choices: tuple[str, ...], default: str) -> Any:
@@ -60,7 +110,7 @@ def _changes_nothing(node: Node, width: int) -> bool:
         return shape == [-1, width] or (width == 1 and shape == [-1])
     if node.op in ("Mul", "Div"):
         return bool((node.operand(width) == 1).all())
-    return node.op == "Identity" or (node.op == "Cast" and node.get("to") in _FLOATS)
+    return keeps_values(node)
 
 
 def _is_softmax_of_rows(node: Node) -> bool:
@@ -95,15 +145,68 @@ def _regressor(
     return {"task": task, "divisor": divisor, "offset": offset}
 
 
+def _decided(
+    graph: Graph, decision: Decision, values: Floats, divisor: Floats, offset: Floats
+) -> dict[str, Any]:
+    """Read a label that is true where the score, or its probability, is above a cut."""
+    chain = graph.scores[decision.label]
+    at = [node.op for node in chain].index("Binarizer")
+    binarizer, classes = chain[at], (np.array([0, 1]),)
+    for node in chain[at + 1 :]:
+        if (node.op, node.get("to")) == ("Cast", onnx.TensorProto.BOOL):
+            classes = (np.array([False, True]),)
+        elif node.op not in ("Identity", "Cast") or (
+            node.get("to") == onnx.TensorProto.STRING
+        ):
+            node.refuse("after a classifier's labels")
+    slope, intercept, link = _line(chain[:at])
+    level = float(binarizer.get("threshold", 0.0))
+    if link == Link.SIGMOID and 0 < level < 1:
+        level, link = float(np.log(level / (1 - level))), Link.IDENTITY
+    if link != Link.IDENTITY or not (slope > 0 and np.isfinite(level)):
+        binarizer.refuse("on anything but a score or its probability")
+    cut = (level - intercept) / slope
+
+    if decision.probability is None:
+        # As for a TreeEnsembleClassifier without a link, the scores are all there is.
+        task = Classification(n_margins=2, classes=classes, shows_margin=True)
+        return {
+            "task": task,
+            "values": values * [-1, 1],
+            "divisor": divisor[0],
+            "offset": (offset - cut) * [-1, 1],
+        }
+    slope, intercept, _ = _line(graph.scores[decision.probability])
+    # The link has a factor but no constant, so the margin takes that.
+    shift = intercept / slope
+    task = Classification(
+        n_margins=1,
+        classes=classes,
+        link=Link.SIGMOID,
+        scale=slope,
+        cut=cut + shift,
+        shows_margin=shift == 0,
+    )
+    return {"task": task, "divisor": divisor, "offset": offset + shift}
+
+
+def _line(chain: list[Node]) -> tuple[float, float, Link]:
+    """Restate a chain on one score as ``link(slope * score + intercept)``."""
+    folded = _regressor(chain, Link.IDENTITY, np.ones(1), np.zeros(1))
+    slope, intercept = float(1 / folded["divisor"][0]), float(folded["offset"][0])
+    require(slope and np.isfinite([slope, intercept]).all(), "a factor is out of range")
+    return slope, intercept, folded["task"].link
+
+
 def _check_classifier_chains(graph: Graph, n_classes: int) -> None:
-    classes = graph.trees.classes
+    classes = graph.trees[0].classes
     kept = (
         onnx.TensorProto.STRING if classes.dtype == object else onnx.TensorProto.INT64
     )
-    for node in graph.after_label:
+    for node in (node for chain in graph.labels.values() for node in chain):
         if node.op != "Identity" and (node.op, node.get("to")) != ("Cast", kept):
             node.refuse("after a classifier's labels")
-    for node in graph.after:
+    for node in _chain_of_scores(graph):
         is_zip = node.op == "ZipMap" and np.array_equal(node.classes, classes)
         if not (is_zip or _changes_nothing(node, n_classes)):
             node.refuse("after a classifier's scores")

@@ -46,18 +46,12 @@ class _Table(NamedTuple):
     weight: Floats
 
 
-def read_trees(node: Node) -> dict[str, Any]:
+def read_trees(nodes: list[Node]) -> dict[str, Any]:
     """Return the fields of an `Ensemble` that describe trees, and `is_weighted`.
 
     That tells for each score whether every row is sure to reach a weight for it.
     """
-    table = _indexed_table(node) if node.op == "TreeEnsemble" else _listed_table(node)
-    n_nodes = len(table.mode)
-    require(
-        all(len(column) == n_nodes for column in table[2:8])
-        and len(table.weighted_node) == len(table.target) == len(table.weight),
-        "the lists of its trees differ in length",
-    )
+    node, table = nodes[0], _joined([_read_table(each) for each in nodes])
     require_trees(table.roots)
     origin, bounds, if_true, if_false = _unfold(table)
     mode = table.mode[origin]
@@ -80,6 +74,29 @@ def read_trees(node: Node) -> dict[str, Any]:
         "leaf_id": table.leaf_id[origin],
         "is_weighted": is_weighted,
     }
+
+
+def _read_table(node: Node) -> _Table:
+    table = _indexed_table(node) if node.op == "TreeEnsemble" else _listed_table(node)
+    require(
+        all(len(column) == len(table.mode) for column in table[2:8])
+        and len(table.weighted_node) == len(table.target) == len(table.weight),
+        "the lists of its trees differ in length",
+    )
+    return table
+
+
+def _joined(tables: list[_Table]) -> _Table:
+    """Put the nodes of several tables one after another."""
+    start, moved = 0, []
+    for table in tables:
+        places = {}
+        for name in ("roots", "if_true", "if_false", "weighted_node"):
+            own = getattr(table, name)
+            places[name] = np.where(own < 0, -1, own + start)
+        moved.append(table._replace(**places))
+        start += len(table.mode)
+    return _Table(*map(np.concatenate, zip(*moved, strict=True)))
 
 
 def _listed_table(node: Node) -> _Table:
