@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence, Sized
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from forest._arrays import Array, Floats
 from forest.core.tasks import Classification, Link, Regression, Task
 from forest.errors import UnsupportedModelError, require
+
+# How many rounds of boosting to keep. None keeps those that the source predicts with.
+Rounds: TypeAlias = int | Literal["best"] | None
 
 MAX_MARGINS = 1 << 20
 MAX_LEAF_VALUES = 1 << 30
@@ -22,6 +25,26 @@ _HALFWAY = {
     Link.SIGNED_SQUARE: math.sqrt(0.5),
     Link.STEP: 0.0,
 }
+
+
+class RoundsError(ValueError):
+    """A sound file does not have the rounds that were asked for."""
+
+
+def count_rounds(rounds: Rounds, n_saved: int, n_best: int | None) -> int:
+    """Say how many of a booster's saved rounds to keep."""
+    if rounds is None:
+        return n_saved
+    if rounds == "best":
+        if n_best is None:
+            raise RoundsError(
+                "The model records no best round, as early stopping would. Give a "
+                f"number of rounds up to {n_saved}, or leave rounds out."
+            )
+        return n_best
+    if rounds > n_saved:
+        raise RoundsError(f"Expected at most {n_saved} rounds, got {rounds}.")
+    return rounds
 
 
 def boosting_task(

@@ -5,12 +5,18 @@ import re
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
+from typing import Any, NoReturn, TypeAlias
 
 from forest._runtime.loading import import_late
 from forest.core.ensemble import Ensemble
 from forest.errors import ModelFileError, UnsupportedModelError
 from forest.importers import _ubjson
+from forest.importers._common import Rounds, RoundsError
 from forest.importers.libraries import importer_named
+
+MAX_FILE_BYTES = 1 << 34
+
+_Reader: TypeAlias = Callable[[Path, Rounds], Ensemble]
 
 # What parsing raises when a part is absent, or is not of the type or size expected
 _DAMAGE = (
@@ -25,13 +31,13 @@ _DAMAGE = (
 _HEAD_BYTES = 4096
 
 
-def read_file(path: str | PathLike[str]) -> Ensemble:
+def read_file(path: str | PathLike[str], rounds: Rounds = None) -> Ensemble:
     """Read and check the whole of a model file, or of YDF's folder."""
     path = Path(path)
     name, read = _recognise(path)
     try:
-        return read(path)
-    except (ModelFileError, UnsupportedModelError):
+        return read(path, rounds)
+    except (ModelFileError, RoundsError, UnsupportedModelError):
         raise
     except _DAMAGE as error:
         reason = f"It lacks {error}." if isinstance(error, KeyError) else error
@@ -40,7 +46,14 @@ def read_file(path: str | PathLike[str]) -> Ensemble:
         ) from error
 
 
-def _recognise(path: Path) -> tuple[str, Callable[[Path], Ensemble]]:
+def refuse_rounds(source: object) -> NoReturn:
+    raise RoundsError(
+        "Rounds can be chosen only in a file of XGBoost, LightGBM or CatBoost, and "
+        f"{source} is none."
+    )
+
+
+def _recognise(path: Path) -> tuple[str, _Reader]:
     if path.is_dir():
         if not any(path.glob("*header.pb")):
             raise ModelFileError(f"{path} is a folder, but not that of a YDF model.")
@@ -52,6 +65,11 @@ def _recognise(path: Path) -> tuple[str, Callable[[Path], Ensemble]]:
             raise ModelFileError(f"{path} is {name}, which is not read. {advice}")
     for pattern, name, read in _FORMATS:
         if re.match(pattern, head):
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise ModelFileError(
+                    f"{path} is larger than {MAX_FILE_BYTES >> 30} GiB, the limit for "
+                    "another library's model file."
+                )
             return name, read
     raise ModelFileError(
         "Expected a model file of forest, XGBoost (JSON or UBJSON), LightGBM (text), "
@@ -60,25 +78,44 @@ def _recognise(path: Path) -> tuple[str, Callable[[Path], Ensemble]]:
     )
 
 
-def _read_lightgbm(path: Path) -> Ensemble:
-    return importer_named("lightgbm").from_text(path.read_text("utf-8-sig"))
+def _read_lightgbm(path: Path, rounds: Rounds) -> Ensemble:
+    return importer_named("lightgbm").from_text(path.read_text("utf-8-sig"), rounds)
 
 
-def _read_ubjson(path: Path) -> Ensemble:
-    document = _ubjson.decode(path.read_bytes())
-    return importer_named("xgboost").from_document(document.get("Model", document))
+def _read_ubjson(path: Path, rounds: Rounds) -> Ensemble:
+    return _from_document(_ubjson.decode(path.read_bytes()), path, rounds)
 
 
-def _read_json(path: Path) -> Ensemble:
-    document = json.loads(path.read_bytes())
-    library = "catboost" if "features_info" in document else "xgboost"
-    return importer_named(library).from_document(document)
+def _read_json(path: Path, rounds: Rounds) -> Ensemble:
+    return _from_document(json.loads(path.read_bytes()), path, rounds)
 
 
-def _through(package: str) -> Callable[[Path], Ensemble]:
+def _from_document(document: dict[str, Any], path: Path, rounds: Rounds) -> Ensemble:
+    # XGBoost's snapshots of memory hold the model beside its configuration.
+    document = document.get("Model", document)
+    if "features_info" in document:
+        return importer_named("catboost").from_document(document)
+    if "boosters" in document:
+        raise ModelFileError(
+            f"{path} is a LightGBM CVBooster, which holds a model for each fold. Save "
+            "one of them, as with lightgbm.CVBooster(path).boosters[0].save_model(...)."
+        )
+    if "learner" not in document:
+        raise ModelFileError(f"{path} is JSON, but not an XGBoost or CatBoost model.")
+    if "learner_train_param" in document["learner"]:
+        raise ModelFileError(
+            f"{path} is XGBoost's configuration, which has no trees. Use save_model, "
+            "not save_config."
+        )
+    return importer_named("xgboost").from_document(document, rounds)
+
+
+def _through(package: str) -> _Reader:
     """Make the reader of a format that only its own library can open."""
 
-    def read(path: Path) -> Ensemble:
+    def read(path: Path, rounds: Rounds) -> Ensemble:
+        if rounds is not None:
+            refuse_rounds(path)
         try:
             import_late(package)
         except ImportError as error:
@@ -91,7 +128,7 @@ def _through(package: str) -> Callable[[Path], Ensemble]:
     return read
 
 
-_FORMATS: list[tuple[bytes, str, Callable[[Path], Ensemble]]] = [
+_FORMATS: list[tuple[bytes, str, _Reader]] = [
     (rb"\s*tree\s*\n", "a LightGBM model", _read_lightgbm),
     (rb"\{[iUIlL]", "an XGBoost model", _read_ubjson),
     (rb"\s*\{", "an XGBoost or CatBoost model", _read_json),
@@ -103,14 +140,16 @@ _FORMATS: list[tuple[bytes, str, Callable[[Path], Ensemble]]] = [
 ]
 _REFUSED = [
     (
+        # A mark or, without one, the objective's name after 136 bytes of parameters
+        rb"(?s)binf|bs64|CONFIG-offset:|.{136}(.{4})?[\x01-\x40]\0{7}[a-z]+:[a-z]",
+        "in XGBoost's old binary format",
+        "Load it with XGBoost 3.0 or an earlier release, as later ones cannot, and "
+        "save it as .json.",
+    ),
+    (
         rb"\x80[\x02-\x05]",
         "a pickle",
         "Unpickling runs code. If you trust it, unpickle it and call forest.convert.",
-    ),
-    (
-        rb"binf",
-        "in XGBoost's old binary format",
-        "Load it with XGBoost and save it as .json or .ubj.",
     ),
     (
         rb'booster\[0\]|\[\s*\{\s*"nodeid"|\{\s*"name":\s*"tree"',

@@ -1,10 +1,8 @@
 """Import LightGBM's models from their text, which needs no LightGBM."""
 
-import json
-import re
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,10 +13,17 @@ from forest.core.schema import Categories, Schema
 from forest.core.tasks import Link, Task
 from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
+    Rounds,
     as_names,
     boosting_task,
     checked_margins,
+    count_rounds,
     require_trees,
+)
+from forest.importers._lightgbm_text import (
+    ModelText,
+    parse,
+    predicts_leaves_as_they_are,
 )
 from forest.importers._overrides import refuse_overrides
 from forest.importers._splits import (
@@ -29,9 +34,6 @@ from forest.importers._splits import (
     settle_splits,
 )
 
-# LightGBM reads every value up to this size as zero.
-_ZERO = float(np.float32(1e-35))
-_UNDER_ZERO = float(just_below(-_ZERO))
 # What a split takes for missing: bits 2 and 3 of its decision_type
 _NOTHING, _ZERO_AND_NAN, _NAN = range(3)
 
@@ -49,15 +51,6 @@ _LINKS = {
 _CLASSIFYING = ("binary", "multiclass", "multiclassova")
 
 
-class _Text(NamedTuple):
-    """The parts of a model's text, as keys and values."""
-
-    header: dict[str, str]
-    trees: list[dict[str, str]]
-    declared_categorical: list[int]
-    category_lists: list[list[Any]]
-
-
 def to_ensemble(model: Any) -> Ensemble:
     """Import a `Booster` or a fitted wrapper."""
     import lightgbm
@@ -68,7 +61,7 @@ def to_ensemble(model: Any) -> Ensemble:
             f"got {type(model).__name__}."
         )
     refuse_overrides(model, "lightgbm")
-    text = _parse(_booster_of(model).model_to_string())
+    text = parse(_booster_of(model).model_to_string())
     if isinstance(model, lightgbm.Booster):
         classes = _numbered_classes(text.header)
     elif str(model.get_params().get("pred_early_stop")).lower() in ("true", "+"):
@@ -82,10 +75,18 @@ def to_ensemble(model: Any) -> Ensemble:
     return _ensemble_of(text, classes, f"LightGBM {lightgbm.__version__}")
 
 
-def from_text(content: str) -> Ensemble:
+def from_text(content: str, rounds: Rounds = None) -> Ensemble:
     """Import what `save_model` wrote."""
-    text = _parse(content)
-    source = f"LightGBM, text {text.header['version']}"
+    text = parse(content)
+    width = checked_margins(int(text.header["num_tree_per_iteration"]))
+    # Before 2.0.7, the starting value is a tree that no round counts.
+    n_extra = int("boost_from_average" in text.header)
+    n_saved = (len(text.trees) - n_extra) // width
+    # LightGBM leaves the rounds after the best out of the file.
+    n_rounds = count_rounds(rounds, n_saved, n_best=n_saved)
+    if n_rounds < n_saved:
+        text = text._replace(trees=text.trees[: n_extra + n_rounds * width])
+    source = f"LightGBM, text {text.header.get('version', 'v1')}"
     return _ensemble_of(text, _numbered_classes(text.header), source)
 
 
@@ -104,42 +105,13 @@ def _booster_of(model: Any) -> Any:
     return model if hasattr(model, "model_to_string") else model.booster_
 
 
-def _parse(content: str) -> _Text:
-    body, has_end, tail = content.partition("\nend of trees")
-    require(has_end, "it is cut off before the end of its trees")
-    header, *trees = re.split(r"(?<=\n)(?=Tree=)", body + "\n")
-    fields = _fields(header)
-    if "tree_sizes" in fields:
-        require(
-            list(map(len, trees)) == list(map(int, fields["tree_sizes"].split())),
-            "its trees do not have the sizes that its header lists",
-        )
-    _, has_parameters, last = tail.rpartition("end of parameters\n")
-    _, has_lists, lists = last.rpartition("\npandas_categorical:")
-    require(
-        has_lists or (has_parameters and not last.strip()),
-        "it is cut off after its trees",
-    )
-    declared = re.search(r"^\[categorical_feature: ([\d,]+)\]", tail, re.MULTILINE)
-    return _Text(
-        fields,
-        list(map(_fields, trees)),
-        list(map(int, declared[1].split(","))) if declared else [],
-        (json.loads(lists) if has_lists else None) or [],
-    )
-
-
-def _fields(lines: str) -> dict[str, str]:
-    return dict(line.partition("=")[::2] for line in lines.split("\n"))
-
-
 def _numbered_classes(header: dict[str, str]) -> Array | None:
     if header.get("objective", "").partition(" ")[0] not in _CLASSIFYING:
         return None
     return np.arange(max(2, checked_margins(int(header["num_tree_per_iteration"]))))
 
 
-def _ensemble_of(text: _Text, classes: Array | None, source: str) -> Ensemble:
+def _ensemble_of(text: ModelText, classes: Array | None, source: str) -> Ensemble:
     trees = text.trees
     require_trees(trees)
     n_leaves = np.array([int(tree["num_leaves"]) for tree in trees])
@@ -168,7 +140,7 @@ def _ensemble_of(text: _Text, classes: Array | None, source: str) -> Ensemble:
     leaf_id[leaves] = expand_runs(np.zeros_like(n_leaves), n_leaves)[0]
 
     tests, zero_is_missing = _tests(
-        trees,
+        text,
         bounds,
         feature,
         of_nodes("threshold", np.float64),
@@ -206,7 +178,7 @@ def _split_numbers(
 
 
 def _tests(
-    trees: Sequence[dict[str, str]],
+    text: ModelText,
     bounds: Array,
     feature: Array,
     threshold: Floats,
@@ -219,20 +191,25 @@ def _tests(
         decision >> 2,
     )
     require(np.isin(mode, (_NOTHING, _ZERO_AND_NAN, _NAN)).all(), "a split is unknown")
-    listed = _listed_categories(
-        trees, bounds, np.flatnonzero(is_categorical), threshold
-    )
+    nodes = np.flatnonzero(is_categorical)
+    if text.lists_categories:
+        listed = _listed_categories(text.trees, bounds, nodes, threshold)
+        lists_missing = np.zeros_like(is_categorical)
+    else:
+        listed = category_cuts(nodes, threshold[nodes], toward_zero=True)
+        lists_missing = threshold == 0
+    zero, under_zero = text.zero, float(just_below(-text.zero))
     zero_left = threshold >= 0
     # Everything that is read as zero has to go the way of zero.
-    near_zero = np.abs(threshold) <= _ZERO
-    threshold = np.where(near_zero, np.where(zero_left, _ZERO, _UNDER_ZERO), threshold)
+    near_zero = np.abs(threshold) <= zero
+    threshold = np.where(near_zero, np.where(zero_left, zero, under_zero), threshold)
 
     # Where another split of the feature tells zero from NaN, zero cannot be missing
     # for the feature as a whole. A set then moves it to the default side.
     takes_zero = (mode == _ZERO_AND_NAN) & ~is_categorical
     is_mixed = np.isin(feature, feature[is_categorical | (mode == _NAN)])
     moved = np.flatnonzero(takes_zero & is_mixed & (zero_left != default_left))
-    edges = np.broadcast_arrays(threshold[moved], _UNDER_ZERO, _ZERO)
+    edges = np.broadcast_arrays(threshold[moved], under_zero, zero)
     around_zero = Cuts(np.repeat(moved, 3), np.sort(np.column_stack(edges)).ravel())
 
     test = np.where(is_categorical, Test.IN, Test.AT_MOST)
@@ -241,7 +218,7 @@ def _tests(
     return {
         "test": test,
         "threshold": threshold,
-        "missing_is_true": missing_left & ~is_categorical,
+        "missing_is_true": np.where(is_categorical, lists_missing, missing_left),
         "cuts": [listed, around_zero],
     }, feature[takes_zero & ~is_mixed]
 
@@ -300,7 +277,7 @@ def _linear_leaves(
     )
 
 
-def _task(text: _Text, classes: Array | None) -> Task:
+def _task(text: ModelText, classes: Array | None) -> Task:
     name, *words = text.header.get("objective", "custom").split()
     options = dict(word.partition(":")[::2] for word in words)
     if name not in _LINKS or options.keys() - {"sigmoid", "num_class", "sqrt"}:
@@ -311,6 +288,9 @@ def _task(text: _Text, classes: Array | None) -> Task:
     require(0 < scale < np.inf, "its sigmoid is not positive")
     if "sqrt" in options and link == Link.IDENTITY:
         link = Link.SIGNED_SQUARE
+    most = 1 if link in (Link.SIGMOID, Link.SOFTMAX) else np.inf
+    if link != Link.IDENTITY and predicts_leaves_as_they_are(text, most=most):
+        link, scale = Link.IDENTITY, 1.0
     n_margins = checked_margins(int(text.header["num_tree_per_iteration"]))
     n_rounds, spare = divmod(len(text.trees), n_margins)
     require(not spare, "its last round lacks trees")
@@ -323,7 +303,7 @@ def _task(text: _Text, classes: Array | None) -> Task:
     return boosting_task(n_margins, link, targets, scale=scale)
 
 
-def _schema(text: _Text, zero_is_missing: Array) -> Schema:
+def _schema(text: ModelText, zero_is_missing: Array) -> Schema:
     names = tuple(text.header["feature_names"].split(" "))
     require(
         len(names) == int(text.header["max_feature_idx"]) + 1,
@@ -332,7 +312,7 @@ def _schema(text: _Text, zero_is_missing: Array) -> Schema:
     ranges = None
     if len(zero_is_missing):
         ranges = np.full((len(names), 2), np.nan)
-        ranges[zero_is_missing] = -_ZERO, _ZERO
+        ranges[zero_is_missing] = -text.zero, text.zero
     is_unnamed = all(name == f"Column_{i}" for i, name in enumerate(names))
     lists = [
         Categories(as_names(each), np.arange(float(len(each))), arrays_hold_codes=True)
@@ -350,7 +330,7 @@ def _schema(text: _Text, zero_is_missing: Array) -> Schema:
     )
 
 
-def _category_columns(text: _Text) -> list[int]:
+def _category_columns(text: ModelText) -> list[int]:
     """Work out which columns the lists of names belong to, if only one way fits.
 
     The text has a list for each category column of the training frame, in order, but

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,8 +15,9 @@ from forest.core.ensemble import LEAF, Ensemble
 from forest.core.schema import Categories, Schema
 from forest.core.tasks import Classification, Link, Task
 from forest.errors import UnsupportedModelError, require
-from forest.importers import _ubjson
+from forest.importers import _xgboost_saved as saved
 from forest.importers._common import (
+    Rounds,
     as_names,
     boosting_task,
     checked_margins,
@@ -30,8 +31,7 @@ from forest.importers._splits import (
     just_below,
     settle_splits,
 )
-
-Document: TypeAlias = dict[str, Any]
+from forest.importers._xgboost_saved import Document
 
 _LINKS = {
     **dict.fromkeys(
@@ -61,6 +61,7 @@ _TREE_FIELDS = {
     *("split_indices", "split_conditions", "split_type", "default_left"),
     *("categories", "categories_nodes", "categories_segments", "categories_sizes"),
     *("base_weights", "leaf_weights", "loss_changes", "sum_hessian"),
+    "leaf_child_counts",
 }
 # UBJSON holds these types of category as signed numbers of so many bits.
 _UNSIGNED_BITS = {12: 16, 14: 32}
@@ -78,27 +79,15 @@ def to_ensemble(model: Any) -> Ensemble:
         )
     refuse_overrides(model, "xgboost")
     if isinstance(model, xgboost.Booster):
-        document = _ubjson.decode(bytes(model.save_raw("ubj")))
-        return _ensemble_of(document, _task(document), stops_at_best=False)
-    document = _ubjson.decode(bytes(model.get_booster().save_raw("ubj")))
-    task = _wrapper_task(document, is_classifier=hasattr(model, "predict_proba"))
-    return _ensemble_of(document, task, stops_at_best=True, missing=model.missing)
+        return _ensemble_of(saved.document_of(model), None)
+    document = saved.document_of(model.get_booster())
+    return _ensemble_of(document, saved.settings_of(model))
 
 
-def from_document(document: Document) -> Ensemble:
+def from_document(document: Document, rounds: Rounds = None) -> Ensemble:
     """Import what `save_model` wrote, with the trees that its writer predicts with."""
     document = document | {"version": list(map(int, document["version"]))}
-    if document["version"] < [1, 6]:
-        raise UnsupportedModelError(
-            f"Expected a file of XGBoost 1.6 or later, got one of {_source(document)}. "
-            "Load it with a later release and save it again."
-        )
-    wrapper = document["learner"]["attributes"].get("scikit_learn")
-    # Only wrappers before 2.0 save their settings.
-    missing = json.loads(wrapper or "{}").get("missing")
-    return _ensemble_of(
-        document, _task(document), stops_at_best=wrapper is not None, missing=missing
-    )
+    return _ensemble_of(document, saved.saved_settings(document), rounds)
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -110,12 +99,16 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
             "predict": model.predict(X),
         }
     objective = json.loads(model.save_config())["learner"]["objective"]["name"]
-    return {
-        "decision_function": model.inplace_predict(X, predict_type="margin"),
-        "predict" if objective == "multi:softmax" else "response": (
-            model.inplace_predict(X)
-        ),
-    }
+    if saved.installed_release() >= [1, 6]:
+        margins = model.inplace_predict(X, predict_type="margin")
+        results = model.inplace_predict(X)
+    else:
+        from xgboost import DMatrix
+
+        rows = DMatrix(X, feature_names=model.feature_names)
+        margins, results = model.predict(rows, output_margin=True), model.predict(rows)
+    name = "predict" if objective == "multi:softmax" else "response"
+    return {"decision_function": margins, name: results}
 
 
 def _source(document: Document) -> str:
@@ -151,18 +144,28 @@ def _task(document: Document, *, is_classifier: bool | None = None) -> Task:
     return boosting_task(n_margins, link, classes, precision=np.float32)
 
 
-def _wrapper_task(document: Document, *, is_classifier: bool) -> Task:
+def _wrapper_task(document: Document, settings: Document) -> Task:
     name, _, n_margins = _objective(document)
-    task = _task(document, is_classifier=is_classifier or name == "multi:softmax")
-    if isinstance(task, Classification) and (name, n_margins) == ("multi:softprob", 2):
+    is_classifier = name == "multi:softmax" or saved.is_classifier(settings)
+    task = _task(document, is_classifier=is_classifier)
+    if not isinstance(task, Classification):
+        return task
+    if (labels := saved.labels_of(settings)) is not None and len(task.classes) == 1:
+        # A classifier that has met one label still has two classes.
+        labels = np.repeat(labels, 2) if len(labels) == 1 else labels
+        require(len(labels) == len(task.classes[0]), "its labels do not fit")
+        task = replace(task, classes=(labels,))
+    if (name, n_margins) == ("multi:softprob", 2) and document["version"] >= [1, 6]:
         # The wrapper takes two columns of probabilities for two labels.
         return replace(task, as_indicators=True)
     return task
 
 
 def _ensemble_of(
-    document: Document, task: Task, *, stops_at_best: bool, missing: float | None = None
+    document: Document, settings: Document | None, rounds: Rounds = None
 ) -> Ensemble:
+    """Import a wrapper's model with its settings or, given None, a Booster's."""
+    task = _task(document) if settings is None else _wrapper_task(document, settings)
     learner = document["learner"]
     booster = learner["gradient_booster"]
     model = _model_of(booster)
@@ -177,10 +180,12 @@ def _ensemble_of(
         "it lacks some of its trees",
     )
     require(all(tree["id"] == i for i, tree in enumerate(trees)), "a tree is misplaced")
-    best = learner["attributes"].get("best_iteration")
-    if stops_at_best and best is not None:
-        trees = trees[: _count_trees(model, int(best) + 1, task.n_margins)]
+    trees = trees[
+        : saved.count_trees(document, model, settings, rounds, task.n_margins)
+    ]
     require_trees(trees)
+    if document["version"] < [1, 6]:
+        trees = list(map(_without_categories, trees))
 
     sizes = np.array([int(tree["tree_param"]["num_nodes"]) for tree in trees])
     left = _joined(trees, "left_children", sizes, np.int64)
@@ -201,7 +206,7 @@ def _ensemble_of(
         test[turned], cuts = Test.IN, _rest_of_bitsets(cuts, turned)
     has_cover = all("sum_hessian" in tree for tree in trees)
     return Ensemble(
-        schema=_schema(document, model, missing),
+        schema=_schema(document, model, (settings or {}).get("missing")),
         task=task,
         source=_source(document),
         tree_bounds=bounds,
@@ -238,11 +243,21 @@ def _model_of(booster: Document) -> Document:
     return model
 
 
-def _count_trees(model: Document, n_rounds: int, n_margins: int) -> int:
-    require(n_rounds > 0, "its best iteration is negative")
-    if "iteration_indptr" in model:
-        return int(model["iteration_indptr"][: n_rounds + 1][-1])
-    return n_rounds * n_margins * int(model["gbtree_model_param"]["num_parallel_tree"])
+def _without_categories(tree: Document) -> Document:
+    """Give a tree from before 1.6 the fields that the earliest releases lack."""
+    if any(tree.get("split_type", ())):
+        raise UnsupportedModelError(
+            "The experimental categorical splits of XGBoost 1.3 to 1.5 are not "
+            "supported. Load the model with a later release and save it again."
+        )
+    lists = (
+        "categories",
+        "categories_nodes",
+        "categories_segments",
+        "categories_sizes",
+    )
+    split_type = [0] * len(tree["left_children"])
+    return tree | dict.fromkeys(lists, ()) | {"split_type": split_type}
 
 
 def _joined(
@@ -314,8 +329,11 @@ def _start(document: Document, task: Task) -> Floats:
     """Take the stored start back through the link, in XGBoost's own precision."""
     base_score = document["learner"]["learner_model_param"]["base_score"]
     score = np.array(base_score.strip("[]").split(","), np.float32)
+    is_logit = task.link == Link.SIGMOID or (
+        document["version"] < [1, 3, 1] and _objective(document)[0] == "binary:logitraw"
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
-        if task.link == Link.SIGMOID:
+        if is_logit:
             if document["version"] >= [3, 2]:
                 score = np.clip(score, _EPSILON, 1 - _EPSILON)
             score = -np.log(1 / score - 1)

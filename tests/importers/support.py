@@ -1,5 +1,10 @@
 """Training data and comparisons that the tests of every importer share."""
 
+import json
+import zlib
+from base64 import b64decode
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from hypothesis import strategies as st
@@ -105,3 +110,13 @@ def response(model, X):
     probabilities = model.predict_proba(X)
     is_binary = probabilities.shape[1] == 2 and model.decision_function(X).ndim == 1
     return probabilities[:, 1] if is_binary else probabilities
+
+
+def recorded_cases(release):
+    """Read what a script in releases/ recorded, such as "xgboost-1.6.2"."""
+    path = Path(__file__).with_name("releases") / f"{release}.json"
+    return json.loads(path.read_text())
+
+
+def unpacked(text):
+    return zlib.decompress(b64decode(text))

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
 
 import forest
-from tests.importers.support import numbers, table
+from tests.importers.support import numbers, recorded_cases, table, unpacked
 from tests.onnx_export import to_onnx
 from tests.support import run_python
 
@@ -181,11 +181,16 @@ def test_an_unknown_objective_is_refused_by_name(saved, name, old, new, tmp_path
 def test_files_that_are_not_models(tmp_path):
     booster = xgboost.train({}, xgboost.DMatrix(X, SCORE), 1)
     light = lightgbm.train({"verbose": -1}, lightgbm.Dataset(X, SCORE), 1)
+    folds = lightgbm.cv(
+        {"verbose": -1}, lightgbm.Dataset(X, SCORE > 0), 1, return_cvbooster=True
+    )
     booster.dump_model(tmp_path / "dump", dump_format="json")
     for content, message in [
         (pickle.dumps(booster), "a pickle"),
         ((tmp_path / "dump").read_bytes(), "use save_model"),
         (json.dumps(light.dump_model()).encode(), "use save_model"),
+        (booster.save_config().encode(), "XGBoost's configuration"),
+        (folds["cvbooster"].model_to_string().encode(), "a LightGBM CVBooster"),
         (b"age,city\n1,rome\n", "begins with b'age,city"),
         (b'{"a": 1}', "not an XGBoost or CatBoost model"),
         (b'{"a":' * 100_000, "damaged"),
@@ -195,3 +200,18 @@ def test_files_that_are_not_models(tmp_path):
             forest.load(tmp_path / "file")
     with pytest.raises(FileNotFoundError):
         forest.load(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("release", ["1.0.2", "1.5.2"])
+def test_xgboost_old_binary_files_with_and_without_their_mark(release, tmp_path):
+    content = unpacked(recorded_cases(f"xgboost-{release}")["dart"]["binary file"])
+    assert content.startswith(b"binf") == (release != "1.0.2")
+    (tmp_path / "model").write_bytes(content)
+    with pytest.raises(forest.ModelFileError, match=r"old binary.*XGBoost 3\.0 or"):
+        forest.load(tmp_path / "model")
+
+
+def test_a_file_beyond_the_limit_is_refused(saved, monkeypatch):
+    monkeypatch.setattr("forest.importers.files.MAX_FILE_BYTES", 100)
+    with pytest.raises(forest.ModelFileError, match="is larger than"):
+        forest.load(saved[0] / "xgboost.ubj")

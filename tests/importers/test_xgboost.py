@@ -1,8 +1,5 @@
 import json
 import re
-import zlib
-from base64 import b64decode
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,9 +18,11 @@ from tests.importers.support import (
     hard_rows,
     numbers,
     recoded,
+    recorded_cases,
     response,
     table,
     target,
+    unpacked,
 )
 
 SMALL = {"max_depth": 3, "nthread": 1}
@@ -61,10 +60,9 @@ def train(params, X, y, rounds=4, **data):
 
 def recorded(release, folder):
     """Load the models that releases/record.py saved, each with its case."""
-    path = Path(__file__).with_name("releases") / f"xgboost-{release}.json"
     loaded = {}
-    for name, case in json.loads(path.read_text()).items():
-        (folder / name).write_bytes(zlib.decompress(b64decode(case["file"])))
+    for name, case in recorded_cases(f"xgboost-{release}").items():
+        (folder / name).write_bytes(unpacked(case["file"]))
         loaded[name] = forest.load(folder / name), case
     return loaded
 
@@ -154,7 +152,12 @@ def test_pruned_trees():
         ],
         *[
             (xgboost.XGBClassifier, {"objective": name}, "binary")
-            for name in ("binary:logitraw", "binary:hinge", "reg:squarederror")
+            for name in (
+                "binary:logitraw",
+                "binary:hinge",
+                "reg:logistic",
+                "reg:squarederror",
+            )
         ],
         (xgboost.XGBClassifier, {"objective": "multi:softmax"}, "classes"),
         (
@@ -180,12 +183,16 @@ def test_pruned_trees():
         (xgboost.XGBRanker, {}, "classes"),
     ],
 )
-def test_wrappers(wrapper, params, kind):
+def test_wrappers(wrapper, params, kind, tmp_path):
     X, score = numbers(0)
     groups = {"group": [len(X)]} if wrapper is xgboost.XGBRanker else {}
     fitted = wrapper(n_estimators=4, max_depth=3, n_jobs=1, **params)
     fitted.fit(X, target(score, kind), **groups)
-    assert_answers_as_wrapper(fitted, hard_rows(fitted, X))
+    model = assert_answers_as_wrapper(fitted, hard_rows(fitted, X))
+    fitted.save_model(tmp_path / "model.json")
+    loaded = forest.load(tmp_path / "model.json")
+    assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    assert hasattr(loaded, "predict_proba") == hasattr(model, "predict_proba")
 
 
 @pytest.mark.parametrize("label", [0, 1])
@@ -260,25 +267,44 @@ def test_a_file_without_names_takes_the_codes_of_a_frame(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "release", ["1.6.2", "1.7.2", "1.7.3", "3.1.1", "3.3.0", "3.4.1"]
+    "release",
+    [
+        "1.0.2",
+        "1.3.0",
+        "1.3.1",
+        "1.5.2",
+        "1.6.2",
+        "1.7.2",
+        "1.7.3",
+        "3.1.1",
+        "3.3.0",
+        "3.4.1",
+    ],
 )
 def test_a_file_answers_as_the_release_that_wrote_it(release, tmp_path):
     for model, case in recorded(release, tmp_path).values():
         names = case.get("names")
         X = pd.DataFrame({"c": pd.Categorical(names, names)}) if names else case["rows"]
-        for method in ("decision_function", "predict"):
-            assert_close(getattr(model, method)(X), case[method], 1e-5)
+        assert_close(model.decision_function(X), case["decision_function"], 1e-5)
+        if hasattr(model, "classes_"):
+            assert model.predict(X).tolist() == case["predict"]
+        else:
+            assert_close(model.predict(X), case["predict"], 1e-5)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ('"split_type"', '"bias":[],"split_type"', "field 'bias' is unknown"),
-        (r'"version":\[.*?\]', '"version":[1,5,2]', "1.6 or later"),
+        (
+            r'"version":\[.*?\]',
+            '"version":[1,5,2]',
+            "categorical splits of XGBoost 1.3",
+        ),
     ],
 )
 def test_a_file_of_an_unknown_release_is_refused(old, new, message, tmp_path):
-    text = train({}, *numbers(0)).save_raw("json").decode()
+    text = train({}, *table()).save_raw("json").decode()
     (tmp_path / "model").write_text(re.sub(old, new, text))
     with pytest.raises(forest.UnsupportedModelError, match=message):
         forest.load(tmp_path / "model")

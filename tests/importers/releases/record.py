@@ -6,6 +6,7 @@ Run it in an environment with each release whose answers differ from its neighbo
 import json
 import zlib
 from base64 import b64encode
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,8 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-RELEASE = [int(part) for part in xgboost.__version__.split(".")]
+RELEASE = [int(part) for part in xgboost.__version__.split(".")[:3]]
+FILE = "model.ubj" if RELEASE >= [1, 6] else "model.json"
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(200, 1)).round(2)
 Y = X[:, 0] + RANDOM.normal(size=len(X))
@@ -29,13 +31,29 @@ def as_frame(names, categories):
     return pd.DataFrame({"c": pd.Categorical(names, categories)})
 
 
+def early_cases():
+    """Before 1.6, wrappers encode labels, and files do not count parallel trees."""
+    yield "raw", fit(X, Y > 0, objective="binary:logitraw", base_score=0.25), ROWS
+    yield "poisson", fit(X, Y**2, objective="count:poisson", base_score=0.25), ROWS
+    yield "pruned", fit(X, Y, tree_method="exact", gamma=9, max_depth=4), ROWS
+    small = {"max_depth": 1, "num_parallel_tree": 2, "learning_rate": 1, "n_jobs": 1}
+    for name, cuts in (("two labels", [0]), ("three labels", [-1, 1])):
+        y = np.array(["low", "mid", "high"])[np.digitize(Y, cuts)]
+        stopping = {"eval_set": [(X, y[::-1])], "early_stopping_rounds": 1}
+        yield name, xgboost.XGBClassifier(**small).fit(X, y, **stopping), ROWS
+
+
 def cases():
     """Give the name of each case, its fitted model, and its rows."""
     rare = {"objective": "reg:logistic", "base_score": 1e-8, "n_estimators": 1}
-    yield "rare start", fit(X, Y > 0, **rare), ROWS
+    if RELEASE >= [1, 1]:
+        yield "rare start", fit(X, Y > 0, **rare), ROWS
     yield "dart", fit(X, Y, booster="dart", rate_drop=1), ROWS
     if RELEASE < [2]:
         yield "missing", fit(np.where(Y[:, None] > 1, -999, X), Y, missing=-999), ROWS
+    if RELEASE < [1, 6]:
+        yield from early_cases()
+        return
 
     codes = np.arange(400) % 41
     frame = as_frame(np.where(codes < 40, codes, None), range(40))
@@ -56,21 +74,29 @@ def cases():
             yield kind, fit(X, Y, objective=f"reg:{kind}error", **alphas), ROWS
 
 
+def packed(content):
+    return b64encode(zlib.compress(content)).decode()
+
+
 def record(fitted, rows):
     with TemporaryDirectory() as folder:
-        fitted.save_model(Path(folder, "model.ubj"))
-        content = Path(folder, "model.ubj").read_bytes()
+        fitted.save_model(str(Path(folder, FILE)))
+        content = Path(folder, FILE).read_bytes()
+    binary = {}
+    if RELEASE < [1, 6] and fitted.booster == "dart":
+        binary["binary file"] = packed(fitted.get_booster().save_raw())
     is_frame = isinstance(rows, pd.DataFrame)
-    given = {"X": rows if is_frame else np.array(rows), "validate_features": False}
-    return {
-        "file": b64encode(zlib.compress(content)).decode(),
+    given = rows if is_frame else np.array(rows)
+    predict = partial(fitted.predict, given, validate_features=False)
+    return binary | {
+        "file": packed(content),
         "names" if is_frame else "rows": rows["c"].tolist() if is_frame else rows,
-        "decision_function": fitted.predict(**given, output_margin=True).tolist(),
-        "predict": fitted.predict(**given).tolist(),
+        "decision_function": predict(output_margin=True).tolist(),
+        "predict": predict().tolist(),
     }
 
 
 if __name__ == "__main__":
     records = {name: record(fitted, rows) for name, fitted, rows in cases()}
-    path = Path(__file__).with_name(f"xgboost-{xgboost.__version__}.json")
+    path = Path(__file__).with_name(f"xgboost-{'.'.join(map(str, RELEASE))}.json")
     path.write_text(json.dumps(records) + "\n")
