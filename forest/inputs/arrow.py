@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forest._arrays import Array
+from forest.inputs.arrow_buffers import dtype_of, to_numpy
 from forest.inputs.tables import Cells, Table
 
 
@@ -23,9 +24,9 @@ class ArrowTable(Table):
         if pa.types.is_boolean(kind) and not column.null_count:
             return "?"
         if pa.types.is_floating(kind):
-            return _dtype_of(kind).char
+            return dtype_of(kind).char
         if pa.types.is_integer(kind):
-            return "d" if column.null_count else _dtype_of(kind).char
+            return "d" if column.null_count else dtype_of(kind).char
         return "O"
 
     def reals(self, place: int, rows: slice) -> Array | None:
@@ -33,7 +34,7 @@ class ArrowTable(Table):
             return self._views[place][rows]
         column = self._table.column(place)
         if _is_real(column.type) and column.num_chunks == 1 and not column.null_count:
-            self._views[place] = _numbers(column.chunk(0), None)
+            self._views[place] = to_numpy(column.chunk(0))
             return self._views[place][rows]
         return reals_of(column[rows])
 
@@ -51,7 +52,7 @@ def reals_of(column: Any) -> Array | None:
         column = column.cast(pa.int8())
     elif not _is_real(kind):
         return None
-    parts = [_numbers(chunk, np.float64(np.nan)) for chunk in column.chunks]
+    parts = [to_numpy(chunk, np.float64(np.nan)) for chunk in column.chunks]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
@@ -71,31 +72,13 @@ def cells_of(column: Any) -> Cells:
             if pa.types.is_string_view(dictionary.type):  # which has no `take`
                 dictionary = dictionary.cast(pa.large_string())
             indices, dictionary = used.indices, dictionary.take(used.dictionary)
-        positions.append(_numbers(indices.cast(pa.int64()), -len(values)) + len(values))
+        positions.append(to_numpy(indices.cast(pa.int64()), -len(values)) + len(values))
         values += _objects(dictionary)
     return Cells(values, np.concatenate(positions))
 
 
-def _numbers(array: Any, null: Any) -> Array:
-    """Read an array's buffers, because its `to_numpy` imports pandas."""
-    dtype, start, stop = _dtype_of(array.type), array.offset, array.offset + len(array)
-    if not len(array):
-        return np.empty(0, dtype)
-    validity, data = array.buffers()
-    numbers = np.frombuffer(data, dtype, stop)[start:]
-    if not array.null_count:
-        return numbers
-    bits = np.frombuffer(validity, np.uint8)[start // 8 : (stop + 7) // 8]
-    is_valid = np.unpackbits(bits, bitorder="little")[start % 8 :][: len(array)]
-    return np.where(is_valid.view(bool), numbers, null)
-
-
 def _is_real(kind: Any) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind)
-
-
-def _dtype_of(kind: Any) -> np.dtype[Any]:
-    return np.dtype(f"f{kind.byte_width}" if pa.types.is_floating(kind) else str(kind))
 
 
 def _objects(array: Any) -> list[Any]:

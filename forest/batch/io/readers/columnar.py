@@ -12,11 +12,11 @@ import pyarrow as pa
 from forest.batch.errors import InputError
 from forest.batch.io.arrays import from_numpy
 from forest.batch.io.input_files import Input
-from forest.batch.io.plain_types import plain_column
 from forest.batch.io.rendering import render_json_lines, spellable
 from forest.batch.options import Options
 from forest.batch.pieces import PIECE_BYTES, Piece, Pieces
 from forest.batch.required_columns import Positions, RequiredColumns
+from forest.inputs.arrow_types import plain_column
 
 DAMAGE_ERRORS = (pa.ArrowException, OSError, UnicodeError)
 

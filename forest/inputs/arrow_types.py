@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forest.batch.io.arrays import from_numpy, to_numpy, whole
+from forest.inputs.arrow_buffers import from_numpy, to_numpy, whole
 
 
 def plain_column(column: pa.ChunkedArray) -> pa.Array:

@@ -1,0 +1,45 @@
+"""Between Arrow and NumPy, by way of their buffers.
+
+`pyarrow.array`, `pyarrow.scalar` and `to_numpy` import pandas wherever it is
+installed, which takes longer than scoring a million rows. So does a Python value given
+to a compute function.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from forest._arrays import Array
+
+
+def from_numpy(values: Array, present: Array | None = None) -> pa.Array:
+    """Wrap numbers or booleans, with nulls where `present` is false."""
+    values = np.ascontiguousarray(values)
+    data = bits(values) if values.dtype == bool else pa.py_buffer(values)
+    validity = None if present is None else bits(present)
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [validity, data])
+
+
+def to_numpy(array: pa.Array, null: float = 0) -> Array:
+    """Return numbers or booleans, with `null` for nulls. It may be a read-only view."""
+    if pa.types.is_boolean(array.type):
+        return to_numpy(array.cast(pa.uint8()), int(null)).view(bool)
+    data = array.buffers()[1] or b""
+    values = np.frombuffer(data, dtype_of(array.type), array.offset + len(array))
+    if array.null_count:
+        return np.where(to_numpy(array.is_valid()), values[array.offset :], null)
+    return values[array.offset :]
+
+
+def dtype_of(kind: pa.DataType) -> np.dtype[np.number]:
+    return np.dtype(f"f{kind.byte_width}" if pa.types.is_floating(kind) else str(kind))
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return pa.concat_arrays(column.chunks or [pa.nulls(0, column.type)])
+
+
+def bits(flags: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
