@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,12 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
     """Raise for the first row of X, or row at a threshold, whose answer differs."""
     is_pipeline = hasattr(fitted, "steps") or hasattr(fitted, "best_estimator_")
     has_last_step = is_pipeline and ensemble.schema.preprocessing is not None
-    X = _as_source_takes(X, ensemble, keeps_columns=has_last_step)
     if not len(model.predict(X)):
         raise ValueError("Expected at least one row to check, got none.")
-    _compare(model, ensemble, fitted, X, lambda row: f"row {row}")
+    given, X = X, _as_source_takes(X, ensemble, keeps_columns=has_last_step)
+    expected = _answers_to_table(fitted, given, ensemble, keeps_columns=has_last_step)
+    expected = expected or source_answers(fitted, X)
+    _compare(model, ensemble, expected, given, lambda row: f"row {row}")
     if has_last_step:
         # The thresholds are in the features that the last step is given.
         while not hasattr(fitted, "steps"):
@@ -42,13 +45,39 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
     row, feature, value = _probes(model, ensemble, X)
     names = ensemble.schema.column_names or range(ensemble.schema.n_columns)
     if len(row):
+        X = _with_cells(X, row, feature, value)
         _compare(
-            *(model, ensemble, fitted, _with_cells(X, row, feature, value)),
+            model,
+            ensemble,
+            source_answers(fitted, X),
+            X,
             lambda i: (
                 f"row {row[i]} with column {names[feature[i]]!r} set to "
                 f"{float(value[i])!r}"
             ),
         )
+
+
+def _answers_to_table(
+    fitted: Any, X: Any, ensemble: Ensemble, *, keeps_columns: bool
+) -> dict[str, Any] | None:
+    """Return the source's predictions for a Polars or Arrow table, if it takes that."""
+    if hasattr(X, "iloc") or not hasattr(X, "to_pandas"):
+        return None
+    import narwhals.stable.v2 as nw
+
+    # Each library has errors of its own for a table that it does not take.
+    with suppress(Exception):
+        table = nw.from_native(X, eager_only=True)
+        if not keeps_columns:
+            places = find_columns(table.columns, ensemble.schema)
+            table = table[:, [place for place in places if place is not None]]
+        has_text = not all(each.is_numeric() for each in table.schema.dtypes())
+        # These two can end the process when such a table holds anything but numbers.
+        is_fragile = ensemble.source.startswith(("LightGBM", "CatBoost"))
+        if keeps_columns or not (is_fragile and has_text):
+            return source_answers(fitted, table.to_native())
+    return None
 
 
 def _as_source_takes(X: Any, ensemble: Ensemble, *, keeps_columns: bool) -> Any:
@@ -59,10 +88,15 @@ def _as_source_takes(X: Any, ensemble: Ensemble, *, keeps_columns: bool) -> Any:
     if isinstance(records, list) and records and isinstance(records[0], dict):
         import pandas
 
-        X = pandas.DataFrame(records)
+        X, objects = pandas.DataFrame(records), pandas.DataFrame(records, dtype=object)
+        # pandas would make NaN of a None among text, which scikit-learn tells apart.
+        for name in X.select_dtypes(exclude=["number", "bool"]):
+            X[name] = objects[name]
     X = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not hasattr(X, "iloc") or X.ndim != 2:
         array = np.asarray(X)
+        if np.ma.is_masked(X):
+            array = X.astype(float if X.dtype.kind in "biu" else X.dtype).filled(np.nan)
         return np.asarray(X, object) if array.dtype.kind in "SU" else array
     if keeps_columns:
         return X
@@ -75,9 +109,13 @@ def _as_source_takes(X: Any, ensemble: Ensemble, *, keeps_columns: bool) -> Any:
 
 
 def _compare(
-    model: Forest, ensemble: Ensemble, fitted: Any, X: Any, word: Callable[[int], str]
+    model: Forest,
+    ensemble: Ensemble,
+    answers: dict[str, Any],
+    X: Any,
+    word: Callable[[int], str],
 ) -> None:
-    first = min(_differences(model, ensemble, fitted, X), default=None)
+    first = min(_differences(model, ensemble, answers, X), default=None)
     if first is not None:
         row, method, ours, theirs = first
         raise UnsupportedModelError(
@@ -87,11 +125,11 @@ def _compare(
 
 
 def _differences(
-    model: Forest, ensemble: Ensemble, fitted: Any, X: Any
+    model: Forest, ensemble: Ensemble, answers: dict[str, Any], X: Any
 ) -> Iterator[tuple[int, str, str, str]]:
     """Give the first row that differs for each method, with the two answers."""
     is_classifier = isinstance(ensemble.task, Classification)
-    expected = {name: _as_table(a) for name, a in source_answers(fitted, X).items()}
+    expected = {name: _as_table(a) for name, a in answers.items()}
     # Rounding in float32 grows with the number of terms.
     rough = 1e-5 * max(1, math.sqrt(ensemble.n_trees / 500))
     is_rough = any(each.dtype == np.float32 for each in expected.values())

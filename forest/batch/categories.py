@@ -1,10 +1,16 @@
-"""Categories that a file holds only as their text: intervals, dates, mixed types."""
+"""Give a file's cells the meaning that they had in the table that was saved.
+
+A file may hold a category only as its text, as it does intervals, dates and float32
+numbers, and it has just one kind of missing value.
+"""
 
 import datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from forest.batch.io.arrays import from_numpy, to_numpy
 from forest.core.schema import Schema
 from forest.inputs.arrow import ArrowTable
 from forest.inputs.description import InputColumn
@@ -25,6 +31,24 @@ def categories_by_text(column: InputColumn) -> dict[str, Any]:
     }
 
 
+def restore_float32(numbers: pa.Array, column: InputColumn) -> pa.Array:
+    """Take a parsed 0.1 for the category float32(0.1), which is written that way."""
+    fractions = [c for c in column.categories or () if isinstance(c, float) and c % 1]
+    if not fractions or numbers.type != pa.float64():
+        return numbers
+    with np.errstate(over="ignore", under="ignore"):
+        names = np.array(fractions, np.float32)
+        # Halves and quarters fit float32 too, but their text is exact.
+        if (
+            names.tolist() != fractions
+            or names.astype(str).astype(float).tolist() == fractions
+        ):
+            return numbers
+        values = to_numpy(numbers, np.nan)
+        rounded = values.astype(np.float32)
+    return from_numpy(np.where(np.isin(rounded, names), rounded, values))
+
+
 def rows_of(table: pa.Table, by_text: list[dict[str, Any]], schema: Schema) -> Rows:
     """Read a table, given `categories_by_text` for each of its columns."""
     places = find_columns(table.schema.names, schema)
@@ -32,15 +56,27 @@ def rows_of(table: pa.Table, by_text: list[dict[str, Any]], schema: Schema) -> R
 
 
 class _RestoringTable(ArrowTable):
+    form = "pandas"  # A file counts as the frame that pandas would read from it.
+
     def __init__(self, table: pa.Table, by_text: list[dict[str, Any]]) -> None:
         super().__init__(table)
         self._by_text = by_text
 
     def cells(self, place: int, rows: slice) -> Cells:
         cells, by_text = super().cells(place, rows), self._by_text[place]
-        if not by_text:
-            return cells
-        return cells._replace(values=[by_text.get(each, each) for each in cells.values])
+        values: list[Any] = [None if each != each else each for each in cells.values]
+        if by_text:
+            values = [by_text.get(each, each) for each in values]
+        return Cells(values, cells.positions)
+
+    def category_places(self) -> list[int]:
+        # The readers make dictionaries of any text, in no meaningful order.
+        kinds = self._table.schema.types
+        return [
+            place
+            for place in super().category_places()
+            if pa.types.is_primitive(kinds[place].value_type)
+        ]
 
 
 def _texts_of(name: Any) -> list[str]:

@@ -145,6 +145,13 @@ class Schema:
             categories.arrays_hold_codes for categories in self.categories.values()
         )
 
+    @property
+    def reads_codes(self) -> bool:
+        """Whether the source takes a category column's codes where it has no names."""
+        # Stored models do not say so, but these rules mark out LightGBM and XGBoost.
+        absent_entry = (self.preprocessing or self).absent_entry
+        return self.integer_arrays_as_float32 or absent_entry == "missing"
+
     def label(self, column: int) -> str | int:
         """Return a column's name, or its position if it has none."""
         return column if self.column_names is None else self.column_names[column]

@@ -15,7 +15,11 @@ from forest.transforms.values import REAL_KINDS
 def read_array(X: Any, schema: Schema) -> Rows:
     """Columns are taken by position."""
     array = _as_array(X)
+    if isinstance(X, list | tuple) and not X:
+        array = array.reshape(0, schema.n_columns)
     check_shape(array.shape, schema)
+    if hasattr(X, "recordmask") and np.ma.is_masked(X):
+        return TableRows(MaskedTable(array, X.mask), range(schema.n_columns), schema)
     if array.dtype.kind in REAL_KINDS and schema.reads_arrays_as_given:
         return ArrayRows(array, schema)
     return TableRows(ArrayTable(array), range(schema.n_columns), schema)
@@ -71,6 +75,34 @@ class ArrayTable(Table):
         return self._array.dtype == object
 
 
+class MaskedTable(ArrayTable):
+    """A masked array, whose masked cells are nulls."""
+
+    def __init__(self, array: Array, mask: Array) -> None:
+        super().__init__(array)
+        self._mask = mask
+        if array.dtype.kind in "biu":
+            self._dtype = "d"
+
+    def reals(self, place: int, rows: slice) -> Array | None:
+        reals = super().reals(place, rows)
+        mask = self._mask[rows, place]
+        return None if reals is None else np.where(mask, np.nan, reals)
+
+    def cells(self, place: int, rows: slice) -> Cells:
+        is_shown = ~self._mask[rows, place]
+        values, shown = cells_of(self._array[rows, place][is_shown])
+        positions = np.full(len(is_shown), -1)
+        positions[is_shown] = np.arange(len(values)) if shown is None else shown
+        return Cells([*values, None], positions)
+
+    def matrix(self, places: Sequence[int], rows: slice, dtype: str) -> None:
+        return None
+
+    def holds_nulls(self, place: int) -> bool:
+        return True
+
+
 def dtype_character(dtype: Any) -> str:
     """Name a NumPy dtype. To the steps, whatever is not a number is an object."""
     return dtype.char.replace("g", "d") if dtype.kind in REAL_KINDS else "O"
@@ -93,6 +125,9 @@ def _as_array(X: Any) -> Array:
     if array.dtype.kind in "SUc" and not isinstance(X, np.ndarray):
         # One cell has given its type to all the others.
         array = np.asarray(X, dtype=object)
+    if array.dtype.kind == "f" and isinstance(X, list | tuple):
+        # To scikit-learn a list has no dtype, even if its rows are float32 arrays.
+        array = array.astype(np.float64, copy=False)
     if array.ndim == 0 and array.dtype == object:
         raise ValueError(
             "Expected an array, a sparse matrix, a table, a dict or a list of rows, "

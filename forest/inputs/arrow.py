@@ -1,5 +1,6 @@
 """Arrow tables and record batches, read directly: they may repeat a spare column."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,15 @@ import pyarrow.compute as pc
 
 from forest._arrays import Array
 from forest.inputs.arrow_buffers import dtype_of, to_numpy
+from forest.inputs.arrow_types import plain_column
 from forest.inputs.tables import Cells, Table
+from forest.transforms.tracing import Form
 
 
 class ArrowTable(Table):
+    form: Form = "polars"  # scikit-learn treats the two alike.
+    encodes_freely = True
+
     def __init__(self, table: Any) -> None:
         self._table = pa.table(table) if isinstance(table, pa.RecordBatch) else table
         self._views: dict[int, Array] = {}
@@ -41,6 +47,18 @@ class ArrowTable(Table):
     def cells(self, place: int, rows: slice) -> Cells:
         return cells_of(self._table.column(place)[rows])
 
+    def holds_nulls(self, place: int) -> bool:
+        return True
+
+    def category_places(self) -> list[int]:
+        kinds = enumerate(self._table.schema.types)
+        return [place for place, kind in kinds if pa.types.is_dictionary(kind)]
+
+    def declared_categories(self, place: int) -> tuple[Any, ...]:
+        chunks = self._table.column(place).chunks
+        names = (name for chunk in chunks for name in _objects(chunk.dictionary))
+        return tuple(dict.fromkeys(n for n in names if isinstance(n, Hashable)))
+
 
 def reals_of(column: Any) -> Array | None:
     """Return a chunked array of numbers, or None if it holds something else."""
@@ -53,28 +71,21 @@ def reals_of(column: Any) -> Array | None:
     elif not _is_real(kind):
         return None
     parts = [to_numpy(chunk, np.float64(np.nan)) for chunk in column.chunks]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return parts[0] if len(parts) == 1 else np.concatenate([*parts, []])
 
 
 def cells_of(column: Any) -> Cells:
-    """Return the cells of a chunked array, with NaN for nulls."""
-    if not pa.types.is_dictionary(column.type):
-        try:
-            column = pc.dictionary_encode(column.combine_chunks())
-        except pa.ArrowNotImplementedError:  # for lists and other nested types
-            return Cells(_objects(column))
-    values: list[Any] = [np.nan]
-    positions = []
-    for chunk in getattr(column, "chunks", [column]):
-        indices, dictionary = chunk.indices, chunk.dictionary
-        if len(dictionary) > len(chunk):
-            used = pc.dictionary_encode(indices)
-            if pa.types.is_string_view(dictionary.type):  # which has no `take`
-                dictionary = dictionary.cast(pa.large_string())
-            indices, dictionary = used.indices, dictionary.take(used.dictionary)
-        positions.append(to_numpy(indices.cast(pa.int64()), -len(values)) + len(values))
-        values += _objects(dictionary)
-    return Cells(values, np.concatenate(positions))
+    """Return the cells of a chunked array, with None for nulls."""
+    array = plain_column(column)
+    try:
+        array = pc.dictionary_encode(array)
+    except pa.ArrowNotImplementedError:  # for lists and other nested types
+        return Cells(_objects(array))
+    indices, dictionary = array.indices, array.dictionary
+    if len(dictionary) > len(array):
+        used = pc.dictionary_encode(indices)
+        indices, dictionary = used.indices, dictionary.take(used.dictionary)
+    return Cells([*_objects(dictionary), None], to_numpy(indices.cast(pa.int64()), -1))
 
 
 def _is_real(kind: Any) -> bool:
@@ -82,4 +93,15 @@ def _is_real(kind: Any) -> bool:
 
 
 def _objects(array: Any) -> list[Any]:
-    return [np.nan if cell is None else cell for cell in array.to_pylist()]
+    try:
+        return array.to_pylist()
+    except (OverflowError, ValueError):
+        return list(map(_object, array))
+
+
+def _object(cell: pa.Scalar) -> Any:
+    try:
+        return cell.as_py()
+    except (OverflowError, ValueError):
+        # A list is neither a number nor a category, so the row is refused.
+        return [f"a {cell.type} that Python cannot hold"]

@@ -15,9 +15,12 @@ def plain_column(column: pa.ChunkedArray) -> pa.Array:
     """Return the same values as one array."""
     chunks = list(map(_plain, column.chunks or [pa.nulls(0, column.type)]))
     kind = chunks[0].type
-    # Or every piece would go through the values of the whole file.
-    if pa.types.is_dictionary(kind) and any(
-        len(chunk.dictionary) > len(column) for chunk in chunks
+    # Or every piece would go through the texts of the whole file. A dictionary of
+    # numbers stays one, because some models tell a category column from its values.
+    if (
+        pa.types.is_dictionary(kind)
+        and not pa.types.is_primitive(kind.value_type)
+        and any(len(chunk.dictionary) > len(column) for chunk in chunks)
     ):
         chunks = [chunk.dictionary_decode() for chunk in chunks]
     try:

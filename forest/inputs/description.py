@@ -7,6 +7,7 @@ import numpy as np
 
 from forest._arrays import Array
 from forest.core.schema import Schema
+from forest.inputs.meaning import learned_nulls
 from forest.transforms import native
 from forest.transforms.expressions import ColumnRead
 from forest.transforms.faults import Fault
@@ -32,6 +33,7 @@ class InputColumn:
         that is not matched against any.
     refuses_unseen : bool
     allows_missing : bool
+        Whether it may hold a null.
     """
 
     position: int
@@ -49,7 +51,11 @@ def describe_columns(schema: Schema) -> tuple[InputColumn, ...]:
     for read in general_program(schema).reads:
         reads[read.column].append(read)
     names = schema.column_names or [None] * schema.n_columns
-    return tuple(map(_describe, range(schema.n_columns), names, reads))
+    takes_none = learned_nulls(schema).only_none
+    return tuple(
+        _describe(column, name, reads[column], null_is_none=column in takes_none)
+        for column, name in enumerate(names)
+    )
 
 
 def column_of_feature(schema: Schema) -> Array:
@@ -59,7 +65,9 @@ def column_of_feature(schema: Schema) -> Array:
     return general_program(schema).column_of_feature
 
 
-def _describe(position: int, name: str | None, reads: list[ColumnRead]) -> InputColumn:
+def _describe(
+    position: int, name: str | None, reads: list[ColumnRead], *, null_is_none: bool
+) -> InputColumn:
     if not reads:
         return InputColumn(position, name)
     vocabularies = [read.vocabulary for read in reads if read.vocabulary is not None]
@@ -80,7 +88,7 @@ def _describe(position: int, name: str | None, reads: list[ColumnRead]) -> Input
             for read in reads
             if read.vocabulary
         ),
-        allows_missing=not any(map(_refuses_nan, reads)),
+        allows_missing=null_is_none or not any(map(_refuses_nan, reads)),
     )
 
 

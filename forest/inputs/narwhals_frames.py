@@ -3,7 +3,6 @@
 from typing import Any
 
 import narwhals.stable.v2 as nw
-import numpy as np
 
 from forest._arrays import Array
 from forest.inputs.tables import Cells, Table
@@ -25,6 +24,7 @@ _DTYPES: dict[Any, str] = {
 
 class NarwhalsTable(Table):
     form = "polars"
+    encodes_freely = True
 
     def __init__(self, native: Any) -> None:
         frame = nw.from_native(native, pass_through=True)
@@ -72,7 +72,7 @@ class NarwhalsTable(Table):
         part = self._part(place, rows)
         is_text = part.dtype in (nw.String, nw.Categorical, nw.Enum)
         if not (is_text or part.dtype.is_numeric() or part.dtype == nw.Boolean):
-            return Cells([np.nan if cell is None else cell for cell in part.to_list()])
+            return Cells(part.to_list())
         values = part.unique().drop_nulls().to_list()
         if is_text and self._is_polars:  # twice as quick as replacing
             codes = part.cast(nw.String).cast(nw.Enum(values)).to_native().to_physical()
@@ -81,7 +81,17 @@ class NarwhalsTable(Table):
             positions = part.replace_strict(
                 values, range(len(values)), default=-1, return_dtype=nw.Int32
             )
-        return Cells([*values, np.nan], positions.to_numpy())
+        return Cells([*values, None], positions.to_numpy())
+
+    def holds_nulls(self, place: int) -> bool:
+        return True
+
+    def category_places(self) -> list[int]:
+        dtypes = enumerate(self._frame.schema.dtypes())
+        return [place for place, dtype in dtypes if dtype == nw.Enum]
+
+    def declared_categories(self, place: int) -> tuple[Any, ...]:
+        return tuple(self._column(place).dtype.categories)
 
     def _column(self, place: int) -> Any:
         if place not in self._columns:

@@ -52,7 +52,8 @@ class PandasTable(Table):
             return cells_of(part.__arrow_array__())
         positions, values = pd.factorize(part)
         # The position of a missing value is -1.
-        return Cells([*np.asarray(values, dtype=object).tolist(), np.nan], positions)
+        missing = None if self.holds_nulls(place) else np.nan
+        return Cells([*np.asarray(values, dtype=object).tolist(), missing], positions)
 
     def matrix(self, places: Sequence[int], rows: slice, dtype: str) -> Array | None:
         dtypes = {self._dtypes[place] for place in places}
@@ -70,10 +71,17 @@ class PandasTable(Table):
     def may_mix_types(self, place: int) -> bool:
         return isinstance(self._dtypes[place], np.dtypes.ObjectDType)
 
-    def declared_categories(self, place: int) -> tuple[Any, ...] | None:
+    def holds_nulls(self, place: int) -> bool:
         dtype = self._dtypes[place]
-        is_declared = isinstance(dtype, pd.CategoricalDtype)
-        return tuple(dtype.categories.tolist()) if is_declared else None
+        # scikit-learn takes the NaN of text, objects and categories as it stands.
+        return dtype.kind in REAL_KINDS or getattr(dtype, "na_value", None) is pd.NA
+
+    def category_places(self) -> list[int]:
+        dtypes = enumerate(self._dtypes)
+        return [at for at, dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)]
+
+    def declared_categories(self, place: int) -> tuple[Any, ...]:
+        return tuple(self._dtypes[place].categories.tolist())
 
     def _part(self, place: int, rows: slice) -> Any:
         if place not in self._arrays:

@@ -8,6 +8,11 @@ import numpy as np
 
 from forest._arrays import Array, Block, Floats
 from forest.core.schema import Schema
+from forest.inputs.meaning import (
+    columns_of_codes,
+    learned_nulls,
+    refuse_unnamed_categories,
+)
 from forest.inputs.rows import Rows
 from forest.transforms import native
 from forest.transforms.faults import Fault, bad_value
@@ -31,6 +36,8 @@ class Table(ABC):
 
     n_rows: int
     form: Form = "pandas"
+    # Whether any column can be stored as a dictionary, without being one of categories
+    encodes_freely = False
 
     @abstractmethod
     def dtype(self, place: int) -> str:
@@ -52,9 +59,17 @@ class Table(ABC):
         """Tell whether a number among names is just one more name."""
         return False
 
-    def declared_categories(self, place: int) -> tuple[Any, ...] | None:
-        """Return the categories of a pandas category column, in their order."""
-        return None
+    def holds_nulls(self, place: int) -> bool:
+        """Tell whether None among the cells stands for a null, and not for itself."""
+        return False
+
+    def category_places(self) -> Sequence[int]:
+        """Return the places of the columns that declare their categories."""
+        return ()
+
+    def declared_categories(self, place: int) -> tuple[Any, ...]:
+        """Return the categories of such a column, in the order of their codes."""
+        raise NotImplementedError
 
 
 class TableRows(Rows):
@@ -69,8 +84,9 @@ class TableRows(Rows):
         self._program: Program | None = None
         self._columns: Sequence[int] = range(schema.n_features)
         self.row_bytes = np.dtype(schema.precision).itemsize * schema.n_features
+        declared = _declared_categories(table, places, schema)
         if schema.preprocessing or schema.categories or schema.category_lists:
-            program = program_for(schema, _signature(table, places, schema))
+            program = program_for(schema, _signature(table, places, schema, declared))
             if program.has_spare_lists:
                 raise ValueError(
                     f"Expected a pandas frame with {len(schema.category_lists)} "
@@ -81,6 +97,9 @@ class TableRows(Rows):
             self._columns = [read.column for read in program.reads]
             self.is_sparse, self.row_bytes = program.is_sparse, program.row_bytes
         self._places: list[Any] = [places[column] for column in self._columns]
+        # scikit-learn takes the nulls of Polars and Arrow for None, even beside NaN.
+        learned = learned_nulls(schema)
+        self._takes_none = learned.none if table.form == "polars" else learned.only_none
 
     def block(self, start: int, stop: int) -> Block:
         rows, program = slice(start, stop), self._program
@@ -97,11 +116,20 @@ class TableRows(Rows):
     def cells(self, rows: slice, columns: Array) -> Array:
         cells = np.empty(columns.shape, object)
         for column in np.unique(columns).tolist():
-            values, positions = self._table.cells(self._place_of_column[column], rows)
+            values, positions = self._cells(column, rows)
             row, rank = np.nonzero(columns == column)
             objects = np.fromiter(values, object, len(values))
             cells[row, rank] = objects[row if positions is None else positions[row]]
         return cells
+
+    def _cells(self, column: int, rows: slice) -> Cells:
+        """Return a column's cells, with the model's own missing value for a null."""
+        place = self._place_of_column[column]
+        cells = self._table.cells(place, rows)
+        if column in self._takes_none or not self._table.holds_nulls(place):
+            return cells
+        values = [np.nan if cell is None else cell for cell in cells.values]
+        return Cells(values, cells.positions)
 
     def _read(
         self, vocabularies: list[Vocabulary | None], rows: slice, dtype: str
@@ -121,10 +149,12 @@ class TableRows(Rows):
         return reads
 
     def _numbers(self, read: int, rows: slice) -> Array:
-        reals = self._table.reals(self._places[read], rows)
-        if reals is not None:
-            return reals
-        cells = self._table.cells(self._places[read], rows)
+        column = self._columns[read]
+        if column not in self._takes_none:
+            reals = self._table.reals(self._places[read], rows)
+            if reals is not None:
+                return reals
+        cells = self._cells(column, rows)
         numbers = cells.spread(native.transform.read_numbers(cells.values))
         is_refused = numbers.view(np.uint64) == native.transform.REFUSED
         if is_refused.any():
@@ -134,7 +164,7 @@ class TableRows(Rows):
 
     def _codes(self, read: int, rows: slice, vocabulary: Vocabulary) -> Floats:
         place = self._places[read]
-        cells = self._table.cells(place, rows)
+        cells = self._cells(self._columns[read], rows)
         codes = native.transform.read_codes(cells.values, vocabulary)
         is_text = vocabulary.names and isinstance(vocabulary.names[0], str)
         if is_text and self._table.may_mix_types(place):
@@ -143,7 +173,7 @@ class TableRows(Rows):
         return cells.spread(codes)
 
     def _bad_value(self, fault: Fault, read: int, row: int) -> ValueError:
-        values, positions = self._table.cells(self._places[read], slice(row, row + 1))
+        values, positions = self._cells(self._columns[read], slice(row, row + 1))
         names = self._program.reads[read].categories if self._program else []
         return bad_value(
             fault,
@@ -155,17 +185,38 @@ class TableRows(Rows):
         )
 
 
-def _signature(table: Table, places: Sequence[int | None], schema: Schema) -> Signature:
-    """Describe a table, leaving out what would not change its program."""
-    dtypes = UNTYPED * len(places)
-    if schema.preprocessing:
-        dtypes = "".join(ABSENT if p is None else table.dtype(p) for p in places)
-    lacks_names = any(each.is_partial for each in schema.categories.values())
-    declared = []
-    for column, place in enumerate(
-        places if lacks_names or schema.category_lists else ()
+def _declared_categories(
+    table: Table, places: Sequence[int | None], schema: Schema
+) -> tuple[tuple[int, tuple[Any, ...]], ...]:
+    """Return the category columns that complete what the source did not record."""
+    if not schema.reads_codes or not (found := set(table.category_places())):
+        return ()
+    if table.encodes_freely and 0 < len(schema.category_lists) <= len(
+        schema.categories
     ):
-        names = None if place is None else table.declared_categories(place)
-        if names is not None:
-            declared.append((column, names if lacks_names else ()))
-    return Signature(table.form, dtypes, tuple(declared))
+        return ()
+    declared = {
+        column: place
+        for column, place in enumerate(places)
+        if place is not None and place in found
+    }
+    for column in sorted(declared.keys() & columns_of_codes(schema)):
+        names = table.declared_categories(declared[column])
+        refuse_unnamed_categories(names, schema.label(column))
+    if any(each.is_partial for each in schema.categories.values()):
+        return tuple((c, table.declared_categories(p)) for c, p in declared.items())
+    return tuple((column, ()) for column in declared if schema.category_lists)
+
+
+def _signature(
+    table: Table,
+    places: Sequence[int | None],
+    schema: Schema,
+    declared: tuple[tuple[int, tuple[Any, ...]], ...],
+) -> Signature:
+    """Describe a table, leaving out what would not change its program."""
+    if schema.preprocessing is None:
+        form: Form = "array" if table.form == "array" else "pandas"
+        return Signature(form, UNTYPED * len(places), declared)
+    dtypes = "".join(ABSENT if p is None else table.dtype(p) for p in places)
+    return Signature(table.form, dtypes, declared)

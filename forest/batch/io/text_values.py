@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forest._arrays import Array
-from forest.batch.categories import categories_by_text
+from forest.batch.categories import categories_by_text, restore_float32
 from forest.batch.io.arrays import (
     from_numpy,
     from_texts,
@@ -70,7 +70,7 @@ class CellReader:
                     array = _as_integers(texts, array)
             elif n_words := pc.is_nan(array).true_count:
                 piece.counts.matched_missing[name] += n_words
-            piece.features.append(array)
+            piece.features.append(restore_float32(array, column))
 
 
 def has_long_codes(column: InputColumn) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from forest.batch.categories import restore_float32
 from forest.batch.errors import InputError
 from forest.batch.io.arrays import from_numpy, from_texts, whole
 from forest.batch.io.input_files import TEXT_DAMAGE_ERRORS, Input, read_text
@@ -117,7 +118,8 @@ def _parse(block: _Block, needs: RequiredColumns, keys: list[str], file: str) ->
     piece = Piece(file, "line", np.array(block.numbers, np.int64), originals)
     table = _parse_with_arrow(block.lines, needs, keys)
     if table is not None:
-        piece.features = [whole(table[key]) for key in keys]
+        features = (whole(table[key]) for key in keys)
+        piece.features = list(map(restore_float32, features, needs.columns))
         piece.kept = [whole(table[key]) for key in needs.keep]
         piece.kept = [
             pa.nulls(len(each)) if each.null_count == len(each) else each
@@ -196,7 +198,7 @@ def _feature(
         return from_texts(values)
     if has_long_codes(column) and (exact := _kept(values)).type == pa.int64():
         return exact
-    return from_numpy(np.array(values, np.float64))
+    return restore_float32(from_numpy(np.array(values, np.float64)), column)
 
 
 def _is_number(value: Any) -> bool:
