@@ -347,10 +347,32 @@ def _category_columns(text: ModelText) -> list[int]:
     if len(categorical) == len(sizes) and all(
         needed[column] <= size for column, size in zip(categorical, sizes, strict=True)
     ):
-        return categorical
+        return [] if _has_rival(text, categorical, needed) else categorical
     earliest = _fit_in_order(sizes, needed)
     latest = [len(seen) - 1 - i for i in _fit_in_order(sizes[::-1], needed[::-1])]
     return earliest if earliest == latest[::-1] else []
+
+
+def _has_rival(text: ModelText, categorical: list[int], needed: list[float]) -> bool:
+    """Tell whether a list of numbers may as well belong to an ordered category column.
+
+    The categorical feature would then be a column of integers that the user declared.
+    A misplaced list of texts needs no such care, since its column is then refused.
+    """
+    lists = text.category_lists
+    sizes = list(map(len, lists))
+    numbers = [i for i, each in enumerate(lists) if not set(map(type, each)) <= {str}]
+    if all(lists[i] == list(range(sizes[i])) for i in numbers):
+        return False
+    first = _fit_in_order(sizes, needed)
+    last = [len(needed) - 1 - i for i in _fit_in_order(sizes[::-1], needed[::-1])][::-1]
+    for i in numbers:
+        # A column that uses under half of the names, such as a flag, is no rival.
+        least = min(needed[categorical[i]], max(3, sizes[i] // 2 + 1))
+        others = set(range(first[i], last[i] + 1)).difference(categorical)
+        if any(max(least, 2) <= needed[column] <= sizes[i] for column in others):
+            return True
+    return False
 
 
 def _least_categories(seen: str) -> float:

@@ -3,6 +3,7 @@ import re
 import lightgbm
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -193,6 +194,27 @@ def test_categories_are_matched_by_name(dropped):
     assert_array_equal(model.predict(as_text), model.predict(rows))
     codes = np.random.default_rng(0).integers(-1, 5, frame.shape)
     assert_matches(model, booster, codes)
+
+
+@pytest.mark.parametrize("n_shops", [2, 4, 5])
+def test_a_list_of_numbers_that_fits_two_columns_needs_a_category_column(n_shops):
+    random = np.random.default_rng(0)
+    stars, shop = random.integers(1, 6, 200), random.integers(0, n_shops, 200)
+    X = pd.DataFrame({"stars": pd.Categorical(stars, ordered=True), "shop": shop})
+    y = stars + 3.0 * (shop == 1)
+    booster = train({"min_data_per_group": 3}, X, y, categorical_feature=["shop"])
+    model = forest.convert(booster)
+    for rows in (X, pa.table(X)):
+        assert_close(model.predict(rows), booster.predict(X), 1e-9)
+    with pytest.raises(ValueError, match="frame with 1 category columns"):
+        model.predict(X.to_dict("records"))
+
+
+def test_a_flag_is_not_taken_for_a_category_column():
+    X = pd.DataFrame({"flag": [0, 1] * 50, "shop": pd.Categorical([3, 5, 7, 9] * 25)})
+    booster = train({"min_data_per_group": 3}, X, np.arange(100) % 4)
+    rows = X.to_dict("records")
+    assert_close(forest.convert(booster).predict(rows), booster.predict(X), 1e-9)
 
 
 def test_refusals():
