@@ -11,11 +11,13 @@ from typing import Any
 from forest._runtime.loading import import_late
 
 _MODULE_OF = {
+    "BaseForest": "sklearn.ensemble._forest",
     "BaseSearchCV": "sklearn.model_selection._search",
     "Interval": "sklearn.utils._param_validation",
     "StrOptions": "sklearn.utils._param_validation",
     "_average_path_length": "sklearn.ensemble._iforest",
     "_check_sample_weight": "sklearn.utils.validation",
+    "_fit_context": "sklearn.base",
     "_get_output_config": "sklearn.utils._set_output",
     # Intel's patch_sklearn() binds the public names of these to classes of its own.
     "ExtraTreesClassifier": "sklearn.ensemble._forest",

@@ -1,14 +1,16 @@
-"""scikit-learn's forests, which predict on the engine.
+"""scikit-learn's forests, which train with our trainer and predict on the engine.
 
 Only the methods that reach the trees are replaced. `predict_log_proba`, `score` and a
 classifier's `predict` are scikit-learn's own, and call those.
 """
 
+import inspect
 import sys
 import weakref
+from collections.abc import Sequence
 from functools import partial
 from operator import is_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -21,6 +23,10 @@ from forest._runtime.threads import check_n_jobs
 from forest.conversion import convert
 from forest.engine.engine import FEW_ROWS
 from forest.model import Forest
+from forest.training import fitting
+from forest.training.out_of_bag import predict_out_of_bag
+
+_Class = TypeVar("_Class", bound=type[Any])
 
 # With the trees, all that an engine is made from
 _FITTED_ATTRIBUTES = ("classes_", "feature_names_in_", "n_features_in_", "n_outputs_")
@@ -33,11 +39,104 @@ class _Conversion(NamedTuple):
 
 
 # By each estimator's id. They are kept outside it, so that its pickles, copies and
-# `vars` are exactly those of its namesake.
+# `vars` hold no engine.
 _conversions: dict[int, _Conversion] = {}
 
 
-class _EngineMixin:
+class _TrainerMixin:
+    trainer = "auto"  # for estimators that were pickled before there was a choice
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Build a forest of trees from the training set (X, y).
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The training rows. They are converted to float32.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The class labels or target values.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row. By default all rows weigh the same.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        if self._uses_trainer():
+            fitting.fit(self, X, y, sample_weight, self.trainer)
+        else:
+            self._inherited("fit")(X, y, sample_weight)
+            self.trainer_ = "scikit-learn"
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._inherited("__setstate__")(state)
+        if "trainer" not in state and "estimators_" in state:
+            vars(self).setdefault("trainer_", "scikit-learn")
+
+    def _inherited(self, name: str) -> Any:
+        return getattr(super(), name)
+
+    def _uses_trainer(self) -> bool:
+        """Tell whether the trainer is to be offered the work."""
+        # Another base class, or a tool that logs training, may have its own `fit`.
+        inherited = getattr(self._inherited("fit"), "__func__", None)
+        is_plain = inherited is _sklearn_compat.BaseForest.fit
+        trainer = self.trainer if isinstance(self.trainer, str) else None
+        if trainer == "forest" and not is_plain:
+            raise ValueError(
+                'trainer="forest" does not support a base class whose `fit` is not '
+                'scikit-learn\'s own. Use trainer="auto".'
+            )
+        return is_plain and (
+            trainer == "forest" or (trainer == "auto" and fitting.is_trusted())
+        )
+
+    def _make_estimator(self, append: bool = True, random_state: Any = None) -> Any:
+        if not append and fitting.can_make_tree(self, random_state):
+            return fitting.make_tree(self, random_state)
+        return self._inherited("_make_estimator")(append, random_state)
+
+    def _compute_oob_predictions(self: Any, X: Any, y: Floats) -> Floats:
+        def find_leaves(trees: Sequence[Any]) -> Array:
+            twin = _as_namesake(self)
+            twin.estimators_ = list(trees)
+            if hasattr(twin, "classes_") and twin.n_outputs_ == 1:
+                # `fit` has yet to take these out of their lists.
+                twin.classes_, twin.n_classes_ = twin.classes_[0], twin.n_classes_[0]
+            return convert(twin, n_jobs=self._n_threads()).apply(X)
+
+        predictions = None
+        if getattr(self, "trainer_", None) == "forest":
+            predictions = predict_out_of_bag(self, X, find_leaves)
+        if predictions is None:
+            # scikit-learn has the right warning or error for what is left.
+            return self._inherited("_compute_oob_predictions")(X, y)
+        return predictions
+
+
+def _with_trainer(cls: _Class) -> _Class:
+    """Add `trainer` to the parameters, which differ between scikit-learn's releases."""
+    inherited = inspect.signature(cls.__init__)
+
+    def __init__(self: Any, *args: Any, trainer: str = "auto", **kwargs: Any) -> None:
+        super(_TrainerMixin, self).__init__(*args, **kwargs)
+        self.trainer = trainer
+
+    added = inspect.Parameter("trainer", inspect.Parameter.KEYWORD_ONLY, default="auto")
+    vars(__init__)["__signature__"] = inherited.replace(
+        parameters=[*inherited.parameters.values(), added]
+    )
+    __init__.__qualname__ = f"{cls.__name__}.__init__"
+    cls.__init__ = __init__
+    cls._parameter_constraints = cls._parameter_constraints | {
+        "trainer": [_sklearn_compat.StrOptions(set(fitting.TRAINERS))]
+    }
+    return cls
+
+
+class _EngineMixin(_TrainerMixin):
     @property
     def forest_(self: Any) -> Forest:
         """The engine for the present `estimators_`. It is made on first use."""
@@ -97,20 +196,116 @@ class _RegressorMixin(_EngineMixin):
         return self._answer("predict", X)
 
 
+@_with_trainer
 class RandomForestClassifier(_ClassifierMixin, _sklearn_compat.RandomForestClassifier):
-    """`sklearn.ensemble.RandomForestClassifier`, with its engine as `forest_`."""
+    """`sklearn.ensemble.RandomForestClassifier`, trained and run faster.
+
+    It takes all the parameters of that class, and has all its attributes.
+
+    Parameters
+    ----------
+    trainer : {"auto", "forest", "scikit-learn"}, default="auto"
+        What grows the trees. "auto" uses forest's trainer where the trees are
+        identical to scikit-learn's, and scikit-learn elsewhere.
+
+    Attributes
+    ----------
+    trainer_ : {"forest", "scikit-learn"}
+        The trainer that ran.
+    forest_ : Forest
+        The engine that makes the predictions.
+
+    Examples
+    --------
+    >>> from forest import RandomForestClassifier
+    >>> model = RandomForestClassifier(random_state=0).fit([[0], [1]], [0, 1])
+    >>> model.trainer_
+    'forest'
+    """
 
 
+@_with_trainer
 class RandomForestRegressor(_RegressorMixin, _sklearn_compat.RandomForestRegressor):
-    """`sklearn.ensemble.RandomForestRegressor`, with its engine as `forest_`."""
+    """`sklearn.ensemble.RandomForestRegressor`, trained and run faster.
+
+    It takes all the parameters of that class, and has all its attributes.
+
+    Parameters
+    ----------
+    trainer : {"auto", "forest", "scikit-learn"}, default="auto"
+        What grows the trees. "auto" uses forest's trainer where the trees are
+        identical to scikit-learn's, and scikit-learn elsewhere.
+
+    Attributes
+    ----------
+    trainer_ : {"forest", "scikit-learn"}
+        The trainer that ran.
+    forest_ : Forest
+        The engine that makes the predictions.
+
+    Examples
+    --------
+    >>> from forest import RandomForestRegressor
+    >>> model = RandomForestRegressor(random_state=0).fit([[0], [1]], [0, 1])
+    >>> model.trainer_
+    'forest'
+    """
 
 
+@_with_trainer
 class ExtraTreesClassifier(_ClassifierMixin, _sklearn_compat.ExtraTreesClassifier):
-    """`sklearn.ensemble.ExtraTreesClassifier`, with its engine as `forest_`."""
+    """`sklearn.ensemble.ExtraTreesClassifier`, trained and run faster.
+
+    It takes all the parameters of that class, and has all its attributes.
+
+    Parameters
+    ----------
+    trainer : {"auto", "forest", "scikit-learn"}, default="auto"
+        What grows the trees. "auto" uses forest's trainer where the trees are
+        identical to scikit-learn's, and scikit-learn elsewhere.
+
+    Attributes
+    ----------
+    trainer_ : {"forest", "scikit-learn"}
+        The trainer that ran.
+    forest_ : Forest
+        The engine that makes the predictions.
+
+    Examples
+    --------
+    >>> from forest import ExtraTreesClassifier
+    >>> model = ExtraTreesClassifier(random_state=0).fit([[0], [1]], [0, 1])
+    >>> model.trainer_
+    'forest'
+    """
 
 
+@_with_trainer
 class ExtraTreesRegressor(_RegressorMixin, _sklearn_compat.ExtraTreesRegressor):
-    """`sklearn.ensemble.ExtraTreesRegressor`, with its engine as `forest_`."""
+    """`sklearn.ensemble.ExtraTreesRegressor`, trained and run faster.
+
+    It takes all the parameters of that class, and has all its attributes.
+
+    Parameters
+    ----------
+    trainer : {"auto", "forest", "scikit-learn"}, default="auto"
+        What grows the trees. "auto" uses forest's trainer where the trees are
+        identical to scikit-learn's, and scikit-learn elsewhere.
+
+    Attributes
+    ----------
+    trainer_ : {"forest", "scikit-learn"}
+        The trainer that ran.
+    forest_ : Forest
+        The engine that makes the predictions.
+
+    Examples
+    --------
+    >>> from forest import ExtraTreesRegressor
+    >>> model = ExtraTreesRegressor(random_state=0).fit([[0], [1]], [0, 1])
+    >>> model.trainer_
+    'forest'
+    """
 
 
 def _as_namesake(estimator: Any) -> Any:

@@ -68,7 +68,7 @@ def test_scikit_learns_checks_pass_wherever_the_namesake_does(estimator, check):
     except AssertionError:
         namesake = getattr(ensemble, type(estimator).__name__)
         with pytest.raises(AssertionError):
-            check(namesake(**estimator.get_params()))
+            check(namesake(n_estimators=estimator.n_estimators))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -89,11 +89,13 @@ def test_the_same_seed_gives_the_same_model(name, n_outputs, form, rows):
         each.fit(X, y.squeeze(), sample_weight=np.abs(rows[:, 3]) + 3)
 
     assert isinstance(ours, type(theirs))
-    assert inspect.signature(type(ours)) == inspect.signature(type(theirs))
+    *shared, added = inspect.signature(type(ours)).parameters.values()
+    assert shared == list(inspect.signature(type(theirs)).parameters.values())
+    assert str(added) == "trainer='auto'"
     assert_alike(ours, theirs, X)
     assert_alike(ours, theirs, X[:1])
     assert ours.forest_.n_trees == 25
-    assert vars(ours).keys() == vars(theirs).keys()
+    assert vars(ours).keys() == vars(theirs).keys() | {"trainer", "trainer_"}
     assert ours.oob_score_ == theirs.oob_score_
     assert_array_equal(ours.feature_importances_, theirs.feature_importances_)
     assert (ours.decision_path(X)[0] != theirs.decision_path(X)[0]).nnz == 0

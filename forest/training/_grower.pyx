@@ -1,0 +1,205 @@
+"""Grow decision trees that are scikit-learn's, bit for bit, where sums are exact.
+
+The parts are included, and not cimported, so that they are compiled as one function
+for each instruction set. docs/training.md explains the method.
+"""
+
+cimport cython
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.float cimport DBL_EPSILON, DBL_MIN
+from libc.math cimport INFINITY, NAN, log
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+import numpy as np
+
+cnp.import_array()
+
+cdef extern from "lanes.h" nogil:
+    # Return types that carry attributes, for which Cython has no syntax
+    ctypedef void portable_void "INLINE_CALLEES void"
+    ctypedef void avx2_void "AVX2 INLINE_CALLEES void"
+
+    ctypedef struct Sums:
+        double weight
+        double sum
+
+    void add_sums(Sums* to, const Sums* other)
+    void add_sums_if(Sums* to, const Sums* other, int is_wanted)
+    void copy_sums(Sums* to, const Sums* other)
+    void count_smaller(const int32_t*, const int32_t*, Py_ssize_t, int32_t*)
+    void add_classes(double*, const double*, const double*, Py_ssize_t, double*)
+
+MAX_ROWS = 2**31 - 1
+
+include "state.pxi"
+include "sorting.pxi"
+include "columns.pxi"
+include "criteria.pxi"
+include "candidates.pxi"
+include "binned_splits.pxi"
+include "sorted_splits.pxi"
+include "splitters.pxi"
+include "builder.pxi"
+
+
+cdef void* allocate(list owner, Py_ssize_t count, size_t size) except NULL:
+    """Return zeroed memory that lasts as long as the list."""
+    cdef cnp.ndarray array = np.zeros((max(count, 1), size), np.uint8)
+    owner.append(array)
+    return array.data
+
+
+cdef portable_void grow_portably(State* state, Outcome* outcome) noexcept nogil:
+    outcome[0] = grow_nodes(state)
+
+
+cdef avx2_void grow_with_avx2(State* state, Outcome* outcome) noexcept nogil:
+    outcome[0] = grow_nodes(state)
+
+
+cdef bint should_stop(void* owner) noexcept with gil:
+    cdef Grower grower = <Grower>owner
+    try:
+        PyErr_CheckSignals()
+        grower.check()
+    except BaseException as error:
+        grower.error = error
+        return True
+    return False
+
+
+cdef Kind choose_kind(recipe) except *:
+    cdef bint has_one_output = recipe.targets.shape[1] == 1
+    if recipe.criterion == "squared_error":
+        return ONE_TARGET if has_one_output else MANY_TARGETS
+    if recipe.criterion != "gini":
+        return ENTROPY
+    if has_one_output and recipe.n_classes == 2:
+        return TWO_CLASS_GINI
+    return MANY_CLASS_GINI if has_one_output and recipe.squares_are_exact else GINI
+
+
+@cython.final
+cdef class Grower:
+    """One thread's memory for growing trees, one after another, by a `Recipe`.
+
+    `check` is called now and then, and may raise to abandon the tree. After any error
+    the grower must not be used again.
+    """
+
+    cdef State* state
+    cdef Columns columns
+    cdef bint uses_avx2
+    cdef object check, error
+    cdef list arrays, row_arrays
+    cdef Py_ssize_t row_capacity
+    cdef cnp.ndarray nodes, values, pending, tallies
+
+    def __init__(self, Columns columns not None, recipe, check, bint uses_avx2):
+        cdef const double[:, ::1] targets = recipe.targets
+        if targets.shape[0] != columns.n_rows:
+            raise ValueError("There must be a target for each row.")
+        self.columns = columns
+        self.check = check
+        self.uses_avx2 = uses_avx2
+        self.arrays = [targets]
+        cdef State* state = <State*>allocate(self.arrays, 1, sizeof(State))
+        self.state = state
+        state.table = columns.table
+        state.limits = recipe.limits._asdict()
+        state.kind = choose_kind(recipe)
+        state.splits_at_random = not columns.is_ranked
+        state.draws_side_first = recipe.draws_side_first
+        state.sums_are_exact = recipe.sums_are_exact
+        state.targets = &targets[0, 0]
+        state.n_outputs = targets.shape[1]
+        state.n_classes = recipe.n_classes
+        state.n_values = state.n_outputs * state.n_classes
+        state.should_stop = should_stop
+        state.owner = <void*>self
+
+        cdef Py_ssize_t n_slots = state.n_values + LANES
+        cdef list arrays = self.arrays
+        state.features = <Py_ssize_t*>allocate(arrays, state.table.n_columns, 8)
+        state.slot_of_value = <uint32_t*>allocate(arrays, state.n_classes, 4)
+        state.left_slots = <double*>allocate(arrays, 2 * n_slots, 8)
+        state.node.slot_totals = <double*>allocate(arrays, n_slots, 8)
+        state.node.slot_ends = <Py_ssize_t*>allocate(arrays, state.n_outputs, 8)
+
+        dtype = recipe.node_dtype
+        offsets = {name: field[1] for name, field in dtype.fields.items()}
+        offsets["itemsize"] = dtype.itemsize
+        state.tree.layout = offsets
+        self.nodes = np.zeros(0, dtype)
+        self.values = np.zeros((0, state.n_outputs, state.n_classes))
+        self.pending = np.zeros((0, sizeof(Pending)), np.uint8)
+        self.tallies = np.zeros((0, tally_size(state)))
+        self.extend()
+
+    def grow(self, const double[::1] weights not None, uint32_t seed):
+        """Return a tree's depth, nodes and values. The next call reuses the arrays."""
+        cdef State* state = self.state
+        cdef Py_ssize_t i, n_kept = 0
+        cdef Outcome outcome = NEEDS_ROOM
+        if weights.shape[0] != self.columns.n_rows:
+            raise ValueError("There must be a weight for each row.")
+        with nogil:
+            for i in range(weights.shape[0]):
+                n_kept += weights[i] > 0
+        self.make_room_for_rows(n_kept)
+        with nogil:
+            plant(state, &weights[0], weights.shape[0], seed)
+            while True:
+                if self.uses_avx2:
+                    grow_with_avx2(state, &outcome)
+                else:
+                    grow_portably(state, &outcome)
+                if outcome != NEEDS_ROOM:
+                    break
+                with gil:
+                    self.extend()
+        if outcome == STOPPED:
+            error, self.error = self.error, None
+            raise error
+        n_nodes = state.tree.n_nodes
+        return state.tree.depth, self.nodes[:n_nodes], self.values[:n_nodes]
+
+    cdef int make_room_for_rows(self, Py_ssize_t n_rows) except -1:
+        cdef State* state = self.state
+        cdef Py_ssize_t side
+        if n_rows < self.row_capacity:
+            return 0
+        # The next bootstrap may keep a few more, and whole vectors of keys are read.
+        self.row_capacity = n_rows + n_rows // 32 + 8
+        n_rows = self.row_capacity + 8
+        cdef list arrays = []
+        self.row_arrays = arrays
+        state.keys = <uint32_t*>allocate(arrays, n_rows, 4)
+        for side in range(2):
+            state.rows[side] = <uint32_t*>allocate(arrays, n_rows, 4)
+            state.sums[side] = <Sums*>allocate(arrays, n_rows, sizeof(Sums))
+            if not state.splits_at_random:
+                state.items[side] = <uint64_t*>allocate(arrays, n_rows, 8)
+        if not (has_one_sum(state) or is_regression(state)):
+            state.node.slots = <uint32_t*>allocate(arrays, n_rows, 4 * state.n_outputs)
+        return 0
+
+    cdef int extend(self) except -1:
+        """Lengthen whichever is full, the tree or the stack of pending nodes."""
+        cdef State* state = self.state
+        if state.tree.n_nodes == state.tree.capacity:
+            state.tree.capacity += state.tree.capacity // 2 + 64
+            state.tree.nodes = lengthen(self.nodes, state.tree.capacity)
+            state.tree.values = <double*>lengthen(self.values, state.tree.capacity)
+        if state.n_pending == state.pending_capacity:
+            state.pending_capacity += state.pending_capacity + 16
+            state.pending = <Pending*>lengthen(self.pending, state.pending_capacity)
+            state.tallies = <double*>lengthen(self.tallies, state.pending_capacity)
+        return 0
+
+
+cdef char* lengthen(cnp.ndarray array, Py_ssize_t length) except NULL:
+    array.resize((length, *np.shape(array)[1:]), refcheck=False)
+    return array.data

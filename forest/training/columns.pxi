@@ -1,0 +1,174 @@
+# Turn each column into keys once, for all trees to share, and read those keys.
+# Uses: state, sorting.
+
+cdef uint32_t SIGN = 0x80000000u
+cdef uint32_t TOP_KEY = 0xFFFFFFFFu
+
+
+cdef inline uint32_t ordered_bits(float value) noexcept nogil:
+    """Map floats to integers in the same order, with NaN last and one zero."""
+    cdef uint32_t bits = 0
+    value += 0
+    memcpy(&bits, &value, 4)
+    bits ^= SIGN | <uint32_t>(<int32_t>bits >> 31)
+    return bits if value == value else TOP_KEY
+
+
+cdef inline float value_of_bits(uint32_t bits) noexcept nogil:
+    cdef float value = 0
+    bits ^= SIGN | <uint32_t>(<int32_t>~bits >> 31)
+    memcpy(&value, &bits, 4)
+    return value
+
+
+cdef inline bint are_close(const Table* table, float low, float high) noexcept nogil:
+    cdef float limit = low + table.tolerance
+    return high <= limit
+
+
+cdef inline float read_cell(
+    const Table* table, Py_ssize_t row, Py_ssize_t feature
+) noexcept nogil:
+    cdef float value = 0
+    memcpy(
+        &value, table.cells + row * table.row_stride + feature * table.column_stride, 4
+    )
+    return value
+
+
+cdef inline uint32_t read_key(const Column* column, size_t row) noexcept nogil:
+    cdef uint32_t word = 0
+    memcpy(&word, column.keys + row * column.width, 4)
+    return word & column.mask
+
+
+cdef struct KeyRange:
+    uint32_t lowest
+    uint32_t highest
+
+
+cdef inline KeyRange gather_keys(State* state, Py_ssize_t feature) noexcept nogil:
+    """Copy the keys of the node's rows to `state.keys`."""
+    cdef Column column = state.table.columns[feature]
+    cdef const uint32_t* rows = state.node.rows
+    cdef uint32_t* keys = state.keys
+    cdef uint32_t key, lowest = TOP_KEY, highest = 0
+    cdef Py_ssize_t i
+    for i in range(state.node.n_rows):
+        key = read_key(&column, rows[i])
+        keys[i] = key
+        lowest = min(lowest, key)
+        highest = max(highest, key)
+    return KeyRange(lowest, highest)
+
+
+@cython.final
+cdef class Columns:
+    """The keys of a float32 matrix. `encode` must be called for every column.
+
+    Ranked keys count the distinct values below a row's own, in as few bytes as will
+    do. Otherwise a key is the value's own bits. Either way they take no more memory
+    than the matrix.
+    """
+
+    cdef Table table
+    cdef Py_ssize_t n_rows
+    cdef bint is_ranked
+    cdef Column* columns
+    cdef list arrays  # They own what the pointers point to.
+
+    def __init__(self, cnp.ndarray X, float tolerance, bint is_ranked):
+        if X.ndim != 2 or X.dtype != np.float32 or not 0 < X.shape[0] <= MAX_ROWS:
+            raise ValueError("X must be a float32 matrix of 1 to MAX_ROWS rows.")
+        self.arrays = [X]
+        self.n_rows = X.shape[0]
+        self.is_ranked = is_ranked
+        self.columns = <Column*>allocate(self.arrays, X.shape[1], sizeof(Column))
+        self.table = Table(
+            X.data, X.strides[0], X.strides[1], self.columns, X.shape[1], tolerance
+        )
+
+    def encode(self, Py_ssize_t start, Py_ssize_t stop):
+        """Make the keys of some columns. Threads may share this work."""
+        cdef list scratch = []
+        cdef Py_ssize_t feature, n = self.n_rows
+        cdef uint64_t* items = NULL
+        if self.is_ranked:
+            items = <uint64_t*>allocate(scratch, 2 * n, sizeof(uint64_t))
+        for feature in range(max(start, 0), min(stop, self.table.n_columns)):
+            if self.is_ranked:
+                self.rank(feature, items)
+            else:
+                self.copy_bits(feature)
+
+    cdef int copy_bits(self, Py_ssize_t feature) except -1:
+        cdef Py_ssize_t row
+        cdef uint32_t* keys = <uint32_t*>allocate(self.arrays, self.n_rows, 4)
+        with nogil:
+            for row in range(self.n_rows):
+                keys[row] = ordered_bits(read_cell(&self.table, row, feature))
+        self.columns[feature] = Column(
+            <uint8_t*>keys, 4, TOP_KEY, TOP_KEY, TOP_KEY, TOP_KEY, NULL
+        )
+        return 0
+
+    cdef int rank(self, Py_ssize_t feature, uint64_t* items) except -1:
+        cdef Column* column = &self.columns[feature]
+        cdef Py_ssize_t i, n = self.n_rows
+        cdef uint32_t n_keys = 1
+        cdef float* values = NULL
+        with nogil:
+            for i in range(n):
+                items[i] = make_item(
+                    ordered_bits(read_cell(&self.table, i, feature)), i
+                )
+            items = radix_sort(items, items + n, n, 0, TOP_KEY)
+            for i in range(1, n):
+                n_keys += key_of(items[i]) != key_of(items[i - 1])
+        column.n_keys = n_keys
+        column.missing = n_keys - 1 if key_of(items[n - 1]) == TOP_KEY else TOP_KEY
+        column.width = (bit_length(n_keys - 1) + 7) // 8
+        column.mask = TOP_KEY >> 8 * (4 - column.width)
+        # A key is read as four bytes, so the last needs room after it.
+        cdef uint8_t* keys = <uint8_t*>allocate(self.arrays, n + 3, column.width)
+        if n_keys <= min(<Py_ssize_t>MAX_BINS, max(n // 2, 64)):
+            values = <float*>allocate(self.arrays, n_keys, sizeof(float))
+        with nogil:
+            column.reach = write_ranks(
+                &self.table, items, n, keys, column.width, values
+            )
+        column.keys = keys
+        column.values = values
+        return 0
+
+
+cdef uint32_t write_ranks(
+    const Table* table,
+    uint64_t* items,
+    Py_ssize_t n,
+    uint8_t* keys,
+    size_t width,
+    float* values,
+) noexcept nogil:
+    """Write the ranks of sorted items, and return the column's reach."""
+    cdef uint32_t rank = 0, reach = 0, bits = key_of(items[0])
+    cdef Py_ssize_t i
+    cdef size_t byte
+    cdef uint8_t* key
+    for i in range(n):
+        rank += key_of(items[i]) != bits
+        bits = key_of(items[i])
+        key = keys + position_of(items[i]) * width
+        for byte in range(width):
+            key[byte] = <uint8_t>(rank >> 8 * byte)
+        items[rank] = bits  # The items before i are spent, and now list the values.
+    for i in range(<Py_ssize_t>rank + 1):
+        if values != NULL:
+            values[i] = value_of_bits(<uint32_t>items[i])
+        if i > reach and are_close(
+            table,
+            value_of_bits(<uint32_t>items[i - reach - 1]),
+            value_of_bits(<uint32_t>items[i]),
+        ):
+            reach += 1
+    return reach

@@ -1,0 +1,94 @@
+# Sort items, each of which has a key in its upper half and a position in its lower.
+
+cdef enum:
+    MAX_DIGIT_BITS = 11
+    POSITION_BITS = 6  # enough for FEW_ROWS
+
+
+cdef inline uint64_t make_item(uint32_t key, Py_ssize_t position) noexcept nogil:
+    return <uint64_t>key << 32 | <uint64_t>position
+
+
+cdef inline uint32_t key_of(uint64_t item) noexcept nogil:
+    return <uint32_t>(item >> 32)
+
+
+cdef inline uint32_t position_of(uint64_t item) noexcept nogil:
+    return <uint32_t>item
+
+
+cdef inline int bit_length(uint64_t number) noexcept nogil:
+    # The exponent of a double, which is exact below 2**53
+    cdef double real = <double>(<int64_t>number | 1)
+    cdef uint64_t bits = 0
+    memcpy(&bits, &real, 8)
+    return <int>(bits >> 52) - 1022
+
+
+cdef inline uint64_t* sort_keys(
+    const uint32_t* keys,
+    Py_ssize_t n,
+    uint32_t lowest,
+    uint32_t highest,
+    uint64_t* items,
+    uint64_t* spare,
+) noexcept nogil:
+    """Return the keys as items in order, in one of the two arrays."""
+    cdef Py_ssize_t i
+    if n <= FEW_ROWS and highest - lowest < 1u << (31 - POSITION_BITS):
+        sort_few_keys(keys, n, lowest, items)
+        return items
+    for i in range(n):
+        items[i] = make_item(keys[i], i)
+    return radix_sort(items, spare, n, lowest, highest)
+
+
+cdef inline void sort_few_keys(
+    const uint32_t* keys, Py_ssize_t n, uint32_t lowest, uint64_t* items
+) noexcept nogil:
+    """Put each key after all that are smaller, which takes no branch on the data."""
+    cdef int32_t distinct[FEW_ROWS]
+    cdef int32_t places[FEW_ROWS]
+    cdef Py_ssize_t i, lane
+    # Whole vectors are read, so the array of keys has room after its end.
+    for i in range(0, n, 8):
+        for lane in range(8):
+            distinct[i + lane] = <int32_t>(
+                (keys[i + lane] - lowest) << POSITION_BITS | <uint32_t>(i + lane)
+            )
+    for i in range(0, n, 8):
+        count_smaller(distinct + i, distinct, n, places + i)
+    for i in range(n):
+        items[places[i]] = make_item(keys[i], i)
+
+
+cdef inline uint64_t* radix_sort(
+    uint64_t* items, uint64_t* spare, Py_ssize_t n, uint32_t lowest, uint32_t highest
+) noexcept nogil:
+    cdef uint32_t starts[1 << MAX_DIGIT_BITS]
+    cdef int n_bits = bit_length(highest - lowest)
+    cdef int widest = min(bit_length(n) + 1, <int>MAX_DIGIT_BITS)
+    cdef int n_passes = (n_bits + widest - 1) // widest
+    cdef int digit_bits = (n_bits + n_passes - 1) // n_passes
+    cdef uint64_t base = make_item(lowest, 0), item
+    cdef size_t mask = (<size_t>1 << digit_bits) - 1, digit
+    cdef int shift = 32
+    cdef uint32_t start, count
+    cdef Py_ssize_t i
+    while shift < 32 + n_bits:
+        memset(starts, 0, (mask + 1) * sizeof(uint32_t))
+        for i in range(n):
+            starts[(items[i] - base) >> shift & mask] += 1
+        start = 0
+        for digit in range(mask + 1):
+            count = starts[digit]
+            starts[digit] = start
+            start += count
+        for i in range(n):
+            item = items[i]
+            digit = (item - base) >> shift & mask
+            spare[starts[digit]] = item
+            starts[digit] += 1
+        items, spare = spare, items
+        shift += digit_bits
+    return items

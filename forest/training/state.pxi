@@ -1,0 +1,161 @@
+# The records that the parts of the grower share.
+
+cdef enum Kind:
+    # One weight and one sum describe a set of rows.
+    ONE_TARGET
+    TWO_CLASS_GINI
+    # There is a sum for each class or output.
+    MANY_CLASS_GINI  # one output, and sums of squares that are exact in any order
+    GINI
+    ENTROPY
+    MANY_TARGETS
+
+cdef enum:
+    MAX_BINS = 4096  # A column with more distinct values is always sorted.
+    MAX_CELLS = 32768  # bins times classes or outputs
+    MAX_CANDIDATES = 2 * MAX_BINS + 1024
+    MAX_RUNS = 64
+    FEW_ROWS = 64  # So many are sorted by comparing each with all.
+    LANES = 4  # the doubles in a vector register
+
+cdef struct Column:
+    # Each row's key, of `width` bytes. Keys are in the order of the values.
+    const uint8_t* keys
+    size_t width
+    uint32_t mask
+    uint32_t n_keys
+    uint32_t missing  # the key of a missing value, which is above every other
+    uint32_t reach  # Values whose keys are further apart never count as equal.
+    const float* values  # by key; NULL if there are too many to keep
+
+cdef struct Table:
+    const char* cells
+    Py_ssize_t row_stride
+    Py_ssize_t column_stride
+    const Column* columns
+    Py_ssize_t n_columns
+    float tolerance  # Values that are no further apart count as equal.
+
+cdef struct Limits:
+    Py_ssize_t max_features
+    Py_ssize_t max_depth
+    Py_ssize_t min_samples_split
+    Py_ssize_t min_samples_leaf
+    double min_weight_fraction_leaf
+    double min_impurity_decrease
+
+# A node that waits for its turn
+cdef struct Pending:
+    Py_ssize_t start
+    Py_ssize_t n_rows
+    Py_ssize_t depth
+    Py_ssize_t parent  # -1 unless it is a right child
+    Py_ssize_t n_constants
+    double impurity
+
+# The node that is being split
+cdef struct Node:
+    Py_ssize_t n_rows
+    const uint32_t* rows
+    const Sums* sums  # for each row, its weight and its weighted target
+    Sums total
+    # For the kinds with many sums. Classes that are absent from the node have no slot.
+    Py_ssize_t n_slots
+    Py_ssize_t n_padded  # n_slots, rounded up to whole vectors
+    uint32_t* slots  # by row and output
+    Py_ssize_t* slot_ends  # by output
+    double* slot_totals
+    double total_squares
+
+# Consecutive candidates that split one feature
+cdef struct Run:
+    Py_ssize_t feature
+    Py_ssize_t end
+    bint marks_are_keys  # Otherwise they are positions in the node.
+    bint missing_go_left
+
+# Splits that wait to be scored together. Each run ends with a mark that is no split.
+cdef struct Candidates:
+    Py_ssize_t count
+    Py_ssize_t n_runs
+    Run runs[MAX_RUNS]
+    uint32_t marks[MAX_CANDIDATES]  # They stand for the highest value on the left.
+    Sums left[MAX_CANDIDATES]  # `score_candidates` says what the sum is for each kind.
+    double products[MAX_CANDIDATES]
+    double scores[MAX_CANDIDATES + LANES]
+
+cdef struct Split:
+    double score
+    Py_ssize_t feature  # -1 until one is found
+    uint32_t last_left_key
+    double threshold
+    bint missing_go_left
+
+# Where the fields of scikit-learn's node records lie
+cdef struct NodeLayout:
+    Py_ssize_t itemsize
+    Py_ssize_t left_child
+    Py_ssize_t right_child
+    Py_ssize_t feature
+    Py_ssize_t threshold
+    Py_ssize_t impurity
+    Py_ssize_t n_node_samples
+    Py_ssize_t weighted_n_node_samples
+    Py_ssize_t missing_go_to_left
+
+cdef struct Tree:
+    NodeLayout layout
+    char* nodes
+    double* values
+    Py_ssize_t n_nodes
+    Py_ssize_t capacity
+    Py_ssize_t depth
+    double weight
+
+cdef struct State:
+    Table table
+    Limits limits
+    Kind kind
+    bint splits_at_random
+    bint draws_side_first  # whether the side for missing values precedes the threshold
+    bint sums_are_exact
+    const double* targets
+    Py_ssize_t n_outputs
+    Py_ssize_t n_classes  # the most in any output; 1 for regression
+    Py_ssize_t n_values  # n_outputs * n_classes
+
+    uint32_t random
+    double min_weight_leaf
+    Py_ssize_t* features
+    # The rows of a node at an even depth are in the first of each pair of arrays.
+    uint32_t* rows[2]
+    Sums* sums[2]
+    Pending* pending
+    double* tallies  # one for each pending node
+    Py_ssize_t n_pending
+    Py_ssize_t pending_capacity
+    Node node
+    Split best
+    Tree tree
+
+    # Scratch space. The bins are all zero between uses.
+    uint32_t* keys
+    uint64_t* items[2]
+    uint32_t* slot_of_value
+    double* left_slots
+    Sums bins[MAX_BINS]
+    uint32_t bin_rows[MAX_BINS]
+    double cells[MAX_CELLS]
+    Candidates candidates
+
+    Py_ssize_t work  # the cells read since `should_stop` was last asked
+    bint (*should_stop)(void*) noexcept nogil
+    void* owner
+
+
+cdef inline bint has_one_sum(const State* state) noexcept nogil:
+    return state.kind <= TWO_CLASS_GINI
+
+
+cdef inline bint is_regression(const State* state) noexcept nogil:
+    return state.kind == ONE_TARGET or state.kind == MANY_TARGETS
