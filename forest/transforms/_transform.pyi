@@ -3,8 +3,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from forest._arrays import Block, Floats
+from forest._arrays import Array, Block, Floats
 from forest.transforms.operations import Operation
+from forest.transforms.stages import Mixer
 from forest.transforms.values import Vocabulary
 
 REFUSED: int
@@ -24,16 +25,30 @@ class Assembly:
         features: ArrayLike,
         values: ArrayLike,
         background: ArrayLike,
-        n_reads: int,
         max_entries: int,
         is_sparse: bool,
     ) -> None: ...
-    def run(self, reads: Floats) -> Block: ...
 
-def read_record(
-    record: dict[Any, Any],
-    keys: tuple[Any, ...],
-    vocabularies: tuple[Vocabulary | None, ...],
-    operations: Operations,
-    assembly: Assembly,
-) -> Floats | None: ...
+class Mixing:
+    def __init__(
+        self,
+        assembly: Assembly,
+        mixer: Mixer,
+        outputs: ArrayLike,
+        operations: Operations,
+    ) -> None: ...
+
+class Runner:
+    def __init__(
+        self,
+        operations: Operations,
+        stages: tuple[Mixing, ...],
+        assembly: Assembly | None,
+    ) -> None: ...
+    def run(self, reads: Floats) -> Block: ...
+    def read_record(
+        self,
+        record: dict[Any, Any],
+        keys: tuple[Any, ...],
+        vocabularies: tuple[Vocabulary | None, ...],
+    ) -> Array | None: ...

@@ -7,11 +7,12 @@ categories. `forest.transforms.program` builds the tables that are used here.
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.object cimport PyObject
-from libc.stdint cimport INT32_MAX, int32_t, uint64_t
+from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy
 
 import numpy as np
 
+from forest.transforms.faults import RefusedReadError
 from forest.transforms.values import as_number
 
 cnp.import_array()
@@ -20,19 +21,14 @@ cnp.import_array()
 cdef enum:
     CODE_NAN, CODE_NONE, CODE_TEXT, CODE_NUMBER, CODE_INFINITY
 
+cdef enum:
+    COPIED_ROWS = 32
+
 # NaNs that arithmetic never makes: one for None, one for a cell that is no number.
 cdef uint64_t NONE_BITS = 0x7FF80000_4E6F6E65, REFUSED_BITS = 0x7FF80000_54657874
 REFUSED = REFUSED_BITS
 
 cdef object FLOAT32 = np.float32
-
-
-# A run of adjacent features that come from one read
-cdef packed struct Outlet:
-    int32_t read
-    int32_t feature  # that takes the read's number
-    int32_t first_row  # of the entries that its codes select
-    int32_t n_codes  # 0 for a number
 
 
 cdef inline uint64_t bits_of(double value) noexcept nogil:
@@ -98,134 +94,154 @@ def read_codes(list cells not None, vocabulary):
 
 
 include "operations.pxi"
+include "assembly.pxi"
 
 
-cdef class Assembly:
-    """Lays finished reads out as a block for the kernel, dense or CSR."""
+cdef class Mixing:
+    """One stage: lay out its inputs, call its mixer, and make reads of its outputs."""
 
     cdef:
-        const Outlet[::1] outlets
-        const int32_t[::1] row_bounds
-        const int32_t[::1] features
-        const double[::1] values
-        const double[::1] background  # what a dense row holds before any outlet
-        Py_ssize_t n_reads
-        Py_ssize_t max_entries  # in one row
-        bint is_sparse
+        Assembly assembly
+        object mixer
+        const int32_t[::1] outputs  # the one behind each of its reads
+        Operations operations
+        Py_ssize_t n_outputs
 
     def __init__(
-        self, outlets, row_bounds, features, values, background, n_reads, max_entries,
-        is_sparse,
+        self, Assembly assembly not None, mixer, outputs, Operations operations not None
     ):
-        self.outlets = np.array(outlets, "i4, i4, i4, i4")
-        self.row_bounds = np.asarray(row_bounds, np.int32)
-        self.features = np.asarray(features, np.int32)
-        self.values = np.asarray(values, np.float64)
-        self.background = np.asarray(background, np.float64)
-        self.n_reads, self.max_entries, self.is_sparse = n_reads, max_entries, is_sparse
+        self.assembly, self.mixer, self.operations = assembly, mixer, operations
+        self.outputs = np.asarray(outputs, np.int32)
+        self.n_outputs = mixer.n_outputs
 
-    def run(self, const double[:, ::1] reads not None):
-        """Return the block for reads that have been through their operations."""
-        if reads.shape[0] != self.n_reads:
-            raise ValueError("Expected a row of values for each read.")
-        if self.is_sparse:
-            return self.sparse_block(&reads[0, 0], reads.shape[1])
-        return self.dense_block(&reads[0, 0], reads.shape[1])
+    cdef cnp.ndarray mix(self, const double* reads, Py_ssize_t n_rows):
+        cdef cnp.ndarray result = self.mixer(self.assembly.block(reads, n_rows))
+        if (
+            result.ndim != 2
+            or result.shape[0] != n_rows
+            or result.shape[1] != self.n_outputs
+            or cnp.PyArray_TYPE(result) not in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
+        ):
+            raise ValueError("Expected a mixer to give a float for each row and output.")
+        return result
 
-    cdef dense_block(self, const double* reads, Py_ssize_t n_rows):
+    cdef Refusal extend(
+        self, double* reads, Py_ssize_t n_reads, Py_ssize_t n_rows
+    ) except *:
+        """Write this stage's reads after those that are there."""
         cdef:
-            cnp.npy_intp[2] shape = [n_rows, self.background.shape[0]]
-            cnp.ndarray block = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
-            double* out = <double*>cnp.PyArray_DATA(block)
-            const Outlet* outlet
-            const int32_t* bounds
-            Py_ssize_t row, index, entry
-            double x
+            cnp.ndarray result = self.mix(reads, n_rows)
+            bint is_double = cnp.PyArray_TYPE(result) == cnp.NPY_DOUBLE
+            double* own = reads + n_reads * n_rows
+            const char* cell
+            Py_ssize_t tile, read, row
+            Refusal refusal
         with nogil:
-            for row in range(n_rows):
-                memcpy(out, &self.background[0], shape[1] * sizeof(double))
-                for index in range(self.outlets.shape[0]):
-                    outlet = &self.outlets[index]
-                    x = reads[outlet.read * n_rows + row]
-                    if not outlet.n_codes:
-                        out[outlet.feature] = x
-                        continue
-                    bounds = self.entries_of(outlet, x)
-                    for entry in range(bounds[0], bounds[1]):
-                        out[self.features[entry]] = self.values[entry]
-                out += shape[1]
-        return block
-
-    cdef sparse_block(self, const double* reads, Py_ssize_t n_rows):
-        if n_rows * self.max_entries > INT32_MAX:
-            raise ValueError("The entries of one block must fit 32-bit indices.")
-        cdef:
-            cnp.ndarray data = new_vector(n_rows * self.max_entries, cnp.NPY_DOUBLE)
-            cnp.ndarray indices = new_vector(n_rows * self.max_entries, cnp.NPY_INT32)
-            cnp.ndarray indptr = new_vector(n_rows + 1, cnp.NPY_INT32)
-            double* values = <double*>cnp.PyArray_DATA(data)
-            int32_t* features = <int32_t*>cnp.PyArray_DATA(indices)
-            int32_t* ends = <int32_t*>cnp.PyArray_DATA(indptr)
-            const Outlet* outlet
-            const int32_t* bounds
-            Py_ssize_t row, index, entry, count = 0
-            double x
-        with nogil:
-            ends[0] = 0
-            for row in range(n_rows):
-                for index in range(self.outlets.shape[0]):
-                    outlet = &self.outlets[index]
-                    x = reads[outlet.read * n_rows + row]
-                    if not outlet.n_codes:
-                        features[count], values[count] = outlet.feature, x
-                        count += 1
-                        continue
-                    bounds = self.entries_of(outlet, x)
-                    for entry in range(bounds[0], bounds[1]):
-                        features[count] = self.features[entry]
-                        values[count] = self.values[entry]
-                        count += 1
-                ends[row + 1] = count
-        return data[:count], indices[:count], indptr
-
-    cdef inline const int32_t* entries_of(
-        self, const Outlet* outlet, double code
-    ) noexcept nogil:
-        return &self.row_bounds[outlet.first_row + as_code(code, outlet.n_codes)]
+            # A few rows at a time, so that the result stays in the cache in any order.
+            tile = 0
+            while tile < n_rows:
+                for read in range(self.outputs.shape[0]):
+                    for row in range(tile, min(tile + COPIED_ROWS, n_rows)):
+                        cell = <char*>cnp.PyArray_GETPTR2(
+                            result, row, self.outputs[read]
+                        )
+                        if is_double:
+                            own[read * n_rows + row] = (<const double*>cell)[0]
+                        else:
+                            own[read * n_rows + row] = (<const float*>cell)[0]
+                tile += COPIED_ROWS
+            refusal = self.operations.apply(own, n_rows)
+        return refusal
 
 
-cdef cnp.ndarray new_vector(cnp.npy_intp size, int kind):
-    return cnp.PyArray_EMPTY(1, &size, kind, 0)
+cdef class Runner:
+    """Takes the reads of raw columns through their operations and stages, to a block.
 
-
-def read_record(
-    dict record not None, tuple keys not None, tuple vocabularies not None,
-    Operations operations not None, Assembly assembly not None,
-):
-    """Return the dense block for one row, or None to leave it to the general reader.
-
-    `keys` and `vocabularies` have an item for each read. None marks a read of numbers.
+    Without an assembly, the block is the result of the last stage's mixer.
     """
-    if not len(keys) == len(vocabularies) == operations.n_reads == assembly.n_reads:
-        raise ValueError("Expected a key and a vocabulary for each read.")
+
     cdef:
-        cnp.ndarray reads = new_vector(len(keys), cnp.NPY_DOUBLE)
-        double* x = <double*>cnp.PyArray_DATA(reads)
-        PyObject* found
-        Py_ssize_t read
-    for read in range(len(keys)):
-        found = PyDict_GetItemWithError(record, keys[read])
-        if not found:
+        Operations operations
+        tuple stages
+        Assembly assembly
+        Py_ssize_t n_reads  # with those of the stages
+
+    def __init__(
+        self, Operations operations not None, tuple stages not None, Assembly assembly
+    ):
+        self.operations, self.stages, self.assembly = operations, stages, assembly
+        self.n_reads = operations.n_reads
+        for stage in stages:
+            self.n_reads += (<Mixing?>stage).outputs.shape[0]
+
+    def run(self, double[:, ::1] reads not None):
+        """Return the block for these reads, which may be changed."""
+        cdef:
+            Py_ssize_t n_rows = reads.shape[1]
+            double* x = &reads[0, 0]
+            cnp.ndarray all_reads
+            Refusal refusal
+        if reads.shape[0] != self.operations.n_reads:
+            raise ValueError("Expected a row of values for each read.")
+        with nogil:
+            refusal = self.operations.apply(x, n_rows)
+        if refusal.fault:
+            raise RefusedReadError(refusal.fault, refusal.read, refusal.row)
+        if self.n_reads > reads.shape[0]:
+            all_reads = new_vector(self.n_reads * n_rows, cnp.NPY_DOUBLE)
+            x = <double*>cnp.PyArray_DATA(all_reads)
+            memcpy(x, &reads[0, 0], reads.shape[0] * n_rows * sizeof(double))
+        refusal = self.run_stages(x, n_rows)
+        if refusal.fault:
+            raise RefusedReadError(refusal.fault, refusal.read, refusal.row)
+        if self.assembly is None:
+            return (<Mixing>self.stages[len(self.stages) - 1]).mix(x, n_rows)
+        return self.assembly.block(x, n_rows)
+
+    cdef Refusal run_stages(self, double* reads, Py_ssize_t n_rows) except *:
+        cdef:
+            Py_ssize_t n_reads = self.operations.n_reads
+            Mixing stage
+            Refusal refusal
+        for stage in self.stages:
+            if stage.outputs.shape[0]:
+                refusal = stage.extend(reads, n_reads, n_rows)
+                if refusal.fault:
+                    refusal.read += n_reads
+                    return refusal
+                n_reads += stage.outputs.shape[0]
+        return Refusal(0, 0, 0)
+
+    def read_record(
+        self, dict record not None, tuple keys not None, tuple vocabularies not None
+    ):
+        """Return the dense block for one row, or None to leave it to another reader.
+
+        `keys` and `vocabularies` have an item for each read of a raw column. None marks
+        a read of numbers.
+        """
+        if not len(keys) == len(vocabularies) == self.operations.n_reads:
+            raise ValueError("Expected a key and a vocabulary for each read.")
+        cdef:
+            cnp.ndarray reads = new_vector(self.n_reads, cnp.NPY_DOUBLE)
+            double* x = <double*>cnp.PyArray_DATA(reads)
+            PyObject* found
+            Py_ssize_t read
+        for read in range(len(keys)):
+            found = PyDict_GetItemWithError(record, keys[read])
+            if not found:
+                return None
+            cell, vocabulary = <object>found, vocabularies[read]
+            if type(cell) is FLOAT32:  # which changes the type that steps compute in
+                return None
+            if vocabulary is not None:
+                x[read] = code_of(cell, vocabulary.code_of, vocabulary)
+                continue
+            x[read] = number_of(cell)
+            if bits_of(x[read]) == REFUSED_BITS:
+                return None
+        if self.operations.apply(x, 1).fault or self.run_stages(x, 1).fault:
             return None
-        cell, vocabulary = <object>found, vocabularies[read]
-        if type(cell) is FLOAT32:  # which changes the type that steps compute in
-            return None
-        if vocabulary is not None:
-            x[read] = code_of(cell, vocabulary.code_of, vocabulary)
-            continue
-        x[read] = number_of(cell)
-        if bits_of(x[read]) == REFUSED_BITS:
-            return None
-    if operations.apply(x, 1).fault:
-        return None
-    return assembly.dense_block(x, 1)
+        if self.assembly is None:
+            return (<Mixing>self.stages[len(self.stages) - 1]).mix(x, 1)
+        return self.assembly.dense_block(x, 1)

@@ -1,12 +1,12 @@
-"""Expressions that give a value from one raw column, built up step by step.
+"""Expressions that give a value from one column, built up step by step.
 
-Every supported step treats each column by itself. So a value is either `Computed` from
-the cell by a chain of operations or, once an encoder has seen it, `Lookup`: one of
-finitely many, which later steps work out in advance.
+The column is a raw one, or an output of a `Stage` that mixes other expressions. A value
+is either `Computed` from it by a chain of operations or, once an encoder has seen it, a
+`Lookup`: one of finitely many, which later steps work out in advance.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -18,9 +18,11 @@ from forest.core.steps import Encode
 from forest.transforms import native
 from forest.transforms.faults import Fault
 from forest.transforms.operations import NO_NAN, Gap, Kind, Operation, round_to
+from forest.transforms.stages import Mixer, Stage
 from forest.transforms.values import Unlisted, Vocabulary
 
 _LEAVE_CELLS_AS_GIVEN = {Kind.FILL, Kind.REFUSE_NAN, Kind.REFUSE_INFINITY}
+_CAN_LEAVE_THE_REALS = {Kind.CALL, Kind.BOX_COX, Kind.BY_SIGN, Kind.IF_STORED}
 # A cell for each `Unlisted` code. All but the first two equal no name.
 _TEXT, _NUMBER, _UNHASHABLE = object(), object(), object()
 _STAND_INS = [math.nan, None, _TEXT, _NUMBER, math.inf, _UNHASHABLE]
@@ -28,7 +30,7 @@ _STAND_INS = [math.nan, None, _TEXT, _NUMBER, math.inf, _UNHASHABLE]
 
 @dataclass(eq=False)
 class ColumnRead:
-    """One reading of a raw column: as numbers, or as codes of a vocabulary.
+    """One reading of a column: as numbers, or as codes of a vocabulary.
 
     Attributes
     ----------
@@ -39,6 +41,8 @@ class ColumnRead:
         Why each of its codes is refused, or 0. A read that ends in numbers has none.
     categories : list
         The names that its encoder knows.
+    stage : Stage or None
+        The one among whose outputs `column` counts, if it is not a raw column.
     """
 
     column: int
@@ -46,24 +50,38 @@ class ColumnRead:
     vocabulary: Vocabulary | None = None
     faults: Array = field(default_factory=partial(np.zeros, 0))
     categories: list[object] = field(default_factory=list)
+    stage: Stage | None = None
 
     @property
     def n_codes(self) -> int:
         return len(self.faults)
 
     def all_operations(self) -> list[Operation]:
-        operations = [each for one in self.operations for each in _for_numbers(one)]
+        operations = []
+        is_derived = self.stage is not None
+        for operation in _for_numbers(self.operations):
+            is_derived |= operation.kind in _CAN_LEAVE_THE_REALS
+            if is_derived and operation.fault:
+                # The logarithm of -1 is NaN, though its cell is not missing.
+                operation = operation._replace(fault=Fault.UNDEFINED)
+            operations.append(operation)
         if self.faults.any():
             operations.append(Operation(Kind.REFUSE_CODES, table=self.faults))
         return operations
 
 
 class Computed(NamedTuple):
-    """A raw column after some operations."""
+    """A column after some operations."""
 
     column: int
     operations: tuple[Operation, ...] = ()
     may_hold_none: bool = False
+    stage: Stage | None = None
+
+    @property
+    def is_as_given(self) -> bool:
+        """Whether it holds the user's own cells, some of them perhaps filled in."""
+        return self.stage is None and _as_given(self.operations)
 
     def then(self, *operations: Operation) -> "Computed":
         # Arithmetic would pass on the NaN that stands for None.
@@ -79,7 +97,7 @@ class Computed(NamedTuple):
 
     def flag_objects(self, flag: Operation) -> "Expression":
         """Say where the gaps are in a column that may hold text."""
-        if not _as_given(self.operations):
+        if not self.is_as_given:
             return self.then(flag)
         markers = [flag.marker] if flag.gap == Gap.MARKER else []
         read, cells = self._read_as_names(markers)
@@ -88,14 +106,14 @@ class Computed(NamedTuple):
 
     def encode(self, step: Encode) -> list["Lookup"]:
         names = step.names.tolist()
-        if _as_given(self.operations):
+        if self.is_as_given:
             read, cells = self._read_as_names(names)
             read.categories = [name for name in names if name is not None]
         else:
             numbers = sorted({name for name in names if isinstance(name, int | float)})
             find = Operation(Kind.FIND, table=np.array(numbers, dtype=np.float64))
             cells = [*numbers, math.nan, math.nan, _NUMBER, _NUMBER, math.inf]
-            read = ColumnRead(self.column, (*self.operations, find))
+            read = ColumnRead(self.column, (*self.operations, find), stage=self.stage)
             read.faults = np.zeros(len(cells))
         return _look_up(read, cells, step)
 
@@ -128,9 +146,13 @@ class Lookup(NamedTuple):
     def column(self) -> int:
         return self.read.column
 
+    @property
+    def stage(self) -> Stage | None:
+        return self.read.stage
+
     def then(self, *operations: Operation) -> "Lookup":
         values = [*self.listed.values(), self.default]
-        for operation in (each for one in operations for each in _for_numbers(one)):
+        for operation in _for_numbers(operations):
             if operation.kind < Kind.REFUSE_NAN:
                 row = np.array([values])
                 native.transform.Operations([[operation]]).run(row)
@@ -170,6 +192,13 @@ class Lookup(NamedTuple):
 Expression: TypeAlias = Computed | Lookup
 
 
+def mix(mixer: Mixer, inputs: Sequence[Expression]) -> list[Computed]:
+    """Return the outputs of a stage that gives these values to a mixer."""
+    depth = max((each.stage.depth for each in inputs if each.stage), default=0)
+    stage = Stage(mixer, inputs, depth + 1)
+    return [Computed(output, stage=stage) for output in range(mixer.n_outputs)]
+
+
 def _as_given(operations: Sequence[Operation]) -> bool:
     return all(operation.kind in _LEAVE_CELLS_AS_GIVEN for operation in operations)
 
@@ -187,19 +216,22 @@ def _is_refused(cell: object, operation: Operation) -> bool:
         return False
     if operation.kind == Kind.REFUSE_NAN:
         return cell != cell
+    if operation.kind == Kind.REFUSE_OUTSIDE:
+        return cell < operation.low or cell > operation.high
     return abs(cell) > 1e4 and math.isinf(round_to(cell, operation.size))
 
 
-def _for_numbers(operation: Operation) -> list[Operation]:
-    """Restate an operation that may speak of text for a read that holds none."""
-    if operation.kind not in (Kind.FILL, Kind.FLAG):
-        return [operation]
-    if isinstance(operation.marker, str):
-        operation = operation._replace(marker=math.nan)
-    if isinstance(operation.fill, int | float):
-        return [operation]
-    as_nan = operation._replace(fill=math.nan)
-    return [as_nan] if operation.fill is None else [as_nan, NO_NAN]
+def _for_numbers(operations: Iterable[Operation]) -> Iterator[Operation]:
+    """Restate operations that may speak of text for a read that holds none."""
+    for operation in operations:
+        if isinstance(operation.marker, str):
+            operation = operation._replace(marker=math.nan)
+        if isinstance(operation.fill, int | float):
+            yield operation
+            continue
+        yield operation._replace(fill=math.nan)
+        if operation.fill is not None:
+            yield NO_NAN
 
 
 def _look_up(read: ColumnRead, cells: Sequence[object], step: Encode) -> list[Lookup]:

@@ -2,11 +2,11 @@
 
 from enum import IntEnum
 from numbers import Complex, Real
-from typing import Any
 
 import numpy as np
 
 from forest.errors import BadValueError
+from forest.transforms.values import as_number
 
 
 class Fault(IntEnum):
@@ -20,6 +20,17 @@ class Fault(IntEnum):
     NOT_A_NAME = 6
     UNSEEN = 7
     NONE_IS_UNSEEN = 8
+    UNDEFINED = 9
+
+
+class RefusedReadError(Exception):
+    """A program met a cell that the model refuses, in this read and row of a block."""
+
+    def __init__(self, fault: int, read: int, row: int) -> None:
+        super().__init__(fault, read, row)
+        self.fault = Fault(fault)
+        self.read = read
+        self.row = row
 
 
 # What was expected, why, and the words that follow the value in a short report
@@ -52,15 +63,22 @@ _WORDS = {
         ": this Pipeline takes NaN for a missing value, but None for a category",
         "is not a known category",
     ),
+    Fault.UNDEFINED: (
+        "a number from which the Pipeline's steps get a finite result",
+        "",
+        "is outside the range that the Pipeline's steps take",
+    ),
 }
 
 
 def bad_value(
-    fault: Fault, cell: Any, row: int, column: str | int, **details: object
+    fault: Fault, cell: object, row: int, column: str | int, **details: object
 ) -> BadValueError:
     """Word the refusal of a cell. `details` fill the blanks in its words."""
     if isinstance(cell, np.floating | np.integer | np.complexfloating | np.character):
         cell = cell.item()
+    if fault == Fault.UNDEFINED and _is_missing(cell):
+        fault = Fault.MISSING
     expected, why, reason = _WORDS[fault]
     if fault == Fault.NOT_A_NUMBER and type(cell) is int:
         expected, reason = "a number that fits float64", "is too large"
@@ -71,7 +89,12 @@ def bad_value(
     return BadValueError(message, row, column, cell, reason)
 
 
-def _show(cell: Any) -> str:
+def _is_missing(cell: object) -> bool:
+    number = as_number(cell)
+    return cell is None or number != number
+
+
+def _show(cell: object) -> str:
     if isinstance(cell, str | bytes):
         return f"the text {cell!r:.80}"
     if isinstance(cell, Complex) and not isinstance(cell, Real):

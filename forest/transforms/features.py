@@ -58,7 +58,8 @@ def _place_categories(
         feature: declared[expression.column]
         for feature, (expression, _, form) in enumerate(slots if declared else ())
         if form == "pandas" and expression.column in declared
-        if isinstance(expression, Computed) and not expression.operations
+        if isinstance(expression, Computed)
+        if expression.stage is None and not expression.operations
     }
     if given and len(given) == len(schema.category_lists):
         return dict(zip(given, schema.category_lists, strict=True))

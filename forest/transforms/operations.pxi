@@ -6,18 +6,24 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport (
     INFINITY, NAN, copysign, fabs, floor, frexp, isinf, ldexp, rint, signbit
 )
+from libc.stdint cimport INT32_MAX, int32_t
 
 # As in forest.transforms.operations
 cdef enum:
     ADD, MULTIPLY, DIVIDE, CLIP, ROUND, EXCEED, FILL, FLAG, COUNT, FIND
-    MARK_ABSENT, MULTIPLY_STORED, ABSENT_AS_NAN, WRAP
-    REFUSE_NAN, REFUSE_INFINITY, REFUSE_CODES
+    MARK_ABSENT, MULTIPLY_STORED, ABSENT_AS_NAN, WRAP, REPLACE_INFINITY
+    CALL, BOX_COX, RANK, NORMAL_QUANTILE, BY_SIGN, IF_STORED
+    REFUSE_NAN, REFUSE_INFINITY, REFUSE_OUTSIDE, REFUSE_CODES
 
 cdef enum:
     GAP_MARKER, GAP_NAN, GAP_NONE, GAP_ANY
 
 cdef enum:
     TILE_ROWS = 1024  # which go through all of a read's operations in the first cache
+
+
+# The inner loop of one of NumPy's ufuncs
+ctypedef void (*Loop)(char**, cnp.npy_intp*, cnp.npy_intp*, void*) noexcept nogil
 
 
 cdef struct Operation:
@@ -32,6 +38,12 @@ cdef struct Operation:
     double fill
     const double* table
     Py_ssize_t table_size
+    Loop loop
+    void* loop_data
+    bint is_binary
+    # The operations of its two branches follow it.
+    int32_t n_first
+    int32_t n_second
 
 
 cdef double to_half(double x) noexcept nogil:
@@ -79,6 +91,9 @@ cdef inline Py_ssize_t find(
 
 cdef inline Py_ssize_t as_code(double x, Py_ssize_t n_codes) noexcept nogil:
     return <Py_ssize_t>x if 0 <= x < n_codes else 0
+
+
+include "functions.pxi"
 
 
 cdef void compute(const Operation* operation, double* x, Py_ssize_t n) noexcept nogil:
@@ -132,6 +147,57 @@ cdef void compute(const Operation* operation, double* x, Py_ssize_t n) noexcept 
     elif kind == WRAP:
         for i in range(n):
             x[i] -= (high - low + 1) * floor((x[i] - low) / (high - low + 1))
+    elif kind == REPLACE_INFINITY:
+        for i in range(n):
+            x[i] = low if x[i] == -INFINITY else high if x[i] == INFINITY else x[i]
+    elif kind == CALL:
+        call_loop(operation, x, n)
+    elif kind == BOX_COX:
+        for i in range(n):
+            x[i] = box_cox(x[i], constant)
+    elif kind == RANK:
+        for i in range(n):
+            x[i] = quantile_rank(operation, x[i])
+    elif kind == NORMAL_QUANTILE:
+        for i in range(n):
+            x[i] = normal_quantile(x[i])
+    elif kind == BY_SIGN or kind == IF_STORED:
+        branch(operation, x, n)
+
+
+cdef inline Py_ssize_t extent(const Operation* operation) noexcept nogil:
+    return 1 + operation.n_first + operation.n_second
+
+
+cdef void compute_all(
+    const Operation* operations, Py_ssize_t count, double* x, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t index = 0
+    while n and index < count:
+        compute(&operations[index], x, n)
+        index += extent(&operations[index])
+
+
+cdef void branch(const Operation* operation, double* x, Py_ssize_t n) noexcept nogil:
+    """Gather each branch's values at one end of a tile, compute, and put them back."""
+    cdef:
+        double[TILE_ROWS] gathered
+        int32_t[TILE_ROWS] places
+        Py_ssize_t i, n_first = 0, n_second = 0
+        bint takes_first
+    for i in range(n):
+        takes_first = x[i] >= 0 if operation.kind == BY_SIGN else not is_absent(x[i])
+        places[i] = n_first if takes_first else n - 1 - n_second
+        gathered[places[i]] = x[i]
+        n_first += takes_first
+        n_second += not takes_first
+    compute_all(operation + 1, operation.n_first, gathered, n_first)
+    compute_all(
+        operation + 1 + operation.n_first, operation.n_second,
+        &gathered[n_first], n_second,
+    )
+    for i in range(n):
+        x[i] = gathered[places[i]]
 
 
 cdef struct Refusal:
@@ -158,12 +224,28 @@ cdef int screen(
             if isinf(rounded(x[i], size)):
                 row[0] = i
                 return operation.fault
+    elif operation.kind == REFUSE_OUTSIDE:
+        for i in range(n):
+            if x[i] < operation.low or x[i] > operation.high:
+                row[0] = i
+                return operation.fault
     else:
         for i in range(n):
             if table[as_code(x[i], n_codes)]:
                 row[0] = i
                 return <int>table[as_code(x[i], n_codes)]
     return 0
+
+
+cdef list flattened(operations):
+    """List each operation, followed by those of its branches."""
+    cdef list flat = []
+    for operation in operations:
+        flat.append(operation)
+        for each in operation.branches:
+            if each:
+                flat += flattened(each)
+    return flat
 
 
 cdef class Operations:
@@ -179,7 +261,7 @@ cdef class Operations:
         """Take a sequence of `forest.transforms.operations.Operation` for each read."""
         operations, bounds = [], [0]
         for read in reads:
-            operations += read
+            operations += flattened(read)
             bounds.append(len(operations))
         if len(operations) > INT32_MAX:
             raise ValueError("The operations must fit 32-bit indices.")
@@ -201,6 +283,12 @@ cdef class Operations:
         operation.constant = given.constant
         operation.low, operation.high = given.low, given.high
         operation.marker, operation.fill = given.marker, given.fill
+        if operation.kind == CALL:
+            find_loop(given.function, operation)
+        if operation.kind == BY_SIGN or operation.kind == IF_STORED:
+            operation.n_first, operation.n_second = [
+                len(flattened(each)) for each in given.branches
+            ]
         if given.table is not None:
             if id(given.table) not in self.tables:
                 self.tables[id(given.table)] = np.array(given.table, float, order="C")
@@ -218,8 +306,10 @@ cdef class Operations:
             for tile in range((n_rows + TILE_ROWS - 1) // TILE_ROWS):
                 start = tile * TILE_ROWS
                 x, n = reads + read * n_rows + start, min(TILE_ROWS, n_rows - start)
-                for index in range(self.bounds[read], self.bounds[read + 1]):
+                index = self.bounds[read]
+                while index < self.bounds[read + 1]:
                     operation = &self.operations[index]
+                    index += extent(operation)
                     if operation.kind < REFUSE_NAN:
                         compute(operation, x, n)
                         continue

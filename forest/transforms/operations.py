@@ -1,5 +1,6 @@
 """What can be done to a column of numbers. `operations.pxi` does it."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -30,9 +31,17 @@ class Kind(IntEnum):
     MULTIPLY_STORED = 11  # x * constant as a float of this size, unless x is absent
     ABSENT_AS_NAN = 12
     WRAP = 13  # x, after overflowing an integer type that runs from low to high
-    REFUSE_NAN = 14
-    REFUSE_INFINITY = 15  # if it is one as a float of this size
-    REFUSE_CODES = 16  # with the fault table[x], unless that is 0
+    REPLACE_INFINITY = 14  # low for minus infinity, high for infinity
+    CALL = 15  # function(x) or function(x, constant), in floats of this size
+    BOX_COX = 16  # with the power constant
+    RANK = 17  # among the table's quantiles; within constant of an end, 0 or 1
+    NORMAL_QUANTILE = 18
+    BY_SIGN = 19  # the first branch if x >= 0, else the second
+    IF_STORED = 20  # the first branch, unless x is absent
+    REFUSE_NAN = 21
+    REFUSE_INFINITY = 22  # if it is one as a float of this size
+    REFUSE_OUTSIDE = 23  # below low or above high
+    REFUSE_CODES = 24  # with the fault table[x], unless that is 0
 
 
 class Gap(IntEnum):
@@ -60,6 +69,9 @@ class Operation(NamedTuple):
     fill: float | str | None = 0.0
     fault: int = 0  # the `Fault` with which it refuses a value
     table: Array | None = None
+    function: np.ufunc | None = None
+    # The operations in a branch refuse nothing.
+    branches: tuple[Sequence["Operation"], Sequence["Operation"]] = ((), ())
 
 
 NO_NAN = Operation(Kind.REFUSE_NAN, fault=Fault.MISSING)
@@ -68,6 +80,20 @@ MARK_ABSENT = Operation(Kind.MARK_ABSENT)
 
 def no_infinity(size: int = 8) -> Operation:
     return Operation(Kind.REFUSE_INFINITY, size=size, fault=Fault.TOO_LARGE)
+
+
+def call(function: np.ufunc, size: int, constant: float = 0.0) -> Operation:
+    return Operation(Kind.CALL, constant, size=size, function=function)
+
+
+def if_stored(*operations: Operation) -> Operation:
+    """Apply operations to the entries that a sparse matrix stores, and keep them so."""
+    # Adding zero turns -0.0 into 0.0.
+    return Operation(Kind.IF_STORED, branches=([*operations, Operation(Kind.ADD)], ()))
+
+
+def refuse_outside(low: float, high: float) -> Operation:
+    return Operation(Kind.REFUSE_OUTSIDE, low=low, high=high, fault=Fault.UNDEFINED)
 
 
 def roundings(*sizes: int) -> list[Operation]:

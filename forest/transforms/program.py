@@ -3,19 +3,27 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from itertools import chain, groupby
+from itertools import chain
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
+from forest._arrays import Array, Block, Floats
+from forest._runtime.loading import cached_property
 from forest.core.schema import Schema
 from forest.transforms import native
-from forest.transforms.expressions import ColumnRead, Computed, Expression, Lookup
+from forest.transforms.credit import FeatureSources, find_sources, main_column
+from forest.transforms.expressions import ColumnRead, Computed, Expression
+from forest.transforms.faults import RefusedReadError
 from forest.transforms.features import find_features
+from forest.transforms.outlets import Outlets
+from forest.transforms.stages import Stage, stages_behind
 from forest.transforms.tracing import Signature
 
-# CSR blocks are quicker when at most this share of the features is stored.
-_SPARSE_SHARE = 0.25
+if TYPE_CHECKING:
+    from forest.transforms._transform import Operations
+
 _PROGRAMS_PER_MODEL = 16
 
 
@@ -25,10 +33,9 @@ class Program:
     Attributes
     ----------
     reads : list of ColumnRead
-        What to read.
-    operations, assembly
-        What to do with it, and how to lay it out.
-    column_of_feature : int array of shape (n_features,)
+        What to read from the raw columns.
+    runner : Runner
+        What to do with it.
     is_sparse : bool
         Whether blocks are CSR.
     needs_sparse : bool
@@ -41,95 +48,89 @@ class Program:
     def __init__(self, schema: Schema, signature: Signature) -> None:
         slots, self.has_spare_lists = find_features(schema, signature)
         self.needs_sparse = schema.stored_nan == "highest" and slots[0].form == "sparse"
-        absent = math.nan if schema.absent_entry == "missing" else 0.0
-        expressions = [
-            _relative_to(absent, slot.expression, always=self.needs_sparse)
-            for slot in slots
+        self._features = features = [slot.expression for slot in slots]
+        stages = stages_behind(features)
+        blocks = [
+            Outlets(stage.inputs, may_be_sparse=stage.mixer.takes_sparse)
+            for stage in stages
         ]
-        self.column_of_feature = np.array(
-            [expression.column for expression in expressions]
+        last = None
+        if self.needs_sparse or not _are_all_outputs_of_a_stage(features):
+            last = Outlets(
+                features,
+                absent=math.nan if schema.absent_entry == "missing" else 0.0,
+                may_be_sparse=schema.stored_nan == "missing"
+                and schema.absent_entry != "refused",
+                must_be_sparse=self.needs_sparse,
+            )
+        self.is_sparse = last is not None and last.is_sparse
+        self._link(stages, blocks, last)
+
+    def _link(
+        self, stages: list[Stage], blocks: list[Outlets], last: Outlets | None
+    ) -> None:
+        """Number the reads, those of raw columns first, and build the runner."""
+        every_block = blocks if last is None else [*blocks, last]
+        reads_of: dict[Stage | None, list[ColumnRead]] = {
+            stage: [] for stage in (None, *stages)
+        }
+        for read in dict.fromkeys(read for each in every_block for read in each.reads):
+            reads_of[read.stage].append(read)
+        self.reads = reads_of[None]
+        self._all_reads = list(chain.from_iterable(reads_of.values()))
+        numbers = {read: number for number, read in enumerate(self._all_reads)}
+        mixings = tuple(
+            native.transform.Mixing(
+                block.assembly(numbers),
+                stage.mixer,
+                [read.column for read in reads_of[stage]],
+                _operations_of(reads_of[stage]),
+            )
+            for stage, block in zip(stages, blocks, strict=True)
         )
-
-        table = _Table()
-        for read, run in groupby(
-            enumerate(expressions), lambda item: _read_of(item[1])
-        ):
-            table.add(read, list(run))
-        self.reads = list(table.reads)
-        background = [
-            f.default if isinstance(f, Lookup) else absent for f in expressions
-        ]
-        self.is_sparse = self.needs_sparse or (
-            schema.stored_nan == "missing"
-            and schema.absent_entry != "refused"
-            and table.max_entries <= _SPARSE_SHARE * len(expressions)
-            and all(_are_same(value, absent) for value in background)
+        self.runner = native.transform.Runner(
+            _operations_of(self.reads),
+            mixings,
+            None if last is None else last.assembly(numbers),
         )
-        block_bytes = 12 * table.max_entries if self.is_sparse else 8 * len(expressions)
-        self.row_bytes = 8 * len(self.reads) + block_bytes
-        self.operations = native.transform.Operations(
-            read.all_operations() for read in self.reads
-        )
-        self.assembly = native.transform.Assembly(
-            table.outlets,
-            table.row_bounds,
-            table.features,
-            table.values,
-            background,
-            len(self.reads),
-            table.max_entries,
-            self.is_sparse,
-        )
+        n_values = len(numbers) + sum(stage.mixer.n_outputs for stage in stages)
+        self.row_bytes = 8 * n_values + sum(block.row_bytes for block in every_block)
+
+    def run(self, values: Floats) -> Block:
+        """Return the block for a row of values for each read. They may be changed.
+
+        A `RefusedReadError` always names one of `reads`.
+        """
+        try:
+            return self.runner.run(values)
+        except RefusedReadError as refused:
+            read = self._all_reads[refused.read]
+            if read.stage is not None:
+                column = main_column(read.stage, read.column)
+                refused.read = [each.column for each in self.reads].index(column)
+            raise
+
+    @cached_property
+    def sources(self) -> FeatureSources:
+        """The raw columns behind each feature."""
+        return find_sources(self._features)
+
+    @cached_property
+    def column_of_feature(self) -> Array:
+        """The raw column that weighs most in each feature."""
+        return np.array([main_column(f.stage, f.column) for f in self._features])
 
 
-class _Table:
-    """The outlets, and the entries that each code of theirs puts in a row."""
-
-    def __init__(self) -> None:
-        self.reads: dict[ColumnRead, int] = {}
-        self.outlets: list[tuple[int, int, int, int]] = []
-        self.row_bounds = [0]
-        self.features: list[int] = []
-        self.values: list[float] = []
-        self.max_entries = 0
-
-    def add(self, read: ColumnRead, run: list[tuple[int, Expression]]) -> None:
-        """Add an outlet for adjacent features, and their expressions."""
-        number = self.reads.setdefault(read, len(self.reads))
-        n_codes = read.n_codes
-        self.outlets.append((number, run[0][0], len(self.row_bounds) - 1, n_codes))
-        rows: list[list[tuple[int, float]]] = [[] for _ in range(n_codes)]
-        for feature, expression in run:
-            if isinstance(expression, Lookup):
-                for code, value in expression.listed.items():
-                    rows[code].append((feature, value))
-        for row in rows:
-            self.row_bounds.append(self.row_bounds[-1] + len(row))
-        for feature, value in chain.from_iterable(rows):
-            self.features.append(feature)
-            self.values.append(value)
-        self.max_entries += max(map(len, rows), default=1)
+def _operations_of(reads: list[ColumnRead]) -> "Operations":
+    return native.transform.Operations(read.all_operations() for read in reads)
 
 
-def _read_of(expression: Expression) -> ColumnRead:
-    if isinstance(expression, Computed):
-        return ColumnRead(expression.column, expression.operations)
-    return expression.read
-
-
-def _relative_to(absent: float, expression: Expression, *, always: bool) -> Expression:
-    """Make `absent` the default of a table: `always`, or unless that would swell it."""
-    if isinstance(expression, Computed) or _are_same(expression.default, absent):
-        return expression
-    codes = range(expression.read.n_codes)
-    if len(codes) > 4 * len(expression.listed) + 8 and not always:
-        return expression
-    listed = {code: expression.listed.get(code, expression.default) for code in codes}
-    return Lookup(expression.read, absent, listed)
-
-
-def _are_same(one: float, other: float) -> bool:
-    return one == other or (one != one and other != other)
+def _are_all_outputs_of_a_stage(features: list[Expression]) -> bool:
+    """Tell whether a mixer's result can go to the trees as it is."""
+    stage = features[0].stage
+    if stage is None or stage.mixer.n_outputs != len(features):
+        return False
+    return all(f == Computed(output, stage=stage) for output, f in enumerate(features))
 
 
 _compilers: WeakKeyDictionary[Schema, Callable[[Signature], Program]] = (
@@ -149,3 +150,11 @@ def program_for(schema: Schema, signature: Signature) -> Program:
 def general_program(schema: Schema) -> Program:
     """Return the program for columns that may hold anything, as those of dicts do."""
     return program_for(schema, Signature.untyped(schema.n_columns))
+
+
+def feature_sources(schema: Schema) -> FeatureSources:
+    """Return the raw columns behind each of the trees' features, with their shares."""
+    if schema.preprocessing is not None:
+        return general_program(schema).sources
+    bounds = np.arange(schema.n_features + 1)
+    return FeatureSources(bounds, bounds[:-1], np.ones(schema.n_features))

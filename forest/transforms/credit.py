@@ -1,0 +1,67 @@
+"""Say which raw columns each feature comes from, and in what shares."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from forest._arrays import Array, Floats
+from forest.transforms.expressions import Expression
+from forest.transforms.stages import Stage, stages_behind
+
+
+class FeatureSources(NamedTuple):
+    """A CSR matrix from features to raw columns, each of whose rows sums to 1.
+
+    A feature's SHAP value is divided among its columns by these shares.
+    """
+
+    bounds: Array
+    columns: Array
+    shares: Floats
+
+
+def find_sources(features: Sequence[Expression]) -> FeatureSources:
+    """Follow each feature back through its stages."""
+    stages = stages_behind(features)
+    wanted: dict[Stage | None, set[int]] = defaultdict(set)
+    for feature in features:
+        wanted[feature.stage].add(feature.column)
+    for stage in reversed(stages):
+        for output in wanted[stage]:
+            for index in stage.mixer.sources(output):
+                wanted[stage.inputs[index].stage].add(stage.inputs[index].column)
+
+    known: dict[tuple[Stage, int], dict[int, float]] = {}
+
+    def shares_of(value: Expression) -> dict[int, float]:
+        if value.stage is None:
+            return {value.column: 1.0}
+        return known[value.stage, value.column]
+
+    for stage in stages:
+        for output in wanted[stage]:
+            weights = stage.mixer.sources(output)
+            total = sum(weights.values())
+            shares: dict[int, float] = defaultdict(float)
+            for index, weight in weights.items():
+                for column, share in shares_of(stage.inputs[index]).items():
+                    shares[column] += share * weight / total
+            known[stage, output] = dict(sorted(shares.items()))
+
+    rows = list(map(shares_of, features))
+    return FeatureSources(
+        bounds=np.cumsum([0, *map(len, rows)]),
+        columns=np.array([column for row in rows for column in row], np.intp),
+        shares=np.array([share for row in rows for share in row.values()]),
+    )
+
+
+def main_column(stage: Stage | None, column: int) -> int:
+    """Return the raw column that weighs most at each stage on the way to a value."""
+    while stage is not None:
+        weights = stage.mixer.sources(column)
+        heaviest = stage.inputs[max(weights, key=weights.__getitem__)]
+        stage, column = heaviest.stage, heaviest.column
+    return column

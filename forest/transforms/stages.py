@@ -1,0 +1,60 @@
+"""The stage that reads several finished columns and writes new ones."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from forest._arrays import Array, Block
+
+if TYPE_CHECKING:
+    from forest.transforms.expressions import Expression
+
+
+class Mixer(Protocol):
+    """A function of several columns. Any number of threads may call it at once.
+
+    It refuses no row: the checks belong among the operations of its inputs, where an
+    error can name the user's own cell.
+    """
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether it may be given CSR in place of a block that is mostly zeros."""
+
+    def __call__(self, block: Block, /) -> Array:
+        """Turn a C-ordered float64 block into floats of shape (n_rows, n_outputs)."""
+
+    def sources(self, output: int, /) -> Mapping[int, float]:
+        """Weigh the inputs among which an output's SHAP value is divided."""
+
+
+@dataclass(eq=False, frozen=True)
+class Stage:
+    """A mixer, and what it is given.
+
+    Attributes
+    ----------
+    mixer : Mixer
+    inputs : sequence of Expression
+    depth : int
+        Greater than that of every stage which it reads.
+    """
+
+    mixer: Mixer
+    inputs: Sequence["Expression"]
+    depth: int
+
+
+def stages_behind(expressions: Iterable["Expression"]) -> list[Stage]:
+    """Return the stages that these values need, each after those that it reads."""
+    found: dict[Stage, None] = {}
+    waiting = list(expressions)
+    while waiting:
+        stage = waiting.pop().stage
+        if stage is not None and stage not in found:
+            found[stage] = None
+            waiting += stage.inputs
+    return sorted(found, key=lambda stage: stage.depth)
