@@ -11,6 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from forest.core.function_steps import (
+    Apply,
+    Cast,
+    Clip,
+    Fill,
+    Flag,
+    Multiply,
+    Normalize,
+    Power,
+    Project,
+    Rank,
+    Round,
+)
 from forest.core.steps import (
     Bin,
     Binarize,
@@ -23,8 +36,10 @@ from forest.core.steps import (
     Step,
     Weigh,
 )
+from forest.transforms import functions, mixers
 from forest.transforms.expressions import Expression
 from forest.transforms.operations import (
+    GAPS,
     MARK_ABSENT,
     NO_NAN,
     Gap,
@@ -55,8 +70,6 @@ from forest.transforms.tracing import (
     raw_slots,
     require_dense,
 )
-
-_GAPS = {"nan": Gap.NAN, "none": Gap.NONE, "any": Gap.ANY, "marker": Gap.MARKER}
 
 
 def follow(preprocessing: Preprocessing, signature: Signature) -> list[TracedColumn]:
@@ -91,7 +104,7 @@ def _select(step: Select, slots: list[TracedColumn]) -> list[TracedColumn]:
 def _impute(step: Impute, slots: list[TracedColumn]) -> list[TracedColumn]:
     dtypes = {"floats": float_dtype(slots), "given": common_dtype(slots)}
     dtype, form = dtypes.get(step.reading, OBJECT), output_form(step, slots)
-    gap, size = _GAPS[step.gaps], float_size(dtype)
+    gap, size = GAPS[step.gaps], float_size(dtype)
     expressions = [slot.expression for slot in slots]
     if dtype != OBJECT:
         checks = [no_infinity()]
@@ -239,4 +252,15 @@ _FOLDERS: dict[type[Step], Callable[[Any, list[TracedColumn]], list[TracedColumn
     Binarize: _binarize,
     Bin: _bin,
     Encode: _encode,
+    Cast: functions.fold_cast,
+    Apply: functions.fold_apply,
+    Round: functions.fold_round,
+    Clip: functions.fold_clip,
+    Fill: functions.fold_fill,
+    Flag: functions.fold_flag,
+    Power: functions.fold_power,
+    Rank: functions.fold_rank,
+    Multiply: mixers.fold_multiply,
+    Project: mixers.fold_project,
+    Normalize: mixers.fold_normalize,
 }

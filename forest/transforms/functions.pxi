@@ -1,5 +1,5 @@
 # Functions whose last bits must be those of NumPy or SciPy.
-# Uses: Operation, TILE_ROWS, count_up_to and rounded of operations.pxi
+# Uses: Loop, Operation, TILE_ROWS and count_up_to of operations.pxi
 
 cimport numpy as cnp
 from libc.math cimport (
@@ -7,6 +7,8 @@ from libc.math cimport (
     signbit, sqrt,
 )
 from libc.stdint cimport uint16_t
+
+from forest.transforms.floats cimport rounded
 
 cdef enum:
     HALF_SIGN = 0x8000
@@ -21,7 +23,7 @@ cdef find_loop(cnp.ufunc function, Operation* operation):
         types = {function.types[i * function.nargs + j] for j in range(function.nargs)}
         if types == {wanted} and function.nout == 1 and function.nin <= 2:
             if function.functions[i]:
-                operation.loop = <Loop>function.functions[i]
+                operation.loop = <Loop><void*>function.functions[i]
                 operation.loop_data = function.data[i] if function.data else NULL
                 operation.is_binary = function.nin == 2
                 return

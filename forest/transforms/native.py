@@ -5,8 +5,13 @@ from typing import TYPE_CHECKING
 from forest._runtime.loading import extension_getter
 
 if TYPE_CHECKING:
+    from forest.transforms import _mixers as mixers
     from forest.transforms import _transform as transform
 
-__all__ = ["transform"]
+__all__ = ["mixers", "transform"]
 
-__getattr__ = extension_getter(globals(), transform="forest.transforms._transform")
+__getattr__ = extension_getter(
+    globals(),
+    mixers="forest.transforms._mixers",
+    transform="forest.transforms._transform",
+)

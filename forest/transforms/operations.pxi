@@ -3,10 +3,10 @@
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.math cimport (
-    INFINITY, NAN, copysign, fabs, floor, frexp, isinf, ldexp, rint, signbit
-)
+from libc.math cimport INFINITY, NAN, floor, isinf
 from libc.stdint cimport INT32_MAX, int32_t
+
+from forest.transforms.floats cimport is_absent, rounded
 
 # As in forest.transforms.operations
 cdef enum:
@@ -44,22 +44,6 @@ cdef struct Operation:
     # The operations of its two branches follow it.
     int32_t n_first
     int32_t n_second
-
-
-cdef double to_half(double x) noexcept nogil:
-    cdef int exponent = 0
-    frexp(x, &exponent)
-    exponent = max(exponent, -13) - 11
-    x = ldexp(rint(ldexp(x, -exponent)), exponent)
-    return copysign(INFINITY, x) if fabs(x) > 65504 else x
-
-
-cdef inline double rounded(double x, int size) noexcept nogil:
-    return x if size == 8 else <float>x if size == 4 else to_half(x)
-
-
-cdef inline bint is_absent(double x) noexcept nogil:
-    return x == 0 and signbit(x)
 
 
 cdef inline bint is_gap(double x, int gap, double marker) noexcept nogil:

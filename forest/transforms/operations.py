@@ -74,6 +74,7 @@ class Operation(NamedTuple):
     branches: tuple[Sequence["Operation"], Sequence["Operation"]] = ((), ())
 
 
+GAPS = {"nan": Gap.NAN, "none": Gap.NONE, "any": Gap.ANY, "marker": Gap.MARKER}
 NO_NAN = Operation(Kind.REFUSE_NAN, fault=Fault.MISSING)
 MARK_ABSENT = Operation(Kind.MARK_ABSENT)
 

@@ -1,0 +1,9 @@
+from forest._arrays import Array, Block, Floats, Ints
+
+def multiply(
+    block: Block, factors: Ints, bounds: Ints, size: int, marks_absent: bool
+) -> Floats: ...
+def project(block: Block, weights: Array) -> Array: ...
+def normalize(
+    block: Block, norm: int, size: int, sum_size: int, least: float
+) -> Floats: ...
