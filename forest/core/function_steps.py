@@ -139,7 +139,7 @@ class Fill(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Flag(Step):
-    """Say where the inputs have gaps. With `is_sparse` None, as sparsely as they are."""
+    """Say where the inputs have gaps. With `is_sparse` None, in their own form."""
 
     gaps: Gaps
     marker: int | float | str = 0

@@ -49,10 +49,14 @@ class Step:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Join(Step):
-    """Put the parts of a ColumnTransformer, which end at `ends`, side by side."""
+    """Put parts, which end at `ends`, side by side.
+
+    With `keeps_sparse`, as in a FeatureUnion, a sparse part makes the result sparse.
+    """
 
     ends: Ints
     is_sparse: bool
+    keeps_sparse: bool = False
 
     def _check(self, n_inputs: int) -> None:
         ends = _freeze_indices(self, "ends", n_inputs + 1)
@@ -181,6 +185,12 @@ class Encode(Step):
     knows_nan, refuses_unseen, allows_infinity : bool
     tells_none : bool
         Whether None, unless it is a name, is an unseen category rather than NaN.
+    none_as_nan : bool
+        Whether None is NaN even in a column of objects.
+    refuses_missing : bool
+        Whether NaN is refused, whatever happens to unseen categories.
+    labels : array or None
+        If given, the outputs are the cells at the table's values, and may be text.
     """
 
     names: Array
@@ -194,6 +204,9 @@ class Encode(Step):
     refuses_unseen: bool = False
     allows_infinity: bool = False
     tells_none: bool = False
+    none_as_nan: bool = False
+    refuses_missing: bool = False
+    labels: Array | None = None
 
     def _check(self, n_inputs: int) -> None:
         require(self.dtype in _REAL_DTYPES, "a dtype is unknown")
@@ -207,6 +220,9 @@ class Encode(Step):
         require(self.names.ndim == 1, "the names of categories are not a list")
         require(all(map(_fits_a_float, self.names)), "a category is too large")
         _freeze_bounds(self, len(self.names) + 2, n_entries)
+        if self.labels is not None:
+            places = np.arange(len(_freeze_cells(self, "labels")))
+            require(np.isin(self.values, places).all(), "a label is lacking")
 
     @property
     def n_outputs(self) -> int:

@@ -11,7 +11,6 @@ from forest.core.schema import Schema
 from forest.inputs.names import find_columns
 from forest.inputs.rows import Rows
 from forest.inputs.tables import Cells, Table, TableRows
-from forest.transforms import native
 from forest.transforms.program import general_program
 from forest.transforms.tracing import UNTYPED
 
@@ -71,7 +70,7 @@ class RecordReader:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._program = program = general_program(schema)
-        self._read = native.transform.read_record
+        self._read = program.runner.read_record
         self._vocabularies = tuple(read.vocabulary for read in program.reads)
         self._keys: tuple[Any, ...] | None = None
 
@@ -79,13 +78,7 @@ class RecordReader:
         """Return a dense block, or None to leave the row to `read_records`."""
         program = self._program
         if self._keys is not None:
-            block = self._read(
-                record,
-                self._keys,
-                self._vocabularies,
-                program.operations,
-                program.assembly,
-            )
+            block = self._read(record, self._keys, self._vocabularies)
             if block is not None:
                 return block
         if program.needs_sparse or program.has_spare_lists:
@@ -95,6 +88,4 @@ class RecordReader:
         keys = tuple(given[places[read.column]] for read in program.reads)
         if self._schema.column_names and all(type(key) is str for key in keys):
             self._keys = keys
-        return self._read(
-            record, keys, self._vocabularies, program.operations, program.assembly
-        )
+        return self._read(record, keys, self._vocabularies)

@@ -15,7 +15,7 @@ from forest.inputs.meaning import (
 )
 from forest.inputs.rows import Rows
 from forest.transforms import native
-from forest.transforms.faults import Fault, bad_value
+from forest.transforms.faults import Fault, RefusedReadError, bad_value
 from forest.transforms.program import Program, program_for
 from forest.transforms.tracing import ABSENT, UNTYPED, Form, Signature
 from forest.transforms.values import Unlisted, Vocabulary
@@ -107,11 +107,11 @@ class TableRows(Rows):
             return self._read([], rows, self.schema.precision).T
         reads = self._read([read.vocabulary for read in program.reads], rows, "float64")
         reads = np.require(reads, np.float64, ["C", "A", "W", "O"])
-        refusal = program.operations.run(reads)
-        if refusal is not None:
-            fault, read, row = refusal
-            raise self._bad_value(Fault(fault), read, start + row)
-        return program.assembly.run(reads)
+        try:
+            return program.run(reads)
+        except RefusedReadError as refused:
+            row = start + refused.row
+            raise self._bad_value(refused.fault, refused.read, row) from None
 
     def cells(self, rows: slice, columns: Array) -> Array:
         cells = np.empty(columns.shape, object)

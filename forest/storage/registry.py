@@ -8,7 +8,7 @@ is therefore left out where it has its default.
 from typing import Any
 
 from forest import reports
-from forest.core import schema, steps, tasks
+from forest.core import function_steps, schema, steps, tasks
 from forest.core.ensemble import LinearLeaves
 from forest.core.outline import Outline
 from forest.engine.layout import Layout
@@ -48,7 +48,22 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
         tasks.Classification: _TASK + "classes cut as_indicators",
         tasks.OutlierDetection: _TASK + "offset",
     },
-    2: {},
+    2: {
+        steps.Join: "keeps_sparse",
+        steps.Encode: "none_as_nan refuses_missing labels",
+        function_steps.Cast: _STEP + "dtype refuses_nan refuses_infinity",
+        function_steps.Apply: _STEP + "function",
+        function_steps.Round: _STEP + "decimals",
+        function_steps.Clip: _STEP + "low high limits_are_float64 flags",
+        function_steps.Fill: _STEP + "fills widened infinities",
+        function_steps.Flag: _STEP + "gaps marker marker_is_float64 dtype is_sparse",
+        function_steps.Power: _STEP + "formula lambdas rounds_constants",
+        function_steps.Rank: _STEP
+        + "quantiles ranks normal_limits refuses_negative_entries",
+        function_steps.Multiply: _STEP + "factors bounds",
+        function_steps.Project: _STEP + "weights width",
+        function_steps.Normalize: _STEP + "norm",
+    },
 }
 
 # The choices of a Literal or an enum that are younger than their field, with their

@@ -122,7 +122,7 @@ cdef class Mixing:
             or result.shape[1] != self.n_outputs
             or cnp.PyArray_TYPE(result) not in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
         ):
-            raise ValueError("Expected a mixer to give a float for each row and output.")
+            raise ValueError("Expected a float for each row and output of a mixer.")
         return result
 
     cdef Refusal extend(

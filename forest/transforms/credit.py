@@ -1,7 +1,7 @@
 """Say which raw columns each feature comes from, and in what shares."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,14 @@ from forest.transforms.stages import Stage, stages_behind
 class FeatureSources(NamedTuple):
     """A CSR matrix from features to raw columns, each of whose rows sums to 1.
 
-    A feature's SHAP value is divided among its columns by these shares.
+    A feature's SHAP value is divided among its columns by these shares. `mixed_by`
+    names the last stage of each feature whose value depends on several raw columns.
     """
 
     bounds: Array
     columns: Array
     shares: Floats
+    mixed_by: Mapping[int, str]
 
 
 def find_sources(features: Sequence[Expression]) -> FeatureSources:
@@ -55,7 +57,35 @@ def find_sources(features: Sequence[Expression]) -> FeatureSources:
         bounds=np.cumsum([0, *map(len, rows)]),
         columns=np.array([column for row in rows for column in row], np.intp),
         shares=np.array([share for row in rows for share in row.values()]),
+        mixed_by=_find_mixed(features, stages),
     )
+
+
+def _find_mixed(features: Sequence[Expression], stages: list[Stage]) -> dict[int, str]:
+    # For each output of each stage, its only raw column, or None if it has several
+    only_column: dict[Stage, list[int | None]] = {}
+
+    def shared_column(values: Iterable[Expression]) -> int | None:
+        columns = {
+            each.column if each.stage is None else only_column[each.stage][each.column]
+            for each in values
+        }
+        return columns.pop() if len(columns) == 1 else None
+
+    for stage in stages:
+        mixer, inputs = stage.mixer, stage.inputs
+        if mixer.reads_every_input:
+            only_column[stage] = [shared_column(inputs)] * mixer.n_outputs
+        else:
+            only_column[stage] = [
+                shared_column(inputs[index] for index in mixer.sources(output))
+                for output in range(mixer.n_outputs)
+            ]
+    return {
+        feature: value.stage.mixer.name
+        for feature, value in enumerate(features)
+        if value.stage is not None and shared_column([value]) is None
+    }
 
 
 def main_column(stage: Stage | None, column: int) -> int:

@@ -6,9 +6,10 @@ is either `Computed` from it by a chain of operations or, once an encoder has se
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -101,8 +102,7 @@ class Computed(NamedTuple):
             return self.then(flag)
         markers = [flag.marker] if flag.gap == Gap.MARKER else []
         read, cells = self._read_as_names(markers)
-        gaps = {code: 1.0 for code, cell in enumerate(cells) if _is_gap(cell, flag)}
-        return Lookup(read, 0.0, gaps)
+        return _flags_of(read, cells, flag)
 
     def encode(self, step: Encode) -> list["Lookup"]:
         names = step.names.tolist()
@@ -126,21 +126,20 @@ class Computed(NamedTuple):
         vocabulary = Vocabulary([*names, *markers])
         cells: list[object] = [*vocabulary.names, *_STAND_INS]
         faults = np.zeros(len(cells))
-        for operation in self.operations:
-            if operation.kind == Kind.FILL:
-                cells = [operation.fill if _is_gap(c, operation) else c for c in cells]
-            else:
-                refused = [_is_refused(cell, operation) for cell in cells]
-                faults[(faults == 0) & refused] = operation.fault
+        cells = _apply_to_cells(self.operations, cells, faults)
         return ColumnRead(self.column, (), vocabulary, faults), cells
 
 
 class Lookup(NamedTuple):
-    """A value for each of a read's codes: `default`, unless it is in `listed`."""
+    """A value for each of a read's codes: `default`, unless it is in `listed`.
+
+    `texts` has the codes whose value is text, which only an encoder can take.
+    """
 
     read: ColumnRead
     default: float
     listed: dict[int, float]
+    texts: Mapping[int, str] = MappingProxyType({})
 
     @property
     def column(self) -> int:
@@ -151,6 +150,11 @@ class Lookup(NamedTuple):
         return self.read.stage
 
     def then(self, *operations: Operation) -> "Lookup":
+        fills_text = any(isinstance(each.fill, str) for each in operations)
+        if (self.texts or fills_text) and _as_given(operations):
+            cells = _apply_to_cells(operations, self._cells(), self.read.faults)
+            return _lookup_of(self.read, cells)
+        self.as_floats()  # for its refusals
         values = [*self.listed.values(), self.default]
         for operation in _for_numbers(operations):
             if operation.kind < Kind.REFUSE_NAN:
@@ -165,15 +169,22 @@ class Lookup(NamedTuple):
         )
 
     def as_floats(self) -> "Lookup":
-        return self
+        """Refuse the cells that have become text."""
+        if not self.texts:
+            return self
+        for code in self.texts:
+            self.read.faults[code] = self.read.faults[code] or Fault.NOT_A_NUMBER
+        return Lookup(self.read, self.default, self.listed)
 
     def flag_objects(self, flag: Operation) -> "Lookup":
-        return self.then(flag)
+        return _flags_of(self.read, self._cells(), flag)
 
     def encode(self, step: Encode) -> list["Lookup"]:
-        codes = range(self.read.n_codes)
-        cells = [self.listed.get(code, self.default) for code in codes]
-        return _look_up(self.read, cells, step)
+        return _look_up(self.read, self._cells(), step)
+
+    def _cells(self) -> list[object]:
+        values = self.listed | dict(self.texts)
+        return [values.get(code, self.default) for code in range(self.read.n_codes)]
 
     def _refuse(self, is_refused: list[bool], fault: int) -> None:
         if any(is_refused):
@@ -201,6 +212,34 @@ def mix(mixer: Mixer, inputs: Sequence[Expression]) -> list[Computed]:
 
 def _as_given(operations: Sequence[Operation]) -> bool:
     return all(operation.kind in _LEAVE_CELLS_AS_GIVEN for operation in operations)
+
+
+def _apply_to_cells(
+    operations: Sequence[Operation], cells: list[object], faults: Array
+) -> list[object]:
+    """Fill the cell of each code, and note in `faults` the codes that are refused."""
+    for operation in operations:
+        if operation.kind == Kind.FILL:
+            cells = [operation.fill if _is_gap(c, operation) else c for c in cells]
+        else:
+            refused = [_is_refused(cell, operation) for cell in cells]
+            faults[(faults == 0) & refused] = operation.fault
+    return cells
+
+
+def _lookup_of(read: ColumnRead, cells: Sequence[object]) -> Lookup:
+    numbers, texts = {}, {}
+    for code, cell in enumerate(cells):
+        if isinstance(cell, str):
+            texts[code] = cell
+        elif isinstance(cell, int | float):
+            numbers[code] = float(cell)
+    return Lookup(read, math.nan, numbers, texts)
+
+
+def _flags_of(read: ColumnRead, cells: Sequence[object], flag: Operation) -> Lookup:
+    gaps = {code: 1.0 for code, cell in enumerate(cells) if _is_gap(cell, flag)}
+    return Lookup(read, 0.0, gaps)
 
 
 def _is_gap(cell: object, operation: Operation) -> bool:
@@ -239,7 +278,8 @@ def _look_up(read: ColumnRead, cells: Sequence[object], step: Encode) -> list[Lo
     names = step.names.tolist()
     row_of = {name: row for row, name in enumerate(names)}
     nan_row, unseen_row = len(names), len(names) + 1
-    row_of.setdefault(None, unseen_row if step.tells_none else nan_row)
+    tells_none = step.tells_none and not step.none_as_nan
+    row_of.setdefault(None, unseen_row if tells_none else nan_row)
     rows = np.array([row_of.get(c, unseen_row) if c == c else nan_row for c in cells])
 
     faults = read.faults
@@ -248,7 +288,7 @@ def _look_up(read: ColumnRead, cells: Sequence[object], step: Encode) -> list[Lo
     for code in np.flatnonzero((rows >= nan_row) & (faults == 0)).tolist():
         cell = cells[code]
         if rows[code] == nan_row:
-            if step.refuses_unseen and not step.knows_nan:
+            if step.refuses_missing or (step.refuses_unseen and not step.knows_nan):
                 faults[code] = Fault.MISSING
         elif cell is _UNHASHABLE:
             faults[code] = Fault.NOT_A_CATEGORY
@@ -273,4 +313,12 @@ def _look_up(read: ColumnRead, cells: Sequence[object], step: Encode) -> list[Lo
         strict=True,
     ):
         outputs[output].listed[code] = value
-    return outputs
+    if step.labels is None:
+        return outputs
+    labelled = []
+    for output in outputs:
+        labels = np.full(len(cells), math.nan, object)
+        places = np.array(list(output.listed.values()), np.intp)
+        labels[list(output.listed)] = step.labels[places]
+        labelled.append(_lookup_of(read, labels.tolist()))
+    return labelled

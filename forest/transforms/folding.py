@@ -82,9 +82,12 @@ def follow(preprocessing: Preprocessing, signature: Signature) -> list[TracedCol
 
 
 def _join(step: Join, slots: list[TracedColumn]) -> list[TracedColumn]:
-    if step.container == "pandas" and not step.is_sparse:
+    is_sparse = step.is_sparse or (
+        step.keeps_sparse and any(slot.form == "sparse" for slot in slots)
+    )
+    if step.container == "pandas" and not is_sparse:
         return [TracedColumn(slot.expression, slot.dtype, "pandas") for slot in slots]
-    if step.is_sparse:
+    if is_sparse:
         dtype = common_dtype(slots).replace(OBJECT, FLOAT64)
         return [TracedColumn(_as_sparse(slot), dtype, "sparse") for slot in slots]
     parts = (slots[start:stop] for start, stop in pairwise([0, *step.ends.tolist()]))
@@ -230,6 +233,8 @@ def _encode(step: Encode, slots: list[TracedColumn]) -> list[TracedColumn]:
         # Among objects None stays None, even for an encoder of numbers.
         step = replace(step, tells_none=True)
     dtype = common_dtype(slots) if step.dtype is None else np.dtype(step.dtype).char
+    if step.labels is not None:
+        dtype = OBJECT
     form: Form = "sparse" if step.is_sparse else step.container
     return [
         TracedColumn(expression, dtype, form)

@@ -34,6 +34,7 @@ from forest.transforms.tracing import (
     Form,
     TracedColumn,
     array_dtype,
+    common_dtype,
     float_dtype,
     float_size,
     is_whole,
@@ -53,6 +54,8 @@ def fold_cast(step: Cast, slots: list[TracedColumn]) -> list[TracedColumn]:
     if step.dtype is not None:
         dtypes = [np.dtype(step.dtype).char] * len(slots)
         chain += roundings(np.dtype(step.dtype).itemsize)
+    elif step.refuses_nan and step.container == "array":
+        dtypes = [common_dtype(slots)] * len(slots)
     elif step.container == "array":
         dtypes = [array_dtype(slots)] * len(slots)
     checks = [NO_NAN] if step.refuses_nan else []
@@ -76,8 +79,8 @@ def fold_apply(step: Apply, slots: list[TracedColumn]) -> list[TracedColumn]:
             dtype = function.resolve_dtypes((np.dtype(slot.dtype), None))[-1].char
         except TypeError:
             raise ValueError(
-                f"Expected numbers for this Pipeline's np.{step.function}, got a column "
-                f"of {np.dtype(slot.dtype)}."
+                f"Expected numbers for this Pipeline's np.{step.function}, got a "
+                f"column of {np.dtype(slot.dtype)}."
             ) from None
         before, chain, after = [], [call(function, float_size(dtype))], []
         if is_whole(dtype) and function is np.reciprocal:

@@ -27,6 +27,8 @@ _NORMS = {"l1": 0, "l2": 1, "max": 2}
 class _Products:
     """Products of inputs, each of which is credited to its factors."""
 
+    name = "PolynomialFeatures"
+    reads_every_input = False
     takes_sparse = False
 
     def __init__(self, runs: list[list[int]], size: int, *, is_sparse: bool) -> None:
@@ -51,6 +53,8 @@ class _Projection:
     credit is divided by those.
     """
 
+    name = "PCA or TruncatedSVD"
+    reads_every_input = False
     takes_sparse = True
 
     def __init__(self, weights: Array) -> None:
@@ -72,6 +76,8 @@ class _Projection:
 class _Normalization:
     """Inputs over the norm of their row, each of which is credited to its own input."""
 
+    name = "Normalizer"
+    reads_every_input = True
     takes_sparse = False
 
     def __init__(self, step: Normalize, dtype: str, *, is_sparse: bool) -> None:

@@ -35,7 +35,12 @@ class Outlets:
         must_be_sparse: bool = False,
         absent: float = 0.0,
     ) -> None:
-        features = [_relative_to(absent, f, always=must_be_sparse) for f in features]
+        features = [
+            _relative_to(absent, each.as_floats(), always=must_be_sparse)
+            if isinstance(each, Lookup)
+            else each
+            for each in features
+        ]
         self.reads: list[ColumnRead] = []
         self._outlets: list[tuple[int, int, int]] = []
         # The entries that each code of each outlet puts in a row, as CSR
@@ -93,9 +98,9 @@ def _read_of(expression: Expression) -> ColumnRead:
     return expression.read
 
 
-def _relative_to(absent: float, expression: Expression, *, always: bool) -> Expression:
+def _relative_to(absent: float, expression: Lookup, *, always: bool) -> Lookup:
     """Make `absent` the default of a table: `always`, or unless that would swell it."""
-    if isinstance(expression, Computed) or _are_same(expression.default, absent):
+    if _are_same(expression.default, absent):
         return expression
     codes = range(expression.read.n_codes)
     if len(codes) > 4 * len(expression.listed) + 8 and not always:

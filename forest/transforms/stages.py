@@ -15,14 +15,22 @@ class Mixer(Protocol):
 
     It refuses no row: the checks belong among the operations of its inputs, where an
     error can name the user's own cell.
+
+    Attributes
+    ----------
+    name : str
+        What a message calls it.
+    n_outputs : int
+    takes_sparse : bool
+        Whether it may be given CSR in place of a block that is mostly zeros.
+    reads_every_input : bool
+        Whether each output depends on every input, and not only on its `sources`.
     """
 
-    @property
-    def n_outputs(self) -> int: ...
-
-    @property
-    def takes_sparse(self) -> bool:
-        """Whether it may be given CSR in place of a block that is mostly zeros."""
+    name: str
+    n_outputs: int
+    takes_sparse: bool
+    reads_every_input: bool
 
     def __call__(self, block: Block, /) -> Array:
         """Turn a C-ordered float64 block into floats of shape (n_rows, n_outputs)."""
