@@ -124,36 +124,58 @@ class Forest:
         """The number of splits and leaves in all trees."""
         return self._outline.n_nodes
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, base_margin: Any = None) -> Array:
         """Predict labels or values. An outlier is -1 and any other row 1.
+
+        Parameters
+        ----------
+        base_margin : array-like of shape (n_rows,) or (n_rows, n_margins), optional
+            Each row's offset on the scale of the margin, such as the log of its
+            exposure. It replaces the starting value of an XGBoost model, and is added
+            to a LightGBM or CatBoost model, as ``init_score`` and ``baseline`` are.
 
         Returns
         -------
         array of shape (n_rows,), or (n_rows, n_outputs) for several outputs
         """
+        if base_margin is not None:
+            return self._score_from(base_margin, X, "predict")
         return self._scorer.get().score(X, "predict", self._n_jobs)
 
+    def _score_from(self, base_margin: Any, X: Any, method: str) -> Array:
+        scorer = self._predictor.base_margin_scorer.get()
+        return scorer.score(X, method, base_margin, self._n_jobs)
+
     @_optional
-    def predict_proba(self, X: Any) -> Floats | list[Floats]:
+    def predict_proba(
+        self, X: Any, *, base_margin: Any = None
+    ) -> Floats | list[Floats]:
         """Predict the probability of each class, in the order of `classes_`.
+
+        `base_margin` is as in `predict`.
 
         Returns
         -------
         array of shape (n_rows, n_classes), or a list of them for several outputs
         """
-        joined = self._scorer.get().score(X, "predict_proba", self._n_jobs)
+        if base_margin is None:
+            joined = self._scorer.get().score(X, "predict_proba", self._n_jobs)
+        else:
+            joined = self._score_from(base_margin, X, "predict_proba")
         return self._outline.task.by_target(joined)  # type: ignore[attr-defined]
 
     @_optional
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any, *, base_margin: Any = None) -> Floats:
         """Return a boosted model's margin, or an outlier detector's shifted score.
 
-        The shifted score is negative for outliers.
+        The shifted score is negative for outliers. `base_margin` is as in `predict`.
 
         Returns
         -------
         array of shape (n_rows,), or (n_rows, n_margins) for several margins
         """
+        if base_margin is not None:
+            return self._score_from(base_margin, X, "decision_function")
         return self._scorer.get().score(X, "decision_function", self._n_jobs)
 
     @_optional

@@ -10,6 +10,7 @@ from forest.core.outline import Outline
 from forest.engine.engine import Engine
 from forest.engine.layout import Layout
 from forest.explain.shapley import Explainer
+from forest.predict.base_margin import BaseMarginScorer
 from forest.predict.scorer import Scorer, TreeScorer
 from forest.storage import container
 from forest.storage.container import StoredModel
@@ -25,6 +26,7 @@ class Predictor:
     n_jobs : int or None
     gpu : int or None
     scorer : Lazy of Scorer
+    base_margin_scorer : Lazy of BaseMarginScorer
     explainer : Lazy of Explainer
     """
 
@@ -38,6 +40,7 @@ class Predictor:
         self.outline, self.n_jobs, self.gpu = outline, n_jobs, gpu
         self._stored = Lazy(read)
         self.scorer = scorer = Lazy(partial(_new_scorer, self._stored, gpu))
+        self.base_margin_scorer = Lazy(lambda: BaseMarginScorer(scorer.get()))
         self.explainer = Lazy(lambda: Explainer(scorer.get().require_engine("SHAP")))
 
     @classmethod
