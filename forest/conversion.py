@@ -1,17 +1,20 @@
 """The two ways to get a `Forest`: from a fitted model, and from a file."""
 
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from forest._runtime.cuda import find_device
 from forest._runtime.files import StrPath
+from forest._runtime.loading import import_late
 from forest._runtime.threads import check_n_jobs
 from forest.engine.layout import lay_out
+from forest.errors import ModelFileError
 from forest.importers.files import read_file
 from forest.importers.libraries import to_ensemble
 from forest.model import Forest, forest_of
 from forest.predictor import Predictor
-from forest.storage.container import MAGIC, ModelFile
+from forest.storage.container import MAGIC, ModelFile, StoredModel, decode
 from forest.verification import check_answers
 
 
@@ -55,7 +58,13 @@ def convert(
     return model
 
 
-def load(path: StrPath, *, n_jobs: int | None = -1, device: str = "cpu") -> Forest:
+def load(
+    path: StrPath | bytes | BinaryIO,
+    *,
+    verify: bool = False,
+    n_jobs: int | None = -1,
+    device: str = "cpu",
+) -> Forest:
     """Open a model that `Forest.save` wrote, or another library's model file.
 
     Of a .forest file only the header is read now. The first prediction maps and
@@ -64,9 +73,13 @@ def load(path: StrPath, *, n_jobs: int | None = -1, device: str = "cpu") -> Fore
 
     Parameters
     ----------
-    path : str or path-like
+    path : str, path-like, bytes or binary file
         Its content tells the format: .forest, XGBoost's JSON or UBJSON, LightGBM's
         text, CatBoost's JSON or .cbm, ONNX, a Treelite checkpoint or YDF's folder.
+        Bytes, and the rest of an open file, are read and checked at once.
+    verify : bool, default=False
+        Check and prepare the whole model now, so that the first prediction neither
+        finds damage nor takes longer than the next.
     n_jobs : int or None, default=-1
     device : str, default="cpu"
         Both as in `convert`.
@@ -75,7 +88,7 @@ def load(path: StrPath, *, n_jobs: int | None = -1, device: str = "cpu") -> Fore
     ------
     ModelFileError
         If the file is cut off, damaged, foreign or from a newer release. Damage to the
-        trees of a .forest file is raised by the first prediction.
+        trees of a .forest file is raised by the first prediction, unless `verify`.
     UnsupportedModelError
         If some part of the model cannot be reproduced exactly.
     ImportError
@@ -85,10 +98,36 @@ def load(path: StrPath, *, n_jobs: int | None = -1, device: str = "cpu") -> Fore
     """
     check_n_jobs(n_jobs)
     gpu = find_device(device)
-    if not _is_forest_file(Path(path)):
-        return forest_of(Predictor.of(lay_out(read_file(path)), n_jobs, gpu))
-    file = ModelFile(Path(path).open("rb"))  # noqa: SIM115
-    return forest_of(Predictor(file.outline, file.read_model, n_jobs, gpu))
+    if not isinstance(path, str | os.PathLike):
+        predictor = Predictor.of(_read_contents(path), n_jobs, gpu)
+    elif _is_forest_file(Path(path)):
+        file = ModelFile(Path(path).open("rb"))  # noqa: SIM115
+        predictor = Predictor(file.outline, file.read_model, n_jobs, gpu)
+    else:
+        predictor = Predictor.of(lay_out(read_file(path)), n_jobs, gpu)
+    if verify:
+        predictor.prepare()
+    return forest_of(predictor)
+
+
+def _read_contents(source: bytes | BinaryIO) -> StoredModel:
+    contents = source.read() if hasattr(source, "read") else source
+    if not isinstance(contents, bytes | bytearray | memoryview):
+        raise TypeError(
+            "Expected a path, bytes or a file opened with mode 'rb', got "
+            f"{type(source).__name__}."
+        )
+    contents, name = bytes(contents), str(getattr(source, "name", "The given model"))
+    if MAGIC.startswith(contents[: len(MAGIC)]):
+        return decode(contents, name)
+    # Some libraries read their own formats only from a path.
+    with import_late("tempfile").TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+        path.write_bytes(contents)
+        try:
+            return StoredModel.of(lay_out(read_file(path)))
+        except ModelFileError as error:
+            raise ModelFileError(str(error).replace(str(path), name)) from error
 
 
 def _is_forest_file(path: Path) -> bool:

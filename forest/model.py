@@ -1,15 +1,20 @@
 """`Forest`, the one object that users predict with."""
 
+import io
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from types import MethodType
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, BinaryIO, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from forest._arrays import Array, Floats
 from forest._runtime.files import StrPath, replacing
 from forest._runtime.loading import Lazy
+from forest.core.metadata import metadata_as_text, metadata_from_text
 from forest.core.outline import Outline
+from forest.describing import describe
 from forest.explain.reasons import Reasons, find_reasons
 from forest.explain.to_shap import to_shap_explanation
 from forest.inputs.description import describe_columns
@@ -18,6 +23,7 @@ from forest.predict.scorer import Scorer
 from forest.predictor import Predictor
 from forest.reports import CompressionReport
 from forest.storage import container
+from forest.summaries import html_table, one_line
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -292,15 +298,53 @@ class Forest:
         )
         return tags
 
-    def save(self, path: StrPath) -> None:
+    @property
+    def metadata(self) -> Any:
+        """A copy of the metadata that the model was saved with, or an empty dict."""
+        return metadata_from_text(self._outline.metadata)
+
+    def describe(self) -> dict[str, Any]:
+        """Describe the model's task, columns, size and metadata.
+
+        Returns
+        -------
+        dict
+            What ``forest inspect --json`` prints. It holds only what JSON can.
+        """
+        return describe(self._predictor)
+
+    def save(self, path: StrPath | BinaryIO, *, metadata: Any = None) -> None:
         """Write the model as a `.forest` file, which `forest.load` opens.
 
-        The file appears whole or not at all, and models that were loaded from an
-        earlier file at that path go on answering from it.
+        Parameters
+        ----------
+        path : str, path-like or binary file
+            A file at a path appears whole or not at all, and models that were loaded
+            from an earlier file there go on predicting from it. An open file is
+            written from where it stands, and is left open.
+        metadata : JSON-like data, optional
+            Your own notes, such as a version or the date of training, up to 1 MiB.
+            By default the model keeps the metadata that it has.
         """
-        chunks = self._predictor.encode()
-        with replacing(path) as file:
-            file.writelines(chunks)
+        stored = self._predictor.stored
+        if metadata is not None:
+            outline = replace(stored.outline, metadata=metadata_as_text(metadata))
+            stored = stored._replace(outline=outline)
+        chunks = container.encode(stored)
+        if isinstance(path, str | os.PathLike):
+            with replacing(path) as file:
+                file.writelines(chunks)
+        elif isinstance(path, io.TextIOBase) or not hasattr(path, "write"):
+            raise TypeError(
+                "Expected a path, or a file opened with mode 'wb', got "
+                f"{type(path).__name__}."
+            )
+        else:
+            # An unbuffered file may take only part of what one call gives it.
+            for chunk in chunks:
+                rest = memoryview(chunk)
+                while rest:
+                    rest = rest[path.write(rest) or len(rest) :]
 
     def __getstate__(self) -> dict[str, Any]:
         contents = b"".join(self._predictor.encode())
@@ -315,10 +359,10 @@ class Forest:
         self._start(Predictor.of(stored, state["n_jobs"], state["gpu"]))
 
     def __repr__(self) -> str:
-        return (
-            f"<Forest for {type(self._outline.task).__name__}: {self.n_trees:,} trees, "
-            f"{self.n_nodes:,} nodes, {self.n_features_in_:,} features>"
-        )
+        return one_line(self._outline)
+
+    def _repr_html_(self) -> str:
+        return html_table(self._outline)
 
 
 def forest_of(predictor: Predictor) -> Forest:

@@ -73,6 +73,10 @@ class Predictor:
         """Return the contents of the model's file, as chunks of bytes."""
         return container.encode(self.stored)
 
+    def prepare(self) -> None:
+        """Check and build now all that the first predictions would."""
+        self.scorer.get().prepare()
+
     def require_engine(self, purpose: str) -> Engine:
         """Return the engine of a plain model, for work that cannot take a wrapper."""
         return self.scorer.get().require_engine(purpose)

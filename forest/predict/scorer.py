@@ -1,5 +1,6 @@
 """Score any number of rows, by the quickest way that they allow."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,7 @@ from forest.inputs.rows import Rows
 from forest.predict.blocks import cut_rows, naming_cells, run_blocks
 from forest.predict.explained import ExplainedScore
 from forest.predict.methods import MethodSpec, methods_of
+from forest.transforms.program import general_program
 
 # A block's input and results. The kernel's own scratch comes on top.
 _BLOCK_BYTES = 16 << 20
@@ -53,6 +55,12 @@ class Scorer(ABC):
     @abstractmethod
     def explained(self) -> ExplainedScore:
         """The score that SHAP values add up to."""
+
+    def prepare(self) -> None:
+        """Build the tables and programs that are otherwise built on first use."""
+        for engine in self.engines:
+            general_program(engine.layout.schema)
+            engine.route(sys.maxsize, sparse=False)
 
     def choices(self, X: Any, n_jobs: int | None) -> Array:
         """Return the place of each row's predicted class, in a classifier's labels."""

@@ -63,6 +63,7 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
         function_steps.Multiply: _STEP + "factors bounds",
         function_steps.Project: _STEP + "weights width",
         function_steps.Normalize: _STEP + "norm",
+        Outline: "metadata",
     },
 }
 
