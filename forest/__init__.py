@@ -6,7 +6,7 @@ from forest._runtime.loading import import_late
 
 if TYPE_CHECKING:
     from forest import ops
-    from forest.batch.api import score_file
+    from forest.batch.api import score_batches, score_file
     from forest.batch.dask.frames import score_dask
     from forest.compression.compress import compress
     from forest.conversion import convert, load
@@ -34,6 +34,7 @@ __all__ = [
     "convert",
     "load",
     "ops",
+    "score_batches",
     "score_dask",
     "score_file",
 ]
@@ -50,6 +51,7 @@ _MODULE_OF = {
     "compress": "forest.compression.compress",
     "convert": "forest.conversion",
     "load": "forest.conversion",
+    "score_batches": "forest.batch.api",
     "score_dask": "forest.batch.dask.frames",
     "score_file": "forest.batch.api",
 }

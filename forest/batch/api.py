@@ -1,22 +1,32 @@
-"""`score_file`: from the user's arguments to a job."""
+"""`score_file` and `score_batches`: from the user's arguments to a job."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
+
+import pyarrow as pa
 
 from forest._runtime.files import StrPath
 from forest._runtime.threads import count_threads
 from forest.batch.errors import OptionError
 from forest.batch.io.finding import find_inputs
-from forest.batch.io.formats import Format, format_in, parse_format
+from forest.batch.io.formats import Format, check_writable, format_in, parse_format
 from forest.batch.io.input_files import (
     STANDARD_STREAM,
     Input,
+    blaming_changes,
+    is_pipe,
     refuse_overwriting,
 )
+from forest.batch.io.reading import Source, all_column_names
+from forest.batch.io.streams import PandasStream, find_stream, require_stream
 from forest.batch.job import Destination, Job
 from forest.batch.options import Options, names_to_keep
+from forest.batch.parts import PartFolders, names_a_folder, plan_parts
 from forest.batch.passthrough import choose_types
+from forest.batch.provenance import provenance
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
 from forest.conversion import convert, load
@@ -25,10 +35,11 @@ from forest.model import Forest, predictor_of
 
 def score_file(
     model: Any,
-    inputs: StrPath | Iterable[StrPath],
+    inputs: Any,
     output: StrPath,
     *,
     keep: str | Iterable[str] | None = None,
+    keep_all: bool = False,
     reasons: int = 0,
     bad_rows: StrPath | None = None,
     input_format: str | None = None,
@@ -41,7 +52,7 @@ def score_file(
     score_empty_rows: bool = False,
     excel: bool = False,
 ) -> Summary:
-    """Score files of any size into one file, which appears whole or not at all.
+    """Score files or a stream into an output that appears whole or not at all.
 
     The output keeps the order of the rows. Its columns are the kept ones, then
     ``prediction``, then ``probability_<class>`` for a classifier or ``score`` for an
@@ -51,17 +62,23 @@ def score_file(
     ----------
     model : Forest, path or fitted model
         A path is given to `forest.load`, and a fitted model to `forest.convert`.
-    inputs : path or iterable of paths
+    inputs : path, iterable of paths, or stream
         Files, folders and globs of CSV, TSV, Parquet, Arrow, JSON Lines or ``.xlsx``.
-        ``"-"`` is standard input.
+        ``"-"`` is standard input. Folders named ``key=value`` give columns. A stream is
+        any source that `score_batches` takes.
     output : path
-        Its ending chooses the format. ``"-"`` is standard output.
+        Its ending chooses the format. ``"-"`` is standard output. A name that ends in
+        a slash is a folder with a part for each input, of which a rerun skips the
+        finished ones.
     keep : str or iterable of str, optional
         The columns to pass through untouched.
+    keep_all : bool, default=False
+        Pass every column through.
     reasons : int, default=0
         Add this many of each row's strongest reasons, as `Forest.explain` gives them.
     bad_rows : path, optional
-        Set bad rows aside in this file, with the reason, and score the rest.
+        Set bad rows aside in this file, with the reason, and score the rest. It is a
+        folder if `output` is.
     input_format, output_format : str, optional
         An ending such as ``"parquet"`` or ``"csv.gz"``, where a name does not tell.
     encoding : str, default="utf-8"
@@ -94,6 +111,7 @@ def score_file(
     """
     options = Options(
         keep=names_to_keep(keep),
+        keep_all=keep_all,
         reasons=reasons,
         input_format=input_format,
         output_format=output_format,
@@ -105,14 +123,69 @@ def score_file(
         score_empty_rows=score_empty_rows,
         excel=excel,
     )
+    stream = find_stream(inputs)
     job = plan_job(
-        find_inputs(inputs, input_format),
+        find_inputs(inputs, input_format) if stream is None else [stream],
         os.fspath(output),
         None if bad_rows is None else os.fspath(bad_rows),
         options,
         os.fspath(model) if isinstance(model, str | os.PathLike) else None,
     )
     return run_job(as_forest(model), job)
+
+
+def score_batches(
+    model: Any,
+    source: Any,
+    *,
+    keep: str | Iterable[str] | None = None,
+    keep_all: bool = False,
+    reasons: int = 0,
+) -> pa.RecordBatchReader:
+    """Score a stream or a table a batch at a time, in bounded memory.
+
+    Parameters
+    ----------
+    model : Forest, path or fitted model
+        As in `score_file`.
+    source : object
+        A DuckDB relation, a lazy Polars frame, a PyArrow dataset, a table or data frame
+        in memory, or anything else that offers an Arrow stream. The first three are
+        asked only for the columns that are needed.
+    keep, keep_all, reasons
+        As in `score_file`.
+
+    Returns
+    -------
+    pyarrow.RecordBatchReader
+        With the columns that `score_file` writes, and the rows in their order. The
+        source is read as the reader is.
+
+    Raises
+    ------
+    ValueError
+        At once if a column is absent. A bad row raises it when its batch is read; to
+        set bad rows aside, pass the source to `score_file`.
+
+    Examples
+    --------
+    >>> import pyarrow as pa
+    >>> import forest
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> fitted = DecisionTreeRegressor().fit([[0], [1]], [10, 20])
+    >>> source = pa.table({"id": ["a", "b"], "x": [1, 0]})
+    >>> forest.score_batches(fitted, source, keep=["id"]).read_all().to_pydict()
+    {'id': ['a', 'b'], 'prediction': [20.0, 10.0]}
+    """
+    stream, model = require_stream(source), as_forest(model)
+    options = Options(keep=names_to_keep(keep), keep_all=keep_all, reasons=reasons)
+    scorer = make_scorer(model, [stream], options)
+    n_threads = count_threads(predictor_of(model).n_jobs)
+    empty, results = scorer.score_stream(stream, n_threads, sets_aside=False)
+    return pa.RecordBatchReader.from_batches(
+        empty[0].schema.with_metadata(provenance(model)),
+        (scored for [scored] in results if scored.num_rows),
+    )
 
 
 def as_forest(model: Any) -> Forest:
@@ -122,33 +195,41 @@ def as_forest(model: Any) -> Forest:
 
 
 def plan_job(
-    inputs: Sequence[Input],
+    inputs: Sequence[Source],
     output: str,
     bad_rows: str | None,
     options: Options,
     model_path: str | None,
+    *,
+    on_cluster: bool = False,
 ) -> Job:
     """Check all that can be checked before any file is opened."""
+    if on_cluster or names_a_folder(output):
+        return plan_parts(inputs, output, bad_rows, options)
     # By this name, a file that the shell appends to would be replaced.
     output = STANDARD_STREAM if output == "/dev/stdout" else output
     bad_rows = STANDARD_STREAM if bad_rows == "/dev/stdout" else bad_rows
     paths = [output] if bad_rows is None else [output, bad_rows]
-    refuse_overwriting(
-        paths, filter(None, [model_path, *(each.path for each in inputs)])
-    )
-    for path in filter(os.path.isdir, paths):
-        raise OptionError(f"{path} is a folder. Name a file to write.")
+    files = [source.path for source in inputs if isinstance(source, Input)]
+    refuse_overwriting(paths, filter(None, [model_path, *files]))
+    for path in paths:
+        if os.path.isdir(path) or names_a_folder(path):
+            raise OptionError(
+                f"{path} is a folder. Name a file to write, or end the output's name "
+                f"in {os.sep} for a part for each input."
+            )
     form = (
         parse_format(options.output_format)
         if options.output_format
         else format_in(output)
     )
-    if form is None and output != STANDARD_STREAM and not _is_pipe(output):
+    if form is None and not is_pipe(output):
         raise OptionError(
             f"The name {output} does not tell a format. End it in .csv, .tsv, "
-            ".parquet, .arrow or .jsonl, or give --output-format."
+            f".parquet, .arrow or .jsonl, or in {os.sep} for a folder, or give "
+            "--output-format."
         )
-    inputs = [source.pinned() for source in inputs]
+    inputs = [each.pinned() if isinstance(each, Input) else each for each in inputs]
     main = Destination(output, check_writable(form or Format("csv"), options.excel))
     if bad_rows is None:
         return Job(inputs, main, None, options)
@@ -156,27 +237,33 @@ def plan_job(
     return Job(inputs, main, Destination(bad_rows, bad_form), options)
 
 
-def check_writable(form: Format, excel: bool) -> Format:
-    if form.kind == "xlsx":
-        raise OptionError("Workbooks are not written. Write CSV, with --excel.")
-    if form.compression == "zip":
-        raise OptionError("Zip archives are not written. End the name in .gz or .zst.")
-    if excel and form.kind not in ("csv", "tsv"):
-        raise OptionError(f"--excel writes CSV, but the output is to be {form.kind}.")
-    return form
-
-
 def run_job(
     model: Forest, job: Job, advance: Callable[[int], None] | None = None
 ) -> Summary:
-    scorer = PieceScorer(model, job.options.keep, job.options.reasons)
     predictor = predictor_of(model)
     predictor.scorer.get()  # A damaged model is reported before any input is read.
-    kept_types = None
-    if job.needs_kept_types:
-        kept_types = choose_types(job.inputs, scorer.needs, job.options)
-    return job.run(scorer, kept_types, count_threads(predictor.n_jobs), advance)
+    n_threads = count_threads(predictor.n_jobs)
+    with ExitStack() as stack:
+        if job.options.keep_all and job.files:
+            copies = [stack.enter_context(file.rereadable()) for file in job.files]
+            job = replace(job, inputs=copies)
+        scorer = make_scorer(model, job.inputs, job.options)
+        job = replace(job, options=scorer.options)
+        folders = PartFolders(job) if job.output.is_folder else None
+        kept_types = None
+        if job.needs_kept_types:
+            with blaming_changes(job.files):
+                kept_types = choose_types(job.files, scorer.needs, job.options)
+        run = job.run if folders is None else folders.run
+        return run(scorer, kept_types, n_threads, advance)
 
 
-def _is_pipe(path: str) -> bool:
-    return os.path.exists(path) and not os.path.isfile(path)
+def make_scorer(
+    model: Forest, inputs: Sequence[Source], options: Options
+) -> PieceScorer:
+    """Prepare to score some inputs, whose columns are looked up if all are kept."""
+    from_pandas = isinstance(inputs[0], PandasStream)
+    if options.keep_all:
+        needs = PieceScorer(model, options, from_pandas=from_pandas).needs
+        options = replace(options, all_columns=all_column_names(inputs, needs, options))
+    return PieceScorer(model, options, from_pandas=from_pandas)

@@ -1,37 +1,38 @@
 """Carry pieces from inputs to outputs: reading, scoring and writing all at once."""
 
 import sys
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
 from forest._runtime.files import replacing
 from forest.batch.errors import InputError
 from forest.batch.io.formats import Format
-from forest.batch.io.input_files import STANDARD_STREAM, Input, blaming_changes
-from forest.batch.io.reading import read_all
+from forest.batch.io.input_files import STANDARD_STREAM, Input, blaming_changes, is_pipe
+from forest.batch.io.reading import Source, read_all
 from forest.batch.io.writers import Writer, make_writer
 from forest.batch.options import Options
 from forest.batch.passthrough import conform
 from forest.batch.pieces import Piece
+from forest.batch.provenance import provenance
+from forest.batch.scheduling import deliver_in_background
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
 
-# Memory grows with the pieces in flight, so further cores share a piece's rows.
-_MAX_PIECES_AT_ONCE = 6
-
-T = TypeVar("T")
-U = TypeVar("U")
-
 
 class Destination(NamedTuple):
+    """A file, a pipe, or a folder of parts."""
+
     path: str
     format: Format
+    is_folder: bool = False
+
+    @property
+    def is_pipe(self) -> bool:
+        return is_pipe(self.path)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -52,12 +53,27 @@ class Destination(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """Some inputs, and where their rows go."""
+    """Some inputs, and where their rows go.
 
-    inputs: Sequence[Input]
+    Attributes
+    ----------
+    inputs : sequence of Input or Stream
+        Any number of files, or one stream.
+    output, bad_rows : Destination
+    options : Options
+    unwritten : tuple of str
+        The kept columns whose values stand in the names of the outputs' folders.
+    """
+
+    inputs: Sequence[Source]
     output: Destination
     bad_rows: Destination | None
     options: Options
+    unwritten: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> list[Input]:
+        return [source for source in self.inputs if isinstance(source, Input)]
 
     @property
     def outputs(self) -> list[Destination]:
@@ -66,9 +82,10 @@ class Job:
     @property
     def needs_kept_types(self) -> bool:
         """Whether pieces may disagree about a type that an output has to state."""
-        may_differ = len(self.inputs) > 1 or self.inputs[0].format.kind == "jsonl"
+        kinds = [file.format.kind for file in self.files]
+        may_differ = len(kinds) > 1 or kinds == ["jsonl"]
         has_types = not all(output.format.is_text for output in self.outputs)
-        return bool(self.options.keep) and may_differ and has_types
+        return bool(self.options.kept) and may_differ and has_types
 
     def run(
         self,
@@ -77,15 +94,9 @@ class Job:
         n_threads: int,
         advance: Callable[[int], None] | None = None,
     ) -> Summary:
-        # Reasons outweigh reading so far that all threads had better share one piece.
-        n_workers = 1 if self.options.reasons else min(n_threads, _MAX_PIECES_AT_ONCE)
-        total = Summary(files=len(self.inputs))
+        total = Summary(files=len(self.files))
 
-        def score(load: Callable[[], Piece]) -> tuple[list[Any], Summary]:
-            piece = load()
-            share = -(-n_threads // n_workers)
-            scored = scorer.score(piece, share, sets_aside=self.bad_rows is not None)
-            tables = [scored, scorer.bad_rows(piece)] if self.bad_rows else [scored]
+        def encode(piece: Piece, tables: list[pa.RecordBatch]) -> tuple[Any, Summary]:
             encoded = []
             for writer, output, table in zip(
                 writers, self.outputs, tables, strict=True
@@ -93,10 +104,10 @@ class Job:
                 if not output.format.is_text:
                     table = conform(table, kept_types, piece.file)
                 with output.named_in_errors():
-                    encoded.append(writer.encode(table))
+                    encoded.append(writer.encode(table.drop_columns(self.unwritten)))
             return encoded, piece.counts
 
-        def write(result: tuple[list[Any], Summary]) -> None:
+        def write(result: tuple[Any, Summary]) -> None:
             nonlocal total
             for writer, output, encoded in zip(
                 writers, self.outputs, result[0], strict=True
@@ -109,63 +120,50 @@ class Job:
         # The output is put in place last, so whoever finds it finds its bad rows too.
         with ExitStack() as stack:
             writers = [
-                self._open(output, names, stack)
+                self._open(output, names, scorer, stack)
                 for output, names in zip(self.outputs, headers, strict=False)
             ]
             pieces = read_all(self.inputs, scorer.needs, self.options, advance)
-            with closing(pieces), blaming_changes(self.inputs):
-                _in_order(pieces, score, write, scorer.abandon, n_workers)
+            results = scorer.score_all(
+                pieces, encode, n_threads, sets_aside=self.bad_rows is not None
+            )
+            with blaming_changes(self.files), closing(results):
+                if any(output.is_pipe for output in self.outputs):
+                    # A signal can end a stalled write only on the main thread.
+                    for result in results:
+                        write(result)
+                else:
+                    deliver_in_background(results, write)
             for writer, output in zip(writers, self.outputs, strict=True):
                 with output.named_in_errors():
                     writer.finish()
         return total
 
-    def _open(self, output: Destination, names: list[str], stack: ExitStack) -> Writer:
+    def _open(
+        self,
+        output: Destination,
+        names: list[str],
+        scorer: PieceScorer,
+        stack: ExitStack,
+    ) -> Writer:
         if output.path == STANDARD_STREAM:
             sys.stdout.flush()
             file = sys.stdout.buffer
         else:
             file = stack.enter_context(replacing(output.path))
-        writer = make_writer(file, output.format, names, self.options.excel)
+            stack.enter_context(_dropping_buffer_on_signal(file))
+        names = [name for name in names if name not in self.unwritten]
+        metadata = None if output.format.is_text else provenance(scorer.model)
+        writer = make_writer(file, output.format, names, self.options.excel, metadata)
         stack.callback(writer.abandon)
         return writer
 
 
-def _in_order(
-    items: Iterator[T],
-    work: Callable[[T], U],
-    deliver: Callable[[U], None],
-    abandon: Callable[[], None],
-    n_workers: int,
-) -> None:
-    """Read items on this thread, work on others, and deliver in order on one more.
-
-    Nothing is delivered after an error, and the error of the earliest item is raised.
-    """
-
-    def deliver_after(earlier: Future[None] | None, result: Future[U]) -> None:
-        if earlier is not None:
-            earlier.result()
-        deliver(result.result())
-
-    workers = ThreadPoolExecutor(n_workers, "forest-score")
-    courier = ThreadPoolExecutor(1, "forest-write")
-    pending: deque[Future[None]] = deque()
-    last = None
+@contextmanager
+def _dropping_buffer_on_signal(file: BinaryIO) -> Iterator[None]:
+    """Or closing a stalled pipe would wait for its reader."""
     try:
-        try:
-            for item in items:
-                last = courier.submit(deliver_after, last, workers.submit(work, item))
-                pending.append(last)
-                if len(pending) > n_workers + 1:
-                    pending.popleft().result()
-        except Exception:
-            if last is not None:
-                last.result()
-            raise
-        if last is not None:
-            last.result()
-    finally:
-        abandon()
-        workers.shutdown(cancel_futures=True)
-        courier.shutdown(cancel_futures=True)
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        file.raw.close()  # type: ignore[attr-defined]
+        raise

@@ -14,9 +14,17 @@ MAX_REASONS = 25
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """See `score_file`."""
+    """See `score_file`.
+
+    Attributes
+    ----------
+    all_columns : tuple of str
+        For `keep_all`, the columns of the inputs, once they have been looked up.
+    """
 
     keep: tuple[str, ...] = ()
+    keep_all: bool = False
+    all_columns: tuple[str, ...] = ()
     reasons: int = 0
     input_format: str | None = None
     output_format: str | None = None
@@ -27,6 +35,11 @@ class Options:
     sheet: str | None = None
     score_empty_rows: bool = False
     excel: bool = False
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        """The columns with which the output begins."""
+        return tuple(dict.fromkeys([*self.all_columns, *self.keep]))
 
     def __post_init__(self) -> None:
         try:
@@ -48,7 +61,7 @@ class Options:
             raise OptionError(
                 f"Expected '.' or ',' as the decimal mark, got {self.decimal!r}."
             )
-        if self.keep and self.header is False:
+        if (self.keep or self.keep_all) and self.header is False:
             raise OptionError("Without a header there are no names for --keep.")
         mark = self.separator
         if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n\0'):

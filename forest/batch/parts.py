@@ -1,36 +1,134 @@
 """A folder of parts, one for each input, that a later run can go on with.
 
-A receipt beside each part records what it was made from and what it held. A part
-counts as finished only while all of that is still true.
+A receipt for each part records what it was made from and what it held. A part counts as
+finished only while all of that is still true.
 """
 
 import hashlib
 import json
 import os
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import pyarrow as pa
 
 import forest
-from forest._runtime.files import replacing
-from forest.batch.api import check_writable
+from forest._runtime.files import StrPath, replacing
 from forest.batch.errors import OptionError
-from forest.batch.io.formats import Format, format_in, parse_format
-from forest.batch.io.input_files import Input, refuse_overwriting
+from forest.batch.io.formats import Format, check_writable, format_in, parse_format
+from forest.batch.io.input_files import STANDARD_STREAM, Input, refuse_overwriting
+from forest.batch.io.reading import Source, find_folder_columns
 from forest.batch.job import Destination, Job
 from forest.batch.options import Options
+from forest.batch.provenance import checksum_of
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
-from forest.model import Forest
 
-_SUCCESS = "_SUCCESS"
+_SUCCESS, _RECEIPTS = "_SUCCESS", "_receipts"
 _PART = re.compile(r"part-[0-9]{5,}\..+")
+_UNFINISHED = re.compile(r"\.forest-.+\.part")
+
+
+def names_a_folder(path: str) -> bool:
+    """A `Path` loses its last slash, so a folder that is empty or ours counts too."""
+    if path.endswith(("/", os.sep)):
+        return True
+    return os.path.isdir(path) and (
+        not os.listdir(path) or Path(path, _RECEIPTS).is_dir()
+    )
+
+
+def plan_parts(
+    inputs: Sequence[Source], output: str, bad_rows: str | None, options: Options
+) -> Job:
+    """Plan the whole job. Its paths are absolute, as workers may run elsewhere."""
+    usual = "csv" if options.excel else "parquet"
+    main = plan_folder(output, options.output_format, usual, options.excel)
+    bad = None if bad_rows is None else plan_folder(bad_rows, None, "csv", False)
+    if bad is not None and os.path.realpath(bad.path) == os.path.realpath(main.path):
+        raise OptionError(f"{bad_rows} is also the output. Write elsewhere.")
+    inputs = [
+        each._replace(path=os.path.abspath(each.path)) if _is_file(each) else each
+        for each in inputs
+    ]
+    return Job(inputs, main, bad, options)
+
+
+def plan_folder(path: str, ending: str | None, usual: str, excel: bool) -> Destination:
+    full = os.path.abspath(path)
+    if path == STANDARD_STREAM or (os.path.exists(full) and not os.path.isdir(full)):
+        raise OptionError(f"A folder of parts is to be written, and {path} is not one.")
+    form = parse_format(ending) if ending else format_in(path) or Format(usual)
+    return Destination(full, check_writable(form, excel), is_folder=True)
+
+
+def part_in(folder: StrPath, number: int, n_parts: int, form: Format) -> Destination:
+    digits = max(5, len(str(n_parts - 1)))
+    name = f"part-{number:0{digits}}.{form.ending}"
+    return Destination(os.path.join(folder, name), form)
+
+
+class PartFolder:
+    """One folder of parts, with the folders of its partitions."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._format, self._path = destination.format, Path(destination.path)
+        for part in self.files(_PART):
+            if not _receipt_of(part, self._path).parent.is_dir():
+                raise OptionError(
+                    f"{part.parent} holds {part.name}, which forest did not write. "
+                    "Write elsewhere."
+                )
+
+    def name_parts(self, partitions: Sequence[tuple[str, ...]]) -> list[Destination]:
+        """Number the parts within each partition, so a new one renames no other."""
+        numbers: dict[Path, Iterator[int]] = defaultdict(count)
+        parts = []
+        for names in partitions:
+            # The folder may itself be a partition, as in scores/day=3/.
+            folder = self._path.joinpath(
+                *(x for x in names if x not in self._path.parts)
+            )
+            parts.append(
+                part_in(folder, next(numbers[folder]), len(partitions), self._format)
+            )
+        return parts
+
+    def receipt_of(self, part: Destination) -> Path:
+        return _receipt_of(Path(part.path), self._path)
+
+    def begin(self, parts: Sequence[Destination]) -> None:
+        (self._path / _SUCCESS).unlink(missing_ok=True)
+        for part in parts:
+            self.receipt_of(part).parent.mkdir(parents=True, exist_ok=True)
+            Path(part.path).parent.mkdir(parents=True, exist_ok=True)
+
+    def remove_others(self, parts: Sequence[Destination]) -> None:
+        """Remove what earlier runs have left over."""
+        others = set(self.files(_PART)) - {Path(part.path) for part in parts}
+        for file in [*self.files(_UNFINISHED), *others]:
+            file.unlink(missing_ok=True)
+            _receipt_of(file, self._path).unlink(missing_ok=True)
+            with suppress(OSError):  # The partition is not empty.
+                for folder in file.relative_to(self._path).parents[:-1]:
+                    (self._path / folder).rmdir()
+                    (self._path / _RECEIPTS / folder).rmdir()
+
+    def mark_complete(self) -> None:
+        (self._path / _SUCCESS).touch()
+
+    def files(self, pattern: re.Pattern[str]) -> list[Path]:
+        found = []
+        for folder, below, names in os.walk(self._path):
+            below[:] = [name for name in below if "=" in name[1:]]
+            found += [Path(folder, name) for name in names if pattern.fullmatch(name)]
+        return found
 
 
 class PartFolders:
@@ -38,126 +136,115 @@ class PartFolders:
 
     Attributes
     ----------
-    whole : Job
-        From all the inputs to the folders.
-    jobs : list of Job
-        From each input to its parts. Paths are absolute, as workers run elsewhere.
+    jobs : list of PartJob
+        From each input to its parts.
     """
 
-    def __init__(
-        self,
-        inputs: Sequence[Input],
-        output: str,
-        bad_rows: str | None,
-        options: Options,
-    ) -> None:
-        for source in inputs:
-            if source.size is None:
-                raise OptionError(f"A cluster reads only files, not {source.name}.")
-        usual = "csv" if options.excel else "parquet"
-        main = _folder(output, options.output_format, usual, options.excel)
-        bad = None if bad_rows is None else _folder(bad_rows, None, "csv", False)
-        self.whole = Job(inputs, main, bad, options)
-        if bad is not None and os.path.realpath(bad.path) == os.path.realpath(
-            main.path
-        ):
-            raise OptionError(f"{bad_rows} is also the output. Write elsewhere.")
-        digits = max(5, len(str(len(inputs) - 1)))
-        self.jobs = [
-            Job(
-                [source._replace(path=os.path.abspath(source.path))],
-                _part(main, f"{index:0{digits}}"),
-                bad and _part(bad, f"{index:0{digits}}"),
-                options,
-            )
-            for index, source in enumerate(inputs)
+    def __init__(self, whole: Job) -> None:
+        self._folders = list(map(PartFolder, whole.outputs))
+        present = (str(part) for each in self._folders for part in each.files(_PART))
+        refuse_overwriting(present, (file.path for file in whole.files))
+        partitions = [
+            source.partitions if isinstance(source, Input) else ()
+            for source in whole.inputs
         ]
-        refuse_overwriting(map(str, self._present()), (each.path for each in inputs))
-        for folder in self.whole.outputs:
-            if (
-                Path(folder.path).is_dir()
-                and not Path(folder.path, "_receipts").is_dir()
-            ):
-                for part in filter(_PART.fullmatch, os.listdir(folder.path)):
-                    raise OptionError(
-                        f"{folder.path} holds {part}, which forest did not write. "
-                        "Write elsewhere."
-                    )
+        self._parts = [folder.name_parts(partitions) for folder in self._folders]
+        self.jobs = [
+            PartJob(
+                Job([source], main, bad[0] if bad else None, whole.options),
+                self._folders[0].receipt_of(main),
+            )
+            for source, main, *bad in zip(whole.inputs, *self._parts, strict=True)
+        ]
+
+    def run(
+        self,
+        scorer: PieceScorer,
+        kept_types: list[pa.DataType] | None,
+        n_threads: int,
+        advance: Callable[[int], None] | None = None,
+    ) -> Summary:
+        """Write the parts one after another, in this process."""
+        self.begin()
+        total = Summary()
+        for job in self.jobs:
+            total += job.run(scorer, kept_types, n_threads, advance)
+        self.finish()
+        return total
 
     def begin(self) -> None:
-        for folder in self.whole.outputs:
-            Path(folder.path, "_receipts").mkdir(parents=True, exist_ok=True)
-            Path(folder.path, _SUCCESS).unlink(missing_ok=True)
+        for folder, parts in zip(self._folders, self._parts, strict=True):
+            folder.begin(parts)
 
     def finish(self) -> None:
-        """Remove what earlier runs have left over, and mark the folders complete."""
-        current = {Path(output.path) for job in self.jobs for output in job.outputs}
-        for part in set(self._present()) - current:
-            part.unlink()
-            _receipt_of(part).unlink(missing_ok=True)
-        for folder in reversed(self.whole.outputs):
-            for unfinished in Path(folder.path).glob(".forest-*.part"):
-                unfinished.unlink(missing_ok=True)
-            Path(folder.path, _SUCCESS).touch()
-
-    def _present(self) -> list[Path]:
-        return [
-            path
-            for folder in self.whole.outputs
-            for path in Path(folder.path).glob("part-*")
-            if _PART.fullmatch(path.name)
-        ]
+        for folder, parts in zip(self._folders, self._parts, strict=True):
+            folder.remove_others(parts)
+        for folder in reversed(self._folders):
+            folder.mark_complete()
 
 
-def score_part(
-    model: Forest, model_digest: str, job: Job, kept_types: list[pa.DataType] | None
-) -> Summary:
-    """Run the job for one input, unless its receipt shows that it is done."""
-    source = job.inputs[0].pinned()
-    job = replace(job, inputs=[source])
-    recipe = {
-        "forest": forest.__version__,
-        "model": model_digest,
-        "input": [source.path, _digest(source.path)],
-        "settings": repr((job.options, source.format, job.bad_rows, kept_types)),
-    }
-    receipt_path = _receipt_of(Path(job.output.path))
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        receipt = json.loads(receipt_path.read_bytes())
-        if receipt["recipe"] == recipe and receipt["parts"] == _digests(job):
-            counts: dict[str, Any] = {
-                name: Counter(count) if isinstance(count, dict) else count
-                for name, count in dict(receipt["summary"]).items()
-            }
-            return replace(Summary(**counts), skipped_files=1)
+class PartJob:
+    """The job for one input, which is skipped if its receipt shows that it is done."""
 
-    # Dask runs a task on each of a worker's threads.
-    scorer = PieceScorer(model, job.options.keep, job.options.reasons)
-    summary = job.run(scorer, kept_types, n_threads=1)
-    receipt = {"recipe": recipe, "parts": _digests(job), "summary": vars(summary)}
-    with replacing(receipt_path) as file:
-        file.write(json.dumps(receipt, indent=1).encode())
-    return summary
+    def __init__(self, job: Job, receipt: Path) -> None:
+        self.job, self._receipt = job, receipt
+
+    def run(
+        self,
+        scorer: PieceScorer,
+        kept_types: list[pa.DataType] | None,
+        n_threads: int,
+        advance: Callable[[int], None] | None = None,
+    ) -> Summary:
+        job, [source] = self.job, self.job.inputs
+        if not _is_file(source):
+            return job.run(scorer, kept_types, n_threads)
+        source = source.pinned()
+        settings = (job.options, source.format, source.partitions, job.bad_rows)
+        recipe = {
+            "forest": forest.__version__,
+            "model": checksum_of(scorer.model),
+            "input": [source.path, _digest(source.path)],
+            "settings": repr((*settings, kept_types)),
+        }
+        if summary := self._summary_if_done(recipe):
+            if advance:
+                advance(source.size or 0)
+            return summary
+
+        # Readers of a partitioned folder do not expect its keys in its files too.
+        folders = find_folder_columns(source, scorer.needs, job.options)
+        unwritten = (
+            tuple(scorer.needs.keep[at] for at in folders.kept) if folders else ()
+        )
+        job = replace(job, inputs=[source], unwritten=unwritten)
+        summary = job.run(scorer, kept_types, n_threads, advance)
+        receipt = {"recipe": recipe, "parts": self._digests(), "summary": vars(summary)}
+        with replacing(self._receipt) as file:
+            file.write(json.dumps(receipt, indent=1).encode())
+        return summary
+
+    def _summary_if_done(self, recipe: dict[str, Any]) -> Summary | None:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            receipt = json.loads(self._receipt.read_bytes())
+            if receipt["recipe"] == recipe and receipt["parts"] == self._digests():
+                counts: dict[str, Any] = {
+                    name: Counter(each) if isinstance(each, dict) else each
+                    for name, each in dict(receipt["summary"]).items()
+                }
+                return replace(Summary(**counts), skipped_files=1)
+        return None
+
+    def _digests(self) -> list[str]:
+        return [_digest(output.path) for output in self.job.outputs]
 
 
-def _folder(path: str, ending: str | None, usual: str, excel: bool) -> Destination:
-    if path == "-" or (os.path.exists(path) and not os.path.isdir(path)):
-        raise OptionError(f"A cluster writes a folder of parts, and {path} is not one.")
-    form = parse_format(ending) if ending else format_in(path) or Format(usual)
-    return Destination(os.path.abspath(path), check_writable(form, excel))
+def _is_file(source: Source) -> TypeGuard[Input]:
+    return isinstance(source, Input) and source.size is not None
 
 
-def _part(folder: Destination, number: str) -> Destination:
-    name = f"part-{number}.{folder.format.ending}"
-    return folder._replace(path=os.path.join(folder.path, name))
-
-
-def _receipt_of(part: Path) -> Path:
-    return part.parent / "_receipts" / f"{part.name}.json"
-
-
-def _digests(job: Job) -> list[str]:
-    return [_digest(output.path) for output in job.outputs]
+def _receipt_of(part: Path, folder: Path) -> Path:
+    return folder / _RECEIPTS / f"{part.relative_to(folder)}.json"
 
 
 def _digest(path: str) -> str:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from forest.batch.errors import InputError
 from forest.batch.io.arrays import value_type
 from forest.batch.io.input_files import Input
-from forest.batch.io.reading import read_pieces
+from forest.batch.io.reading import find_folder_columns, read_pieces
 from forest.batch.io.rendering import as_text
 from forest.batch.options import Options
 from forest.batch.required_columns import RequiredColumns
@@ -28,7 +28,6 @@ def choose_types(
     mapper: Mapper = map,
 ) -> list[pa.DataType]:
     """Choose a type for each kept column that holds its values, text if no other."""
-    needs = replace(needs, columns=(), by_name=True)
     found = list(mapper(partial(_find_types, needs, options), inputs))
     types = [_common_type(set().union(*kinds)) for kinds in zip(*found, strict=True)]
     # Only the values tell whether int64 fits a float, or seconds fit nanoseconds.
@@ -72,17 +71,26 @@ def _find_types(
     needs: RequiredColumns, options: Options, source: Input
 ) -> list[set[pa.DataType]]:
     """List the types that each kept column has in one input."""
-    kind = source.format.kind
-    if kind in ("csv", "tsv", "xlsx") or source.size is None:
-        return [{pa.string()} for _ in needs.keep]
+    folders = find_folder_columns(source, needs, options)
+    needs = _only_kept(folders.from_file if folders else needs)
     found: list[set[pa.DataType]] = [set() for _ in needs.keep]
-    # Only in JSON can a type change on the way.
-    needs = needs if kind == "jsonl" else replace(needs, piece_rows=1)
-    with closing(read_pieces(source, needs, options)) as pieces:
-        for load in islice(pieces, None if kind == "jsonl" else 1):
-            for kinds, column in zip(found, load().kept, strict=True):
-                kinds.add(value_type(column.type))
+    if source.format.is_typed_by_hand or source.size is None:
+        found = [{pa.string()} for _ in needs.keep]
+    elif needs.keep:
+        # Only in JSON can a type change on the way.
+        is_json = source.format.kind == "jsonl"
+        needs = needs if is_json else replace(needs, piece_rows=1)
+        with closing(read_pieces(source, needs, options)) as pieces:
+            for load in islice(pieces, None if is_json else 1):
+                for kinds, column in zip(found, load().kept, strict=True):
+                    kinds.add(value_type(column.type))
+    for index, cell in folders.kept.items() if folders else ():
+        found.insert(index, {cell.type})
     return found
+
+
+def _only_kept(needs: RequiredColumns) -> RequiredColumns:
+    return replace(needs, columns=(), by_name=True)
 
 
 def _may_not_fit(kinds: set[pa.DataType], common: pa.DataType) -> bool:

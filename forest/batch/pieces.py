@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from forest._arrays import Array
@@ -40,6 +41,8 @@ class Piece:
     features, kept : lists of Arrow arrays
         The columns that the model reads, and those to keep. The cells of a bad row may
         hold anything.
+    frame : pandas.DataFrame or None
+        In place of `features`, if the rows come from pandas.
     faults : dict
         The first fault of each bad row, by its index.
     counts : Summary
@@ -51,11 +54,22 @@ class Piece:
     originals: Callable[[list[int]], list[str]]
     features: list[pa.Array] = field(default_factory=list)
     kept: list[pa.Array] = field(default_factory=list)
+    frame: Any = None
     faults: dict[int, BadRow] = field(default_factory=dict)
     counts: Summary = field(default_factory=Summary)
 
     def refuse(self, row: int, column: str | None, reason: str) -> None:
         self.faults.setdefault(row, BadRow(column, reason))
+
+    def good_among(self, rows: Array) -> Array:
+        if not self.faults:
+            return rows
+        # Either may be far the shorter, in a search among many bad rows.
+        if len(rows) < len(self.faults):
+            return rows[
+                np.array([row not in self.faults for row in rows.tolist()], bool)
+            ]
+        return rows[~np.isin(rows, list(self.faults))]
 
     def first_error(self) -> InputError:
         row = min(self.faults)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from forest._arrays import Array
 from forest.batch.errors import OptionError
 from forest.batch.io.arrays import from_numpy, from_texts
 from forest.explain.reasons import find_reasons, needs_output
@@ -41,15 +42,15 @@ class ReasonColumns:
         self.abandoned = threading.Event()
 
     def columns(
-        self, table: pa.Table, read: Callable[[pa.Table], Rows], n_threads: int
+        self, indices: Array, read: Callable[[Array], Rows], n_threads: int
     ) -> list[pa.Array]:
         """Explain rows that the model is known to take."""
         parts = [[from_texts([]), from_texts([]), from_numpy(np.empty(0))] * self._top]
         step = self._explainer.for_one_output.block_rows * n_threads
-        for start in range(0, len(table), step):
+        for start in range(0, len(indices), step):
             if self.abandoned.is_set():
                 raise CancelledError
-            rows = read(table.slice(start, step))
+            rows = read(indices[start : start + step])
             reasons = find_reasons(self._explainer, rows, self._top, None, n_threads)
             parts.append([])
             for rank in range(self._top):

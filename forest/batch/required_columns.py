@@ -4,11 +4,12 @@ import difflib
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from forest.batch.errors import InputError
+from forest.batch.options import Options
 from forest.batch.pieces import PIECE_ANSWERS, PIECE_CELLS, PIECE_ROWS, show
 from forest.core.schema import Schema
 from forest.inputs.description import InputColumn, describe_columns
@@ -46,6 +47,8 @@ class RequiredColumns:
     columns : tuple of InputColumn
         Those that the model reads. If it has no names for them, that is all of them.
     keep : tuple of str
+    named : tuple of str
+        Those of `keep` that the user has named. A model without names may skip them.
     n_columns : int
         The number that the model was trained on.
     by_name : bool
@@ -56,16 +59,15 @@ class RequiredColumns:
 
     columns: tuple[InputColumn, ...]
     keep: tuple[str, ...]
+    named: tuple[str, ...]
     n_columns: int
     by_name: bool
     spaces_as_underscores: bool
     piece_rows: int
 
     @classmethod
-    def of(
-        cls, schema: Schema, keep: tuple[str, ...], n_answers: int
-    ) -> "RequiredColumns":
-        by_name = schema.column_names is not None
+    def of(cls, schema: Schema, options: Options, n_answers: int) -> "RequiredColumns":
+        by_name, keep = schema.column_names is not None, options.kept
         columns = tuple(
             each for each in describe_columns(schema) if each.is_needed or not by_name
         )
@@ -74,6 +76,7 @@ class RequiredColumns:
         return cls(
             columns,
             keep,
+            options.keep,
             schema.n_columns,
             by_name,
             schema.spaces_as_underscores,
@@ -92,6 +95,15 @@ class RequiredColumns:
     def wanted(self) -> list[str]:
         """All that is looked for by name."""
         return list(dict.fromkeys([*(self.names if self.by_name else []), *self.keep]))
+
+    def without(self, names: Container[str]) -> "RequiredColumns":
+        """Leave out columns that come from elsewhere."""
+        return replace(
+            self,
+            columns=tuple(each for each in self.columns if each.name not in names),
+            keep=tuple(name for name in self.keep if name not in names),
+            named=tuple(name for name in self.named if name not in names),
+        )
 
     def find(self, header: Sequence[str], *, lenient: bool) -> dict[str, list[int]]:
         """List the places that match each wanted name best, if any do."""
@@ -134,7 +146,8 @@ class RequiredColumns:
                 )
         kept = [found[name][0] for name in self.keep]
         if not self.by_name:
-            return Positions(self._by_position(header, kept, where), kept)
+            named = [found[name][0] for name in self.named]
+            return Positions(self._by_position(header, named, where), kept)
         features = [found[name][0] for name in self.names]
         for place, count in Counter(features).most_common(1):
             if count > 1:

@@ -17,9 +17,9 @@ class Summary:
     bad_rows : int
         The rows that were set aside.
     files : int
-        The inputs, those in `skipped_files` included.
+        The input files, those in `skipped_files` included.
     skipped_files : int
-        The inputs whose parts an earlier run on a cluster had finished.
+        The inputs whose parts an earlier run had finished.
     bad_cells, unseen : Counter of str
         By column: the cells for which a row was set aside, and the scored cells that
         hold a category which the model has not seen.
@@ -46,7 +46,9 @@ class Summary:
         return Summary(*(getattr(self, name) + getattr(other, name) for name in names))
 
     def __str__(self) -> str:
-        head = f"Scored {count_of(self.rows, 'row')} of {count_of(self.files, 'file')}"
+        head = f"Scored {count_of(self.rows, 'row')}"
+        if self.files:
+            head += f" of {count_of(self.files, 'file')}"
         if self.skipped_files:
             head += f" ({self.skipped_files:,} finished earlier)"
         lines = [f"{head}; {count_of(self.bad_rows, 'bad row')}."]

@@ -158,8 +158,9 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
     "-o",
     "--output",
     default="-",
-    metavar="FILE",
-    help="Ending in .csv, .tsv, .parquet, .arrow or .jsonl. [default: standard output]",
+    metavar="PATH",
+    help="A file ending in .csv, .tsv, .parquet, .arrow or .jsonl, or a folder ending "
+    "in / for a part for each input. [default: standard output]",
 )
 @click.option(
     "--keep",
@@ -167,6 +168,7 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
     metavar="COLUMN",
     help="Pass this column through untouched. Repeat it for more.",
 )
+@click.option("--keep-all", is_flag=True, help="Pass every column through.")
 @click.option(
     "--reasons",
     type=int,
@@ -202,8 +204,7 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
 @click.option(
     "--scheduler",
     metavar="ADDRESS",
-    help="Score on this Dask cluster. The outputs are then folders, with a part for "
-    "each input, and a rerun skips the finished parts.",
+    help="Score on this Dask cluster. The outputs are then folders.",
 )
 @_allow_pickle_option
 def predict(
@@ -220,8 +221,9 @@ def predict(
     """Score files of any size.
 
     INPUT is CSV, TSV, Parquet, Arrow, JSON Lines or .xlsx: a file, a folder, a glob, or
-    - for standard input. The output keeps the order of the rows, and appears whole or
-    not at all.
+    - for standard input. Folders named key=value give columns. The output keeps the
+    order of the rows, and appears whole or not at all. A rerun into a folder skips the
+    parts that are finished.
 
     \b
     Examples:
@@ -238,19 +240,17 @@ def predict(
     sources = find_inputs(inputs, options.input_format)
     sizes = [source.size for source in sources]
     gpu = _choose_gpu(device, is_here=scheduler is None)
-    if scheduler is None:
-        job = plan_job(sources, output, bad_rows, options, model)
-        opened = open_on(gpu, model, allow_pickle)
-        with _progress(sizes, output) as advance:
+    job = plan_job(
+        sources, output, bad_rows, options, model, on_cluster=scheduler is not None
+    )
+    opened = open_on(gpu, model, allow_pickle)
+    with _progress(sizes, output) as advance:
+        if scheduler is None:
             summary = run_job(opened, job, advance)
-    else:
-        from forest.batch.dask.files import score_parts
-        from forest.batch.parts import PartFolders
+        else:
+            from forest.batch.dask.files import score_parts
 
-        folders = PartFolders(sources, output, bad_rows, options)
-        opened = open_on(gpu, model, allow_pickle)
-        with _progress(sizes, output) as advance:
-            summary = score_parts(opened, folders, scheduler, advance)
+            summary = score_parts(opened, job, scheduler, advance)
     click.echo(str(summary), err=True)
 
 

@@ -1,10 +1,11 @@
 """The command as a process: its signals, standard streams and exit codes."""
 
+import io
 import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import NoReturn
 
@@ -38,6 +39,7 @@ class Commands(click.Group):
             _discard_output()
             sys.exit(Exit.CLOSED_PIPE)
         except KeyboardInterrupt:
+            _discard_output()
             _fail("Interrupted.", Exit.INTERRUPTED)
         except OptionError as error:
             _fail(error, Exit.USAGE)
@@ -76,12 +78,17 @@ def _exiting_on_signals() -> Iterator[None]:
         and signal.getsignal(number) == signal.SIG_DFL
     ]
     for number in numbers:
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+        signal.signal(number, _exit_on_signal)
     try:
         yield
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
+
+
+def _exit_on_signal(number: int, frame: object) -> NoReturn:
+    _discard_output()
+    sys.exit(128 + number)
 
 
 def say(message: object) -> None:
@@ -100,5 +107,6 @@ def _fail(message: object, code: Exit) -> NoReturn:
 
 
 def _discard_output() -> None:
-    """Keep Python from trying again, aloud, as it exits."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """Keep Python from trying again as it exits, or waiting for a stalled pipe."""
+    with suppress(io.UnsupportedOperation):  # It may be no file at all.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -21,7 +21,7 @@ SAMPLE_ROWS = 100_000
 
 def read_sample(model: Forest, inputs: Sequence[Input], options: Options) -> Any:
     """Return rows in the form that the model's own library takes them."""
-    scorer = PieceScorer(model, ())
+    scorer = PieceScorer(model, options)
     tables, n_rows = [], 0
     with closing(read_all(inputs, scorer.needs, options)) as pieces:
         for load in pieces:

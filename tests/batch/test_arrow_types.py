@@ -130,3 +130,14 @@ def test_a_kept_column_of_any_type(model, column):
             assert "write Arrow" in str(error)  # noqa: PT017
     kept = pa.ipc.open_file("out.arrow").read_all()["k"].combine_chunks()
     assert kept.equals(column[:3]) or kept.to_pylist() == column[:3].to_pylist()
+
+
+@pytest.mark.parametrize("column", OTHERS, ids=name_of)
+@pytest.mark.parametrize("name", ["x", "c"])
+def test_a_feature_of_a_wrong_type(model, column, name):
+    source = write_arrow(**{name: column})
+    if "opaque" in name_of(column) and name == "c":
+        assert forest.score_file(model, source, "out.csv").rows == 4
+        return
+    with pytest.raises(InputError, match=f"in.arrows.* column '{name}'"):
+        forest.score_file(model, source, "out.csv")

@@ -217,9 +217,14 @@ def test_rows_are_found_where_python_writes_them(table):
 @given(st.text('a,"\r\n', max_size=25), st.integers(0, 25))
 def test_a_cut_in_the_text_changes_no_row(text, cut):
     text = text.encode()
-    first, used, n_lines = find_rows(text[:cut], ord(","), 100, 8, False)
-    rest = find_rows(text[used:], ord(","), 100, 8, True)[0] + [used, used, n_lines, 0]
-    whole = find_rows(text, ord(","), 100, 8, True)[0]
+    first, used, n_lines = find_rows(text[:cut], ord(","), 100, 8, False, 1000)
+    rest = find_rows(text[used:], ord(","), 100, 8, True, 1000)[0] + [
+        used,
+        used,
+        n_lines,
+        0,
+    ]
+    whole = find_rows(text, ord(","), 100, 8, True, 1000)[0]
     assert first.tolist() + rest.tolist() == whole.tolist()
 
 
@@ -230,6 +235,6 @@ def test_a_cut_in_the_text_changes_no_row(text, cut):
 def test_any_text_is_scored_or_set_aside(strict, tokens):
     body = "".join(tokens)
     summary = score_text(strict, f"id,age,region\n{body}", bad_rows="bad.csv")
-    rows = find_rows(body.encode(), ord(","), 1000, MAX_ROW_BYTES, True)[0]
+    rows = find_rows(body.encode(), ord(","), 1000, MAX_ROW_BYTES, True, 1000)[0]
     assert summary.rows + summary.bad_rows == len(rows)
     assert summary.rows == len(read("out.csv"))

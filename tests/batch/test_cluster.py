@@ -4,6 +4,7 @@ import os
 import signal
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import pandas as pd
 import pytest
@@ -142,6 +143,37 @@ def test_score_dask_is_lazy_but_checks_columns_at_once(model, people):
         forest.score_dask(model, frame.drop(columns="age"))
     with pytest.raises(ValueError, match="Expected a Dask DataFrame"):
         forest.score_dask(model, people)
+
+
+def test_score_dask_gives_reasons_and_sets_bad_rows_aside(client, model, people):
+    spoiled = people.astype({"age": object}).set_axis(people.index // 2)
+    spoiled.iloc[[3, 4, 250], 1] = ["4x", "4x", "old"]
+    options = {"keep_all": True, "reasons": 2}
+    forest.score_file(model, people.drop([3, 4, 250]), "good.parquet", **options)
+    for n_partitions in (5, 3):
+        with dask.config.set({"dataframe.convert-string": False}):
+            frame = dd.from_pandas(spoiled, npartitions=n_partitions)
+        scores = forest.score_dask(model, frame, bad_rows="bad", **options)
+        computed = client.compute(scores).result()
+    assert scores.dtypes.to_dict() == computed.dtypes.to_dict()
+    assert computed.index.equals(spoiled.index.delete([3, 4, 250]))
+    assert_frame_equal(
+        computed.reset_index(drop=True), read("good.parquet"), check_dtype=False
+    )
+    bad = pd.concat(map(read, sorted(Path("bad").glob("part-*"))))
+    assert bad[["id", "file", "line", "reason"]].values.tolist() == [
+        ["0000003", "partition 0", 4, "'4x' is not a number"],
+        ["0000004", "partition 0", 5, "'4x' is not a number"],
+        ["0000250", "partition 2", 51, "'old' is not a number"],
+    ]
+
+
+def test_partitions_on_a_cluster(client, model_file, people, expected):
+    people.to_parquet("days", partition_cols=["region"])
+    assert predict(client, model_file, "--keep", "region").exit_code == 0
+    out = pd.read_parquet("out").sort_values("id", ignore_index=True)
+    assert out.pop("region").tolist() == people["region"].tolist()
+    assert_frame_equal(out, expected, check_exact=True)
 
 
 @pytest.mark.usefixtures("days", "watched")

@@ -278,3 +278,30 @@ def test_the_joblib_example():
     example = ROOT / "examples" / "score_many_files.py"
     printed = run_python("import runpy, sys; runpy.run_path(sys.argv[1])", example)
     assert printed.startswith("Scored 12,000 rows of 12 files; 0 bad rows.")
+
+
+@pytest.mark.parametrize(
+    ("output", "kind", "number"),
+    [
+        ("-", "csv", signal.SIGTERM),
+        ("-", "parquet", signal.SIGINT),
+        ("fifo", "jsonl", signal.SIGINT),
+    ],
+)
+def test_one_signal_ends_a_stalled_output(model_file, people, output, kind, number):
+    ids = [os.urandom(50).hex() for _ in range(9000)]
+    write(people.sample(len(ids), replace=True).assign(id=ids), "in.parquet")
+    os.mkfifo("fifo")
+    arguments = ["in.parquet", "-o", output, "--output-format", kind, "--keep=id"]
+    with (
+        start(
+            *["predict", model_file, *arguments, "--bad-rows=bad.csv"],
+            stdout=subprocess.PIPE,
+            preexec_fn=heed_signals,
+        ) as process,
+        open("fifo", "rb") if output == "fifo" else process.stdout as pipe,
+    ):
+        pipe.read(10_000)  # It is now amid a write that the pipe cannot hold.
+        process.send_signal(number)
+        assert process.wait(60) == 128 + number
+    assert sorted(os.listdir()) == ["fifo", "in.parquet"]

@@ -4,14 +4,19 @@ import hashlib
 import pickle
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
+import pyarrow as pa
+
 import forest
+from forest.batch.api import make_scorer
 from forest.batch.dask.shipping import import_dask, pickled_for_workers
-from forest.batch.errors import ClusterError
+from forest.batch.errors import ClusterError, OptionError
 from forest.batch.io.input_files import Input
-from forest.batch.parts import PartFolders, score_part
+from forest.batch.job import Job
+from forest.batch.parts import PartFolders, PartJob
 from forest.batch.passthrough import choose_types
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
@@ -19,15 +24,16 @@ from forest.model import Forest
 
 
 def score_parts(
-    model: Forest,
-    folders: PartFolders,
-    address: str,
-    advance: Callable[[int], None],
+    model: Forest, whole: Job, address: str, advance: Callable[[int], None]
 ) -> Summary:
     """Score each input to a part of its own, on the cluster at `address`."""
     distributed = import_dask("distributed")
-    whole = folders.whole
-    needs = PieceScorer(model, whole.options.keep, whole.options.reasons).needs
+    for source in whole.files:
+        if source.size is None:
+            raise OptionError(f"A cluster reads only files, not {source.name}.")
+    scorer = make_scorer(model, whole.inputs, whole.options)
+    whole = replace(whole, options=scorer.options)
+    folders = PartFolders(whole)
     pickled = pickled_for_workers(model)
     digest = hashlib.sha256(pickled).hexdigest()
     try:
@@ -43,8 +49,9 @@ def score_parts(
         try:
             kept_types = None
             if whole.needs_kept_types:
-                inputs = [job.inputs[0] for job in folders.jobs]
-                kept_types = choose_types(inputs, needs, whole.options, on_workers)
+                kept_types = choose_types(
+                    whole.files, scorer.needs, whole.options, on_workers
+                )
             folders.begin()
             # Unlike scattered data, a task's output is made again if its workers die.
             with warnings.catch_warnings():
@@ -52,9 +59,9 @@ def score_parts(
                 shipped = client.submit(pickle.loads, pickled, key=f"forest-{digest}")
             sizes = {
                 client.submit(
-                    score_part, shipped, digest, job, kept_types, pure=False
-                ): job.inputs[0].size
-                for job in folders.jobs
+                    _score_part, shipped, part, kept_types, pure=False
+                ): part.job.files[0].size
+                for part in folders.jobs
             }
             for future in distributed.as_completed(sizes, loop=client.loop):
                 future.result()
@@ -70,6 +77,13 @@ def score_parts(
             raise ClusterError(f"The cluster could not finish: {reason}") from None
     folders.finish()
     return total
+
+
+def _score_part(
+    model: Forest, part: PartJob, kept_types: list[pa.DataType] | None
+) -> Summary:
+    # Dask runs a task on each of a worker's threads.
+    return part.run(PieceScorer(model, part.job.options), kept_types, n_threads=1)
 
 
 def _check_workers(client: Any) -> None:

@@ -1,22 +1,38 @@
 """Score a lazy Dask frame."""
 
+import os
 import pickle
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from forest._runtime.files import StrPath, replacing
 from forest.batch.api import as_forest
 from forest.batch.dask.shipping import import_dask, pickled_for_workers
-from forest.batch.options import names_to_keep
-from forest.batch.required_columns import Positions, RequiredColumns
-from forest.batch.results import Results
-from forest.errors import BadValueError
-from forest.model import Forest, predictor_of
+from forest.batch.errors import InputError
+from forest.batch.io.arrays import from_texts
+from forest.batch.io.streams import piece_of_frame
+from forest.batch.io.writers import make_writer
+from forest.batch.job import Destination
+from forest.batch.options import Options, names_to_keep
+from forest.batch.parts import PartFolder, part_in, plan_folder
+from forest.batch.pieces import Piece
+from forest.batch.required_columns import Positions
+from forest.batch.scoring import PieceScorer
+from forest.model import Forest
 
 
 def score_dask(
-    model: Any, frame: Any, *, keep: str | Iterable[str] | None = None
+    model: Any,
+    frame: Any,
+    *,
+    keep: str | Iterable[str] | None = None,
+    keep_all: bool = False,
+    reasons: int = 0,
+    bad_rows: StrPath | None = None,
 ) -> Any:
     """Score a Dask data frame lazily, with one thread for each partition at work.
 
@@ -26,8 +42,12 @@ def score_dask(
         As in `score_file`. Each worker receives it once.
     frame : dask.dataframe.DataFrame
         Its partitions are read as `Forest.predict` reads a pandas frame.
-    keep : str or iterable of str, optional
-        The columns to pass through untouched.
+    keep, keep_all, reasons
+        As in `score_file`.
+    bad_rows : path, optional
+        Set bad rows aside in this folder, and score the rest. Each partition writes its
+        part when it is computed, so the workers must see the folder at the same path.
+        The parts of an earlier run are removed at once.
 
     Returns
     -------
@@ -42,40 +62,86 @@ def score_dask(
     """
     if not isinstance(frame, import_dask("dask.dataframe").DataFrame):
         raise ValueError(f"Expected a Dask DataFrame, got {type(frame).__name__}.")
-    model, kept = as_forest(model), names_to_keep(keep)
-    names = Results(model).names_after(kept)
-    needs = RequiredColumns.of(
-        predictor_of(model).outline.schema, kept, len(names) - len(kept)
+    model, header = as_forest(model), list(map(str, frame.columns))
+    options = Options(
+        keep=names_to_keep(keep),
+        all_columns=tuple(header) if keep_all else (),
+        reasons=reasons,
     )
-    positions = needs.locate(list(map(str, frame.columns)), "The frame", lenient=False)
+    needs = PieceScorer(model, options, from_pandas=True).needs
+    positions = needs.locate(header, "The frame", lenient=False)
     # Chosen here, so that Dask reads no other columns from the frame's source.
     frame = frame[[frame.columns[place] for place in positions.all]]
-    positions = Positions(
-        *([positions.all.index(at) for at in each] for each in positions)
-    )
-    meta = _score_partition(frame._meta, model, positions)
+    new_place = {place: index for index, place in enumerate(positions.all)}
+    task = _Task(options, Positions(*([new_place[at] for at in x] for x in positions)))
+    meta = _score_partition(frame._meta, model, task)
+    if bad_rows is not None:
+        destination = plan_folder(os.fspath(bad_rows), None, "csv", False)
+        folder = PartFolder(destination)
+        folder.begin(folder.name_parts([()]))
+        folder.remove_others([])
+        task = replace(task, bad_rows=destination, n_parts=frame.npartitions)
     # As the output of a task, it goes to each worker once, and is remade if lost.
-    shipped = import_dask("dask").delayed(pickle.loads, pure=True)(
-        pickled_for_workers(model)
-    )
+    delayed = import_dask("dask").delayed(pickle.loads, pure=True)
     return frame.map_partitions(
-        _score_partition, shipped, positions, meta=meta, enforce_metadata=False
+        _score_partition,
+        delayed(pickled_for_workers(model)),
+        task,
+        meta=meta,
+        enforce_metadata=False,
     )
 
 
-def _score_partition(part: Any, model: Forest, positions: Positions) -> Any:
-    results = Results(model)
-    blocks = []
-    if len(part):
-        features = part.iloc[:, positions.features]
-        try:
-            blocks.append(results.outputs(features, 1))
-        except BadValueError as error:
-            raise ValueError(
-                f"The frame, index {part.index[error.row]}, column {error.column!r}: "
-                f"{error.value!r} {error.reason}"
-            ) from None
-    answers = pa.table(results.columns(blocks), results.names).to_pandas()
+@dataclass(frozen=True)
+class _Task:
+    options: Options
+    positions: Positions
+    bad_rows: Destination | None = None
+    n_parts: int = 0
+
+
+def _score_partition(
+    part: Any, model: Forest, task: _Task, partition_info: dict[str, Any] | None = None
+) -> Any:
+    scorer = PieceScorer(model, task.options, from_pandas=True)
+    number = partition_info["number"] if partition_info else 0
+    features, kept = (part.iloc[:, places] for places in task.positions)
+    piece = piece_of_frame(features, f"partition {number}", 1)
+    # The kept columns stay in pandas, whatever their types.
+    piece.kept = [pa.nulls(len(part))] * kept.shape[1]
+    try:
+        scored = scorer.score(piece, 1, sets_aside=bool(task.bad_rows))
+    except InputError:
+        row = min(piece.faults)
+        column, reason = piece.faults[row]
+        raise ValueError(
+            f"The frame, index {part.index[row]}, column {column!r}: {reason}"
+        ) from None
+    if task.bad_rows:
+        file = part_in(task.bad_rows.path, number, task.n_parts, task.bad_rows.format)
+        _write_bad_rows(file, scorer, piece, kept)
+        kept = kept.iloc[piece.good_among(np.arange(len(part)))]
+    results = scored.drop_columns(task.options.kept).to_pandas()
     # By position, for an index may repeat its labels.
-    columns = {name: column.array for name, column in answers.items()}
-    return part.iloc[:, positions.kept].assign(**columns)
+    return kept.assign(**{name: column.array for name, column in results.items()})
+
+
+def _write_bad_rows(
+    part: Destination, scorer: PieceScorer, piece: Piece, kept: Any
+) -> None:
+    """Write the part whole, so that a task which runs twice repeats no row."""
+    table, bad = scorer.bad_rows(piece), kept.iloc[sorted(piece.faults)]
+    texts = [
+        from_texts(
+            [
+                None if gap else str(x)
+                for x, gap in zip(cells, cells.isna(), strict=True)
+            ]
+        )
+        for _, cells in bad.items()
+    ]
+    table = pa.record_batch([*texts, *table.columns[len(texts) :]], scorer.bad_names)
+    with replacing(part.path) as file:
+        writer = make_writer(file, part.format, scorer.bad_names, excel=False)
+        writer.write(writer.encode(table))
+        writer.finish()

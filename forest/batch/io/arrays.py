@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from forest._arrays import Array
 from forest.inputs.arrow_buffers import bits, from_numpy, to_numpy, whole
 
 __all__ = ["from_numpy", "to_numpy", "whole"]
@@ -39,3 +40,11 @@ def text_buffer(texts: pa.Array) -> pa.Buffer:
 def value_type(kind: pa.DataType) -> pa.DataType:
     """Look through a dictionary."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def take_rows(columns: list[pa.Array], rows: Array) -> list[pa.Array]:
+    """Take ascending rows, without a copy if they are consecutive."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        return [column.slice(int(rows[0]), len(rows)) for column in columns]
+    indices = from_numpy(rows)
+    return [column.take(indices) for column in columns]

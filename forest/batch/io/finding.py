@@ -12,6 +12,7 @@ from forest._runtime.files import StrPath
 from forest.batch.errors import InputError, OptionError
 from forest.batch.io.formats import Format, format_in, parse_format
 from forest.batch.io.input_files import STANDARD_STREAM, Input
+from forest.batch.io.partitions import partition_folders
 
 # Hidden files, markers such as _SUCCESS, and Excel's locks
 _SKIPPED = (".", "_", "~$")
@@ -30,7 +31,7 @@ def find_inputs(given: StrPath | Iterable[StrPath], ending: str | None) -> list[
         raise OptionError("Expected at least one input, got none.")
     stated = parse_format(ending) if ending else None
     return [
-        Input(path, stated or _format_of(path))
+        Input(path, stated or _format_of(path), partition_folders(path))
         for name in names
         for path in _expand(os.fspath(name), any_ending=stated is not None)
     ]

@@ -3,6 +3,8 @@
 from pathlib import PurePath
 from typing import NamedTuple
 
+from forest.batch.errors import OptionError
+
 _KINDS = {
     "csv": "csv",
     "tsv": "tsv",
@@ -38,6 +40,11 @@ class Format(NamedTuple):
         return self.kind in ("csv", "tsv", "jsonl")
 
     @property
+    def is_typed_by_hand(self) -> bool:
+        """Whether its headers and cells are read leniently, and all kept as text."""
+        return self.kind in ("csv", "tsv", "xlsx")
+
+    @property
     def is_read_from_its_end(self) -> bool:
         return self.kind in ("parquet", "arrow", "xlsx") or self.compression == "zip"
 
@@ -68,3 +75,13 @@ def parse_format(ending: str) -> Format:
             f"got {ending!r}."
         )
     return found
+
+
+def check_writable(form: Format, excel: bool) -> Format:
+    if form.kind == "xlsx":
+        raise OptionError("Workbooks are not written. Write CSV, with --excel.")
+    if form.compression == "zip":
+        raise OptionError("Zip archives are not written. End the name in .gz or .zst.")
+    if excel and form.kind not in ("csv", "tsv"):
+        raise OptionError(f"--excel writes CSV, but the output is to be {form.kind}.")
+    return form

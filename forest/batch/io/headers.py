@@ -28,6 +28,15 @@ class Header(NamedTuple):
     positions: Positions
     loose_matches: Counter[str]
 
+    def names(self, file: str) -> list[str]:
+        """Return the names of the columns, without the empty cells that end the row."""
+        if self.first_place <= self.row.place:
+            raise InputError(f"{file}: there is no header to name the columns to keep")
+        names = list(self.row.cells)
+        while names and not names[-1].strip():
+            names.pop()
+        return names
+
 
 def find_header(
     candidates: Iterable[Candidate],

@@ -33,13 +33,30 @@ Version: TypeAlias = tuple[int, int]
 
 
 class Input(NamedTuple):
+    """A file or a pipe.
+
+    Attributes
+    ----------
+    path : str
+    format : Format
+    partitions : tuple of str
+        The folders named ``key=value`` in the path that the user gave.
+    version : Version or None
+        See `pinned`.
+    label : str or None
+        Its name in messages, if `path` is that of a copy.
+    """
+
     path: str
     format: Format
+    partitions: tuple[str, ...] = ()
     version: Version | None = None
+    label: str | None = None
 
     @property
     def name(self) -> str:
-        return "standard input" if self.path == STANDARD_STREAM else self.path
+        name = "standard input" if self.path == STANDARD_STREAM else self.path
+        return self.label or name
 
     @property
     def size(self) -> int | None:
@@ -67,6 +84,18 @@ class Input(NamedTuple):
             yield file
             if self.version is not None:
                 self.check_unchanged(descriptor)
+
+    @contextmanager
+    def rereadable(self) -> Iterator["Input"]:
+        """Yield the input, or a temporary copy of it if it is a pipe."""
+        if self.size is not None:
+            yield self
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "input")
+            with self.open() as pipe, open(path, "wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+            yield Input(path, self.format, label=self.name)
 
     def pinned(self) -> "Input":
         """Return an input that must stay as it is now until it has been read."""
@@ -102,6 +131,13 @@ def blaming_changes(inputs: Iterable[Input]) -> Iterator[None]:
         for source in inputs:
             source.check_unchanged()
         raise
+
+
+def is_pipe(path: str) -> bool:
+    """Tell whether a path is a pipe or a device, such as a terminal."""
+    return path == STANDARD_STREAM or (
+        os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    )
 
 
 def refuse_overwriting(outputs: Iterable[str], sources: Iterable[str]) -> None:

@@ -46,10 +46,16 @@ class Writer(Protocol):
         """Write no more. Unless `finish` came first, the file stays incomplete."""
 
 
-def make_writer(file: BinaryIO, form: Format, names: list[str], excel: bool) -> Writer:
+def make_writer(
+    file: BinaryIO,
+    form: Format,
+    names: list[str],
+    excel: bool,
+    metadata: dict[str, str] | None = None,
+) -> Writer:
     if form.is_text:
         return _TextWriter(file, form, names, excel)
-    return _ColumnWriter(file, form.kind)
+    return _ColumnWriter(file, form.kind, metadata)
 
 
 class _TextWriter:
@@ -84,9 +90,11 @@ class _TextWriter:
 
 
 class _ColumnWriter:
-    def __init__(self, file: BinaryIO, kind: str) -> None:
+    def __init__(
+        self, file: BinaryIO, kind: str, metadata: dict[str, str] | None
+    ) -> None:
         self._sink = _Sink(file)
-        self._kind = kind
+        self._kind, self._metadata = kind, metadata
         self._writer: Any = None
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_bytes = 0
@@ -96,7 +104,9 @@ class _ColumnWriter:
 
     def write(self, encoded: pa.RecordBatch) -> None:
         if self._writer is None:
-            self._writer = self._start(encoded.schema)
+            self._writer = self._start(
+                encoded.schema.with_metadata(self._metadata or {})
+            )
         if encoded.num_rows:
             self._waiting.append(encoded)
             self._waiting_bytes += encoded.nbytes

@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
-from pathlib import PurePath
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
-from forest.batch.errors import InputError
 from forest.batch.io.arrays import from_numpy
 from forest.batch.io.input_files import Input
 from forest.batch.io.rendering import render_json_lines, spellable
@@ -30,9 +28,32 @@ def read(
 ) -> Pieces:
     open_batches = _open_parquet if source.format.kind == "parquet" else _open_arrow
     schema, positions, batches = open_batches(file, needs, source.name)
+    return cut_batches(schema, map(_validated, batches), positions, needs, source.name)
+
+
+def read_names(
+    file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
+) -> Iterator[list[str]]:
+    if source.format.kind == "parquet":
+        from pyarrow.parquet import ParquetFile
+
+        yield ParquetFile(file).schema_arrow.names
+    else:
+        start = pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file
+        yield start(file).schema.names
+
+
+def cut_batches(
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    positions: Positions,
+    needs: RequiredColumns,
+    name: str,
+) -> Pieces:
+    """Make pieces of batches that have just the columns of `positions`, in order."""
     first_row = 1
-    for table in _even_out(map(_validated, batches), schema, needs.piece_rows):
-        yield partial(piece_of, table, positions, source.name, first_row)
+    for table in _even_out(batches, schema, needs.piece_rows):
+        yield partial(piece_of, table, positions, name, first_row)
         first_row += table.num_rows
 
 
@@ -63,13 +84,6 @@ def _open_parquet(
 
     described = ParquetFile(file)
     header, metadata = described.schema_arrow.names, described.metadata
-    for folder in PurePath(name).parent.parts:
-        key, is_partition, _ = folder.partition("=")
-        if is_partition and key in needs.wanted and key not in header:
-            raise InputError(
-                f"{name}: the column {key!r} is only in a folder's name, which is not "
-                "read; score a partitioned data set with forest.score_dask"
-            )
     positions = needs.locate(header, name, lenient=False)
     names = [header[place] for place in positions.all]
     categorical = {
@@ -121,19 +135,29 @@ def _open_parquet(
 def _open_arrow(
     file: BinaryIO, needs: RequiredColumns, name: str
 ) -> tuple[pa.Schema, Positions, Iterable[pa.RecordBatch]]:
-    if file.peek(6)[:6] != b"ARROW1":  # type: ignore[attr-defined]
+    if _is_stream(file):
         stream = pa.ipc.open_stream(file)
         positions = needs.locate(stream.schema.names, name, lenient=False)
-        schema = pa.schema(map(stream.schema.field, positions.all))
-        batches = (batch.select(positions.all) for batch in stream)
+        places = positions.all
+        schema = pa.schema(map(stream.schema.field, places))
+        batches = (batch.select(places) for batch in stream)
     else:
         header = pa.ipc.open_file(file).schema.names
         positions = needs.locate(header, name, lenient=False)
-        chosen = pa.ipc.IpcReadOptions(included_fields=positions.all, use_threads=False)
+        # To Arrow, an empty list of columns means all.
+        places = positions.all or [0]
+        chosen = pa.ipc.IpcReadOptions(included_fields=places, use_threads=False)
         reader = pa.ipc.open_file(file, options=chosen)
-        schema = reader.schema
-        batches = map(reader.get_batch, range(reader.num_record_batches))  # type: ignore[assignment]
+        schema = pa.schema(reader.schema if positions.all else [])
+        batches = (
+            reader.get_batch(index).select(range(len(schema)))
+            for index in range(reader.num_record_batches)
+        )
     return schema, positions, batches
+
+
+def _is_stream(file: BinaryIO) -> bool:
+    return file.peek(6)[:6] != b"ARROW1"  # type: ignore[attr-defined]
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -147,7 +171,7 @@ def _even_out(
 ) -> Iterator[pa.Table]:
     """Cut large batches and gather small ones."""
     waiting: list[pa.RecordBatch] = []
-    n_rows = n_bytes = 0
+    n_rows = n_bytes = n_pieces = 0
     for batch in batches:
         step = _rows_in_piece(batch.num_rows, _decoded_bytes(batch) // 2, max_rows)
         for start in range(0, batch.num_rows, step):
@@ -156,8 +180,9 @@ def _even_out(
             n_bytes += _decoded_bytes(waiting[-1])
             if 4 * n_rows >= max_rows or n_bytes >= PIECE_BYTES or len(waiting) > 500:
                 yield pa.Table.from_batches(waiting, schema)
-                waiting, n_rows, n_bytes = [], 0, 0
-    yield pa.Table.from_batches(waiting, schema)
+                waiting, n_rows, n_bytes, n_pieces = [], 0, 0, n_pieces + 1
+    if waiting or not n_pieces:
+        yield pa.Table.from_batches(waiting, schema)
 
 
 def _decoded_bytes(batch: pa.RecordBatch) -> int:

@@ -70,6 +70,13 @@ def read(
         counts = Summary()
 
 
+def read_names(
+    file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
+) -> Iterator[list[str]]:
+    head, is_whole = _read_head(read_text(file, source, options.encoding))
+    yield _find_header(head, is_whole, source, needs, options).names(source.name)
+
+
 def _find_header(
     head: bytes, is_whole: bool, source: Input, needs: RequiredColumns, options: Options
 ) -> Header:

@@ -26,6 +26,7 @@ DAMAGE_ERRORS = TEXT_DAMAGE_ERRORS
 
 _EXACT_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64()}
 _MAX_SPARE_KEYS = 10_000
+_NAMED_AT_ONCE = 1000
 
 
 class _Block(NamedTuple):
@@ -42,6 +43,23 @@ def read(
         keys.look_in(block)
         yield partial(_parse, block, keys.spelled(), keys.features(), source.name)
     keys.check()
+
+
+def read_names(
+    file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
+) -> Iterator[list[str]]:
+    """Yield the keys that are new in each block of lines."""
+    seen: set[str] = set()
+    texts = read_text(file, source, options.encoding)
+    for block in _cut(texts, _NAMED_AT_ONCE, source.name):
+        keys = dict.fromkeys(key for line in block.lines for key in _load(line) or ())
+        yield [key for key in keys if key not in seen]
+        seen.update(keys)
+        if len(seen) > len(needs.columns) + _MAX_SPARE_KEYS:
+            raise InputError(
+                f"{source.name}: there are more than {_MAX_SPARE_KEYS:,} keys that the "
+                "model does not read; name those to keep with --keep"
+            )
 
 
 def _cut(texts: Iterator[bytes], max_rows: int, file: str) -> Iterator[_Block]:
@@ -107,7 +125,8 @@ class _Keys:
     def check(self) -> None:
         if self._seen and self._absent:
             absent = [name for name in self._needs.wanted if name in self._absent]
-            spare = [key for key in self._seen if key not in self._key_of.values()]
+            used = set(self._key_of.values())
+            spare = [key for key in self._seen if key not in used]
             raise InputError(f"{self._file}: {describe_absent(absent, spare)}")
 
 

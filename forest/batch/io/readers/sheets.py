@@ -59,6 +59,12 @@ def read(
         counts = Summary()
 
 
+def read_names(
+    file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
+) -> Iterator[list[str]]:
+    yield _choose_sheet(file, source.name, needs, options)[1].names(source.name)
+
+
 def _choose_sheet(
     opened: BinaryIO, file: str, needs: RequiredColumns, options: Options
 ) -> tuple[Sheet, Header]:

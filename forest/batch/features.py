@@ -1,0 +1,181 @@
+"""Check the features of a piece, and present them to the model."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from forest._arrays import Array
+from forest.batch.categories import categories_by_text, rows_of
+from forest.batch.io.arrays import from_numpy, take_rows, to_numpy, value_type
+from forest.batch.pieces import Piece, show
+from forest.batch.required_columns import RequiredColumns
+from forest.core.schema import Schema
+from forest.errors import BadValueError, UnsupportedModelError
+from forest.inputs.description import InputColumn
+from forest.inputs.reading import read_rows
+from forest.inputs.rows import Rows
+
+_MISSING = "the value is missing, and the model takes no missing values"
+
+
+class Features(Protocol):
+    """Any number of threads may share it. Rows go by their ascending indices."""
+
+    def check(self, piece: Piece) -> dict[str, Array]:
+        """Refuse the rows that are plainly bad, and find the unseen categories."""
+
+    def read(self, piece: Piece, rows: Array) -> Rows:
+        """Return some rows as the model takes them."""
+
+    def refuse(self, piece: Piece, rows: Array, error: BadValueError) -> None:
+        """Refuse the one of `rows` that an error names, and any known to be like it."""
+
+
+class ArrowFeatures:
+    """Reads `Piece.features`."""
+
+    def __init__(self, schema: Schema, needs: RequiredColumns) -> None:
+        if len(schema.categories) < len(schema.category_lists):
+            raise UnsupportedModelError(
+                "The model does not record which columns its categories belong to, "
+                "and a file cannot tell. Score a pandas or Dask frame with the "
+                "category columns that it was trained on."
+            )
+        self._schema, self._names = schema, needs.names
+        self._columns = list(zip(self._names, needs.columns, strict=True))
+        self._by_text = list(map(categories_by_text, needs.columns))
+        self._known = {
+            name: frozenset([*column.categories, *by_text])
+            for (name, column), by_text in zip(
+                self._columns, self._by_text, strict=True
+            )
+            if column.categories is not None
+        }
+
+    def check(self, piece: Piece) -> dict[str, Array]:
+        unseen = {}
+        for index, (name, column) in enumerate(self._columns):
+            cells = piece.features[index]
+            # Dates, for one, may come in their own type as well as in text.
+            if not self._by_text[index] or not _is_scalar(cells):
+                cells = piece.features[index] = _check_type(cells, name, column, piece)
+            if not column.allows_missing:
+                for row in np.flatnonzero(_find_missing(cells)).tolist():
+                    piece.refuse(row, name, _MISSING)
+            if name in self._known:
+                unseen[name] = rows = _find_unseen(cells, self._known[name])
+                if column.refuses_unseen:
+                    _refuse(piece, name, cells, rows, "is not a known category")
+        return unseen
+
+    def read(self, piece: Piece, rows: Array) -> Rows:
+        table = pa.Table.from_arrays(take_rows(piece.features, rows), self._names)
+        return rows_of(table, self._by_text, self._schema)
+
+    def refuse(self, piece: Piece, rows: Array, error: BadValueError) -> None:
+        index = _index_of(error, self._names)
+        cells = piece.features[index]
+        encoded = cells.take(from_numpy(rows)).dictionary_encode(null_encoding="encode")
+        values = to_numpy(encoded.indices, null=-1)
+        alike = rows[values == values[error.row]]
+        _refuse(piece, self._names[index], cells, alike, error.reason)
+
+
+class PandasFeatures:
+    """Reads `Piece.frame` as `predict` does. Arrow would not tell None from NaN."""
+
+    def __init__(self, schema: Schema, needs: RequiredColumns) -> None:
+        self._schema, self._names, self._columns = schema, needs.names, needs.columns
+
+    def check(self, piece: Piece) -> dict[str, Array]:
+        unseen = {}
+        for index, column in enumerate(self._columns):
+            if column.categories is not None:
+                cells = piece.frame.iloc[:, index]
+                is_unseen = cells.notna() & ~cells.isin(column.categories)
+                unseen[self._names[index]] = np.flatnonzero(is_unseen)
+        return unseen
+
+    def read(self, piece: Piece, rows: Array) -> Rows:
+        frame = piece.frame if len(rows) == len(piece.frame) else piece.frame.iloc[rows]
+        return read_rows(frame, self._schema)
+
+    def refuse(self, piece: Piece, rows: Array, error: BadValueError) -> None:
+        index, value = _index_of(error, self._names), error.value
+        cells = piece.frame.iloc[rows, index].to_numpy()
+        alike = [error.row]
+        if cells.dtype.kind == "f" and value != value:
+            alike = np.flatnonzero(np.isnan(cells)).tolist()
+        elif isinstance(value, str):
+            alike += [at for at, x in enumerate(cells) if type(x) is str and x == value]
+        for row in rows[alike].tolist():
+            piece.refuse(row, self._names[index], f"{show(value)} {error.reason}")
+
+
+def _index_of(error: BadValueError, names: list[str]) -> int:
+    return names.index(error.column) if isinstance(error.column, str) else error.column
+
+
+def _check_type(
+    cells: pa.Array, name: str, column: InputColumn, piece: Piece
+) -> pa.Array:
+    """A column of the wrong type is the fault of the file, not of its rows."""
+    kind = value_type(cells.type)
+    tests: tuple[Any, ...] = (pa.types.is_string, pa.types.is_large_string)
+    if not column.is_text:
+        tests = (pa.types.is_floating, pa.types.is_integer)
+        tests += (pa.types.is_boolean, pa.types.is_decimal)
+    if any(test(kind) for test in tests):
+        return cells
+    present = np.flatnonzero(~_find_missing(cells))
+    if len(present) and column.is_needed:
+        expected = "text" if column.is_text else "a number"
+        piece.faults.clear()
+        reason = f"is not {expected}: the column holds {kind}"
+        _refuse(piece, name, cells, present[:1], reason)
+        raise piece.first_error()
+    return pa.nulls(len(cells), pa.string() if column.is_text else pa.float64())
+
+
+def _is_scalar(cells: pa.Array) -> bool:
+    """Tell whether a column's values are single ones that Python can hold."""
+    kind = value_type(cells.type)
+    if not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind)):
+        return False
+    return not pa.types.is_temporal(kind) or _as_python(cells.unique()) is not None
+
+
+def _as_python(cells: pa.Array) -> list[Any] | None:
+    try:
+        return cells.to_pylist()
+    except (ValueError, OverflowError, LookupError):  # Such as a date after 9999
+        return None
+
+
+def _find_missing(cells: pa.Array) -> Array:
+    if pa.types.is_dictionary(cells.type):
+        missing = pc.is_null(cells.dictionary, nan_is_null=True).take(cells.indices)
+        return to_numpy(missing, null=True)
+    return to_numpy(pc.is_null(cells, nan_is_null=True))
+
+
+def _find_unseen(cells: pa.Array, known: frozenset[Any]) -> Array:
+    encoded = cells.dictionary_encode()
+    is_unseen = [
+        name is not None and name == name and name not in known
+        for name in encoded.dictionary.to_pylist()
+    ]
+    if not any(is_unseen):
+        return np.empty(0, np.int64)
+    return np.flatnonzero(
+        to_numpy(from_numpy(np.array(is_unseen)).take(encoded.indices))
+    )
+
+
+def _refuse(piece: Piece, name: str, cells: pa.Array, rows: Array, reason: str) -> None:
+    values = _as_python(cells.take(from_numpy(rows))) or ["..."] * len(rows)
+    for row, value in zip(rows.tolist(), values, strict=True):
+        is_missing = value is None or value != value
+        piece.refuse(row, name, _MISSING if is_missing else f"{show(value)} {reason}")

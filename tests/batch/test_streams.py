@@ -1,0 +1,192 @@
+"""Streams and tables as sources."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+import pytest
+from pandas.testing import assert_frame_equal
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeRegressor
+
+import forest
+from tests.batch.support import assert_holds, read
+
+
+class OnlyAStream:
+    def __init__(self, table):
+        self.table = table
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self.table.__arrow_c_stream__(requested_schema)
+
+
+def saved(table):
+    pq.write_table(table, "source.parquet", row_group_size=70)
+    return "source.parquet"
+
+
+SOURCES = {
+    "table": lambda table: table,
+    "batch": lambda table: pa.record_batch(
+        [column.combine_chunks() for column in table.columns], table.schema
+    ),
+    "reader": lambda table: table.to_reader(7),
+    "stream": OnlyAStream,
+    "dataset": lambda table: pyarrow.dataset.dataset(saved(table)),
+    "scanner": lambda table: pyarrow.dataset.dataset(saved(table)).scanner(),
+    "pandas": lambda table: table.to_pandas(),
+    "polars": pl.from_arrow,
+    "lazy polars": lambda table: pl.scan_parquet(saved(table)).cast(
+        {"plan": pl.Categorical}
+    ),
+    "duckdb": lambda table: duckdb.connect().read_parquet(saved(table)),
+    "duckdb result": lambda table: duckdb.connect().execute(f"from '{saved(table)}'"),
+}
+every_source = pytest.mark.parametrize("make", SOURCES.values(), ids=SOURCES)
+
+
+@pytest.fixture
+def table(people):
+    return pa.Table.from_pandas(people, preserve_index=False)
+
+
+@pytest.mark.usefixtures("small_pieces")
+@every_source
+def test_score_batches(model, table, expected, make):
+    scores = forest.score_batches(model, make(table), keep=["id"])
+    assert isinstance(scores, pa.RecordBatchReader)
+    assert_frame_equal(scores.read_pandas(), expected, check_exact=True)
+    empty = forest.score_batches(model, make(table[:0]), keep=["id"]).read_all()
+    assert (empty.num_rows, empty.schema) == (0, scores.schema)
+
+
+@pytest.mark.usefixtures("small_pieces")
+@every_source
+def test_score_file_gives_the_same_for_a_stream_as_for_a_file(model, table, make):
+    plans = table["plan"].to_pylist()
+    table = table.set_column(4, "plan", pa.array(["gold", *plans[1:]]))
+    options = {"keep_all": True, "reasons": 2}
+    summary = forest.score_file(model, make(table), "a.csv", **options)
+    forest.score_file(model, saved(table), "b.csv", **options)
+    assert Path("a.csv").read_text() == Path("b.csv").read_text()
+    assert list(read("a.csv"))[:6] == [*table.column_names, "prediction"]
+    assert (
+        str(summary) == "Scored 300 rows; 0 bad rows.\nUnseen categories: 1 in 'plan'."
+    )
+
+
+@pytest.mark.usefixtures("small_pieces")
+@pytest.mark.parametrize("kind", ["reader", "pandas", "duckdb"])
+def test_bad_rows_of_a_stream(kind):
+    fitted = DecisionTreeRegressor().fit(pd.DataFrame({"x": [0, 1]}), [0, 1])
+    x = np.where(np.arange(200) % 60 == 59, np.inf, 1.0)
+    table = pa.table({"id": range(200), "x": x})
+    with pytest.raises(ValueError, match="the source, row 60, column 'x': inf is"):
+        forest.score_batches(fitted, SOURCES[kind](table)).read_all()
+    source = SOURCES[kind](table)
+    summary = forest.score_file(fitted, source, "o.csv", keep="id", bad_rows="b.jsonl")
+    assert (summary.rows, summary.bad_rows) == (197, 3)
+    assert read("b.jsonl")[["id", "line"]].values.tolist() == [
+        [59, 60],
+        [119, 120],
+        [179, 180],
+    ]
+
+
+def test_a_pandas_frame_keeps_none_and_nan_apart():
+    X = pd.DataFrame({"c": pd.Series(["a", None, np.nan], dtype=object)})
+    fitted = make_pipeline(OneHotEncoder(), DecisionTreeRegressor()).fit(X, [1, 2, 3])
+    scores = forest.score_batches(fitted, X).read_all()
+    assert scores["prediction"].to_pylist() == [1, 2, 3]
+
+
+def test_only_the_needed_columns_are_computed(model, table, expected):
+    relation = duckdb.connect().from_arrow(table)
+    sources = [
+        relation.project("""cast('x' || id as int) as "a"", b", *"""),
+        pl.from_arrow(table).lazy().with_columns(spare=pl.col("region").cast(int)),
+        table.to_pandas().assign(spare=[1, "a", None] * 100),
+    ]
+    for source in sources:
+        assert (
+            forest.score_batches(model, source, keep="id")
+            .read_pandas()
+            .equals(expected)
+        )
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_the_source_is_read_as_the_scores_are(model, table):
+    taken = []
+
+    def endless():
+        while True:
+            taken.append(None)
+            yield table.to_batches()[0][:40]
+
+    source = pa.RecordBatchReader.from_batches(table.schema, endless())
+    scores = forest.score_batches(model, source)
+    assert not taken
+    assert scores.read_next_batch().num_rows == 40
+    assert len(taken) < 10
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_a_source_that_fails_raises_its_own_error(model, table):
+    class LostConnectionError(OSError):
+        pass
+
+    def failing():
+        yield from table.to_batches(50)
+        raise LostConnectionError
+
+    def sources():
+        yield pa.RecordBatchReader.from_batches(table.schema, failing())
+        yield pl.from_arrow(table).lazy().with_columns(age=pl.col("plan").cast(int))
+
+    errors = LostConnectionError, pl.exceptions.InvalidOperationError
+    Path("out.parquet").write_text("earlier")
+    for source, error in zip(sources(), errors, strict=True):
+        with pytest.raises(error):
+            forest.score_file(model, source, "out.parquet")
+    for source, error in zip(sources(), errors, strict=True):
+        with pytest.raises(error):
+            forest.score_batches(model, source).read_all()
+    assert (os.listdir(), Path("out.parquet").read_text()) == (
+        ["out.parquet"],
+        "earlier",
+    )
+
+
+def test_what_cannot_be_scored_is_said_at_once(model, table):
+    with pytest.raises(ValueError, match="the source: there is no column 'age'"):
+        forest.score_batches(model, table.drop_columns("age"))
+    with pytest.raises(ValueError, match="offers an Arrow stream, got str"):
+        forest.score_batches(model, "in.parquet")
+
+
+def test_a_series_of_paths_is_no_stream(model, table, expected):
+    for series in (pd.Series, pl.Series):
+        forest.score_file(model, series([saved(table)]), "out.csv", keep="id")
+        assert_holds("out.csv", expected)
+
+
+def test_outputs_record_their_model(model_file, table):
+    checksum = hashlib.sha256(model_file.read_bytes()).hexdigest().encode()
+    forest.score_file(model_file, table, "out.parquet")
+    forest.score_file(model_file, table, "out.arrow")
+    for recorded in (
+        pq.read_metadata("out.parquet").metadata,
+        pa.ipc.open_file("out.arrow").schema.metadata,
+        forest.score_batches(model_file, table).schema.metadata,
+    ):
+        assert recorded[b"forest.checksum"] == checksum
