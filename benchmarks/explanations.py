@@ -1,14 +1,19 @@
-"""Time SHAP values beside the `shap` package, and beside each library's own."""
+"""Time SHAP values beside the `shap` package, woodelf and each library's own."""
 
+import time
 from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
+from itertools import cycle
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 import forest
 from benchmarks import boosted_workloads
-from benchmarks.report import Table, at_least
+from benchmarks.report import Table, at_least, at_most, print_notes
 from benchmarks.timing import batches_of, seconds_per_call
 from benchmarks.workloads import Workload
 
@@ -16,6 +21,9 @@ DEEP = ("rf-flights", "rf-diamonds", "rf-letter")
 BOOSTED = ("xgb-flights", "lgb-flights")
 # The peers take rows one by one, so fewer rows give the same time for each.
 PEER_SHARE = 16
+# With a background, shap numbers a tree's nodes with 16-bit integers.
+SHAP_MAX_NODES = 32_767
+FEWER_TREES = 5
 
 
 def against_peers(workloads: Sequence[Workload]) -> None:
@@ -62,18 +70,13 @@ def _on_first_rows(explain: Callable[[Any], Any], n_rows: int, rows: Any) -> Any
     return explain(rows[:n_rows])
 
 
-def _by_shap(model: Any) -> Callable[[Any], Any]:
+def _by_shap(model: Any, background: Any = None) -> Callable[[Any], Any]:
     import shap
 
-    explainer = shap.TreeExplainer(model)
-
-    def explain(rows: Any) -> Any:
-        values = explainer.shap_values(rows, check_additivity=False)
-        if values.ndim == 3:
-            values = values[:, :, 1] if values.shape[2] == 2 else values.swapaxes(1, 2)
-        return values
-
-    return explain
+    explainer = shap.TreeExplainer(model, background)
+    return lambda rows: _outputs_second(
+        explainer.shap_values(rows, check_additivity=False), 2
+    )
 
 
 def _by_own_library(model: Any, rows: Any) -> Any:
@@ -83,3 +86,171 @@ def _by_own_library(model: Any, rows: Any) -> Any:
 
     matrix = DMatrix(rows, nthread=1)
     return model.get_booster().predict(matrix, pred_contribs=True)[:, :-1]
+
+
+def backgrounds(workloads: Sequence[Workload]) -> None:
+    table = Table(
+        "SHAP values against 100 background rows: one thread, ms a row",
+        *("workload", "rows", "forest", "peer", "speed-up"),
+    )
+    boosted = list(map(boosted_workloads.load, BOOSTED))
+    for workload in boosted:
+        _compare_backgrounds(table, workload, 5000, {"shap": 50, "woodelf": 3})
+    notes = ["forest's times include preparing the background."]
+    for workload in (each for each in workloads if each.name in DEEP):
+        if max(t.tree_.node_count for t in workload.model) <= SHAP_MAX_NODES:
+            _compare_backgrounds(table, workload, 256, {"shap": 10})
+        else:
+            notes.append(f"shap crashes on {workload.name}, whose trees are too large.")
+    print_notes(notes)
+
+    table = Table(
+        "A background of 10,000 rows beside one of 100: one thread, 5,000 rows",
+        *("workload", "preparing 100, s", "preparing 10,000, s"),
+        *("100, ms a row", "10,000, ms a row", "ratio"),
+    )
+    for workload in boosted:
+        _compare_sizes(table, workload)
+
+
+def _compare_backgrounds(
+    table: Table, workload: Workload, n_rows: int, targets: dict[str, float]
+) -> None:
+    rows, background = workload.rows[:n_rows], workload.rows[-100:]
+    models = [forest.convert(workload.model, n_jobs=1) for _ in range(2)]
+    our_time, ours = min(
+        (_timed(partial(m.shap_values, background=background), rows) for m in models),
+        key=itemgetter(0),
+    )
+    for peer, target in targets.items():
+        if peer == "shap":
+            explain, taken = _by_shap(workload.model, background), n_rows // 64
+        else:
+            # It works on all the rows at once, and so must be given them all.
+            explain, taken = _by_woodelf(workload.model, background), n_rows
+        their_time, theirs = _timed(explain, rows[:taken])
+        _check(ours[:taken, ..., :-1], theirs, 1e-5)
+        table.add(
+            *(workload.name, n_rows, 1e3 * our_time / n_rows),
+            f"{peer} {1e3 * their_time / taken:,.1f}",
+            at_least(their_time / taken / (our_time / n_rows), target),
+        )
+
+
+def _compare_sizes(table: Table, workload: Workload) -> None:
+    model, rows = forest.convert(workload.model, n_jobs=1), workload.rows[:5000]
+    contenders, preparing = {}, []
+    for size in (100, 10_000):
+        background = workload.rows[-size:]
+        contenders[str(size)] = partial(model.shap_values, background=background)
+        seconds, values = _timed(contenders[str(size)], rows[:8])
+        preparing.append(seconds)
+        _check(values.sum(axis=1), model.decision_function(rows[:8]), 1e-9)
+        _check(values[0, -1], model.decision_function(background).mean(), 1e-9)
+    small, large = seconds_per_call(contenders, [rows], rounds=2).values()
+    table.add(
+        *(workload.name, *preparing, 1e3 * small / 5000, 1e3 * large / 5000),
+        at_most(large / small, 2, "x"),
+    )
+
+
+def interactions(workloads: Sequence[Workload]) -> None:
+    table = Table(
+        "SHAP interaction values: one thread, ms a row",
+        *("workload", "rows", "forest", "fastest peer", "speed-up"),
+    )
+    for workload in map(boosted_workloads.load, BOOSTED):
+        _compare_interactions(table, workload, 512, 4)
+    for workload in (each for each in workloads if each.name in DEEP):
+        _compare_interactions(table, _with_fewer_trees(workload), 64, 1)
+    print_notes([f"The forests are cut to {FEWER_TREES} trees, since shap is so slow."])
+
+
+def _compare_interactions(
+    table: Table, workload: Workload, n_rows: int, n_peer_rows: int
+) -> None:
+    import shap
+
+    model, rows = workload.model, workload.rows[:n_rows]
+    explainer = shap.TreeExplainer(model)
+    peers = {"shap": lambda X: _outputs_second(explainer.shap_interaction_values(X), 3)}
+    if hasattr(model, "get_booster"):
+        peers["XGBoost"] = partial(_interactions_by_xgboost, model)
+    ours = forest.convert(model, n_jobs=1).shap_interaction_values
+    expected, their_times = ours(rows[:n_peer_rows])[..., :-1, :-1], {}
+    for peer, explain in peers.items():
+        seconds, theirs = _timed(explain, rows[:n_peer_rows])
+        _check(expected, theirs, 1e-5)
+        their_times[peer] = seconds / n_peer_rows
+    our_time = min(_timed(ours, rows)[0] for _ in range(2)) / n_rows
+    peer, their_time = min(their_times.items(), key=itemgetter(1))
+    table.add(
+        *(workload.name, n_rows, 1e3 * our_time, f"{peer} {1e3 * their_time:,.1f}"),
+        at_least(their_time / our_time, 30),
+    )
+
+
+def one_row(workloads: Sequence[Workload]) -> None:
+    table = Table(
+        "One row of explain beside its share of a batch: one thread, ms a row",
+        *("workload", "rows of the batch", "in the batch", "alone", "ratio"),
+    )
+    deep = [each for each in workloads if each.name in DEEP]
+    for workload in (*map(boosted_workloads.load, BOOSTED), *deep):
+        explain = forest.convert(workload.model, n_jobs=1).explain
+        # A batch is explained one class at a time, so many classes need more rows.
+        n_rows = 64 * len(getattr(workload.model, "classes_", [0]))
+        rows = workload.rows[:n_rows]
+        together = explain(rows).contributions
+        np.testing.assert_array_equal(explain(rows[:1]).contributions, together[:1])
+        single = cycle(batches_of(rows, 1))
+        batch, alone = seconds_per_call(
+            {"batch": explain, "alone": lambda _: explain(next(single))},  # noqa: B023
+            [rows],
+            rounds=3,
+        ).values()
+        table.add(
+            *(workload.name, n_rows, 1e3 * batch / n_rows, 1e3 * alone),
+            at_most(alone / (batch / n_rows), 4, "x"),
+        )
+
+
+def _timed(explain: Callable[[Any], Any], rows: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    values = explain(rows)
+    return time.perf_counter() - start, values
+
+
+def _check(ours: Any, expected: Any, tolerance: float) -> None:
+    np.testing.assert_allclose(ours, expected, 0, tolerance * np.abs(expected).max())
+
+
+def _with_fewer_trees(workload: Workload) -> Workload:
+    model = copy(workload.model)
+    model.estimators_, model.n_estimators = model.estimators_[:FEWER_TREES], FEWER_TREES
+    return replace(workload, model=model)
+
+
+def _by_woodelf(model: Any, background: Any) -> Callable[[Any], Any]:
+    import pandas as pd
+    from woodelf import WoodelfExplainer
+
+    names = [f"f{column}" for column in range(background.shape[1])]
+    explainer = WoodelfExplainer(model, pd.DataFrame(background, columns=names))
+    return lambda rows: explainer.shap_values(
+        pd.DataFrame(rows, columns=names), verbose=False
+    )
+
+
+def _interactions_by_xgboost(model: Any, rows: Any) -> Any:
+    from xgboost import DMatrix
+
+    matrix = DMatrix(rows, nthread=1)
+    return model.get_booster().predict(matrix, pred_interactions=True)[:, :-1, :-1]
+
+
+def _outputs_second(values: Any, ndim: int) -> Any:
+    """Move shap's last axis of classes to where we have it, if there is one."""
+    if values.ndim == ndim:
+        return values
+    return values[..., 1] if values.shape[-1] == 2 else np.moveaxis(values, -1, 1)

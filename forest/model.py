@@ -15,7 +15,9 @@ from forest._runtime.loading import Lazy
 from forest.core.metadata import metadata_as_text, metadata_from_text
 from forest.core.outline import Outline
 from forest.describing import describe
-from forest.explain.reasons import Reasons, find_reasons
+from forest.explain.groups import Groups
+from forest.explain.ranking import Direction, ReasonFinder
+from forest.explain.reasons import Reasons
 from forest.explain.to_shap import to_shap_explanation
 from forest.inputs.description import describe_columns
 from forest.inputs.reading import read_rows
@@ -216,12 +218,19 @@ class Forest:
         """
         return self._scorer.get().score(X, "predict_per_tree", self._n_jobs)
 
-    def shap_values(self, X: Any) -> Floats:
-        """Return exact path-dependent SHAP values for each column, and then the bias.
+    def shap_values(self, X: Any, *, background: Any = None) -> Floats:
+        """Return exact SHAP values for each column, and then the bias.
 
         They add up to the margin of a boosted model, the prediction or probability of
         an averaged forest, and the mean path length of an outlier detector. A binary
         classifier has one output, its second class.
+
+        Parameters
+        ----------
+        background : rows in any form that X may take, optional
+            The rows to compare with. The values are then interventional, and the bias
+            is the mean output of these rows. By default they are path-dependent, and
+            compare with the training rows.
 
         Returns
         -------
@@ -230,13 +239,62 @@ class Forest:
         Raises
         ------
         UnsupportedModelError
-            If the model has linear leaves, or no node covers.
+            If the model has linear leaves, or neither node covers nor a background.
+        ValueError
+            If the background is empty or does not fit the model.
+
+        Examples
+        --------
+        >>> import forest
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 8]
+        >>> model = forest.convert(DecisionTreeRegressor().fit(X, y))
+        >>> model.shap_values([[1, 1]]).tolist()
+        [[3.0, 3.0, 2.0]]
+        >>> model.shap_values([[1, 1]], background=[[0, 1]]).tolist()
+        [[8.0, 0.0, 0.0]]
         """
-        explainer = self._predictor.explainer.get()
-        values = explainer.values(read_rows(X, self._outline.schema), self._n_jobs)
+        rows = read_rows(X, self._outline.schema)
+        shapley = self._predictor.explainer.get().against(background)
+        values = shapley.values(rows, self._n_jobs)
         return values[:, 0] if values.shape[1] == 1 else values
 
-    def explain(self, X: Any, *, top: int = 3, output: int | None = None) -> Reasons:
+    def shap_interaction_values(self, X: Any) -> Floats:
+        """Return exact path-dependent SHAP interaction values.
+
+        Each row of X gets a symmetric matrix, which sums along either axis to its
+        `shap_values`. The diagonal holds the main effects, and then the bias. Pass
+        ``values[:, :-1, :-1]`` to the plots of the `shap` package.
+
+        Returns
+        -------
+        array of shape (n_rows, n_columns + 1, n_columns + 1)
+            For several outputs, their axis comes second.
+
+        Examples
+        --------
+        >>> import forest
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 8]
+        >>> model = forest.convert(DecisionTreeRegressor().fit(X, y))
+        >>> model.shap_interaction_values([[1, 1]])[0].round(9).tolist()
+        [[2.0, 1.0, 0.0], [1.0, 2.0, 0.0], [0.0, 0.0, 2.0]]
+        """
+        rows = read_rows(X, self._outline.schema)
+        values = self._predictor.explainer.get().interactions(rows, self._n_jobs)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def explain(
+        self,
+        X: Any,
+        *,
+        top: int = 3,
+        output: int | None = None,
+        label: Any = None,
+        direction: Direction = "both",
+        background: Any = None,
+        groups: Groups | None = None,
+    ) -> Reasons:
         """Return each row's strongest reasons: its largest SHAP values, by size.
 
         Parameters
@@ -247,16 +305,46 @@ class Forest:
             The output of `shap_values` to explain. By default it is the second class
             of a binary classifier, and the predicted class of any other. A model with
             several targets needs it.
-        """
-        explainer = self._predictor.explainer.get()
-        rows = read_rows(X, self._outline.schema)
-        return find_reasons(explainer, rows, top, output, self._n_jobs)
+        label : optional
+            The class to explain, as it appears in `classes_`, in place of `output`.
+        direction : {"both", "up", "down"}, default="both"
+            Keep only the reasons that raise, or that lower, what is explained. A row
+            may then have fewer than `top`.
+        background : rows in any form that X may take, optional
+            The rows to compare with, as in `shap_values`.
+        groups : dict, optional
+            Maps a column to the name of its reason, or to None to leave it out. Columns
+            with the same name are summed. Any other column is a reason by itself.
 
-    def shap_explanation(self, X: Any) -> Any:
-        """Return the SHAP values as a `shap.Explanation`, for that package's plots."""
+        Examples
+        --------
+        >>> import forest
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["no", "no", "no", "yes"]
+        >>> model = forest.convert(DecisionTreeClassifier().fit(X, y))
+        >>> model.explain(
+        ...     [[0, 1]], direction="down", background=[[1, 1]], groups={0: "income"}
+        ... )
+        row 0, effect on yes:
+                  -1  income = 0
+        """
+        rows = read_rows(X, self._outline.schema)
+        finder = ReasonFinder(
+            self._predictor.explainer.get(),
+            top=top,
+            output=output,
+            label=label,
+            direction=direction,
+            background=background,
+            groups=groups,
+        )
+        return finder.find(rows, self._n_jobs)
+
+    def shap_explanation(self, X: Any, *, background: Any = None) -> Any:
+        """Return `shap_values` as a `shap.Explanation`, for that package's plots."""
         explainer = self._predictor.explainer.get()
         rows = read_rows(X, self._outline.schema)
-        return to_shap_explanation(explainer, rows, self._n_jobs)
+        return to_shap_explanation(explainer, rows, background, self._n_jobs)
 
     @_optional
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

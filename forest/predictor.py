@@ -41,7 +41,7 @@ class Predictor:
         self._stored = Lazy(read)
         self.scorer = scorer = Lazy(partial(_new_scorer, self._stored, gpu))
         self.base_margin_scorer = Lazy(lambda: BaseMarginScorer(scorer.get()))
-        self.explainer = Lazy(lambda: Explainer(scorer.get().require_engine("SHAP")))
+        self.explainer = Lazy(lambda: Explainer(scorer.get(), outline))
 
     @classmethod
     def of(

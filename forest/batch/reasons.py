@@ -11,7 +11,7 @@ import pyarrow as pa
 from forest._arrays import Array
 from forest.batch.errors import OptionError
 from forest.batch.io.arrays import from_numpy, from_texts
-from forest.explain.reasons import find_reasons, needs_output
+from forest.explain.ranking import ReasonFinder, needs_output
 from forest.inputs.rows import Rows
 from forest.model import Forest, predictor_of
 
@@ -27,13 +27,14 @@ class ReasonColumns:
     """
 
     def __init__(self, model: Forest, top: int) -> None:
-        if needs_output(predictor_of(model).outline.task):
+        explainer = predictor_of(model).explainer.get()
+        if needs_output(explainer):
             raise OptionError(
                 "--reasons takes a model with one target. For one with several, call "
                 "explain(X, output=...) in Python."
             )
-        self._explainer = predictor_of(model).explainer.get()
-        self._top = min(top, len(self._explainer.columns))
+        self._finder = ReasonFinder(explainer, top=top)
+        self._top = self._finder.top
         self.names = [
             f"reason_{rank + 1}{part}"
             for rank in range(self._top)
@@ -46,12 +47,12 @@ class ReasonColumns:
     ) -> list[pa.Array]:
         """Explain rows that the model is known to take."""
         parts = [[from_texts([]), from_texts([]), from_numpy(np.empty(0))] * self._top]
-        step = self._explainer.for_one_output.block_rows * n_threads
+        step = self._finder.block_rows * n_threads
         for start in range(0, len(indices), step):
             if self.abandoned.is_set():
                 raise CancelledError
             rows = read(indices[start : start + step])
-            reasons = find_reasons(self._explainer, rows, self._top, None, n_threads)
+            reasons = self._finder.find(rows, n_threads)
             parts.append([])
             for rank in range(self._top):
                 parts[-1] += [

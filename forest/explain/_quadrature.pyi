@@ -1,16 +1,19 @@
-from forest._arrays import Floats, Ints
+from forest._arrays import Array, Floats, Ints
 from forest.engine.layout import Layout
 
-class Trees:
-    def __init__(self, layout: Layout) -> None: ...
-    def survey(self) -> tuple[Ints, Floats, Floats]: ...
-    def add_credits(
+class Quadrature:
+    takes_single_rows: bool
+    def __init__(
         self,
-        keys: Ints,
+        layout: Layout,
+        nonzero: Array,
         rules: Floats,
         rule_of_tree: Ints,
         target_of_column: Ints,
-        margin: int,
-        credits: Floats,
-        avx2: bool,
+    ) -> None: ...
+    def add_row_credits(
+        self, keys: Ints, margin: int, credits: Floats, avx2: bool
+    ) -> None: ...
+    def add_credits(
+        self, keys: Ints, margin: int, credits: Floats, pairs: Floats | None, avx2: bool
     ) -> None: ...

@@ -4,10 +4,13 @@ docs/explanations.md derives the method, whose idea is that of Quadrature TreeSH
 (arXiv 2605.04497). The tables come from a `Layout`, which has checked them.
 """
 
-from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t
 
-from forest._kernels.tables cimport CONTROL_LEAF, CONTROL_RELAY, Node, column_of
-from forest.explain.nodes cimport goes_right, left_of, past_relays
+from forest._kernels.tables cimport CONTROL_LEAF, Node
+from forest.explain.nodes cimport (
+    Output, Trees, column_at, goes_right, has_nonzero, left_of, output_at, past_relays,
+    read_trees, share_of, value_of, wanted_values,
+)
 
 import numpy as np
 
@@ -23,6 +26,7 @@ cdef extern from "edges.h" nogil:
         const double* inverse_gaps
         double* if_holds
         double* if_lost
+        double* weighted
 
     ctypedef struct Edge:
         double share
@@ -34,15 +38,44 @@ cdef extern from "edges.h" nogil:
         double* path
         double* sum
 
+    ctypedef struct Partner:
+        const Edge* edge
+        double* credit
+
     void descend(Grid*, Edge*, Edge*, Edge*, int, double, double, double*)
     void descend_avx2(Grid*, Edge*, Edge*, Edge*, int, double, double, double*)
     void ascend(Grid*, Edge*, Edge*, double*, double*)
     void ascend_avx2(Grid*, Edge*, Edge*, double*, double*)
+    void pair_up(Grid*, Edge*, Edge*, Partner*, size_t)
+    void pair_up_avx2(Grid*, Edge*, Edge*, Partner*, size_t)
+
+
+cdef extern from "one_row.h" nogil:
+    enum:
+        MAX_ONE_ROW_DEPTH, LEVEL_ARRAYS
+
+    ctypedef struct Condition:
+        bint holds
+        double share
+        const double* inverse
+        const double* slope
+
+    ctypedef struct OneRow:
+        Trees trees
+        Output output
+        size_t n_points
+        const double* points
+        const double* inverse_gaps
+        const int32_t* keys
+        const int32_t* target_of_column
+        const Condition** condition_of_column
+        double* credits
+
+    void explain_one_row(const OneRow*, Py_ssize_t, const double*, double*, bint)
 
 
 cdef enum:
     BOTH_SEEN = 2
-    MARK_BITS = 64
 
 
 cdef struct Frame:
@@ -56,118 +89,119 @@ cdef struct Frame:
 
 
 cdef struct Tile:
-    Py_ssize_t n_rows
+    Py_ssize_t n_rows, n_targets
     const int32_t* keys  # of shape (columns, rows)
     const int32_t* target_of_column
     Frame* frames
     int32_t* last_depth  # of an edge on each column, or 0
-    uint64_t* nonzero  # for each node of the tree; see `mark_nonzero`
     const double* weights  # of the points
+    double* credits  # of shape (targets, rows)
+    double* pairs  # of shape (targets, targets, rows), or NULL
+    Partner* partners  # scratch
     Grid grid
     bint avx2
 
 
-cdef class Trees:
-    """A model's trees, with their covers. Any number of threads may share it."""
+cdef class Quadrature:
+    """A model's trees, with their covers. Any number of threads may share it.
+
+    Parameters
+    ----------
+    layout : Layout
+    nonzero : array
+        From `mark_nonzero`.
+    rules : array of shape (3, n)
+        The points, weights and inverse gaps of some quadrature rules, end to end,
+        and three more of each, since they are read four at a time.
+    rule_of_tree : array of shape (trees, 2)
+        Where each tree's rule starts, and its number of points.
+    target_of_column : array of shape (columns,)
+        Where among the credits each one goes.
+    """
 
     cdef:
-        const int32_t[:, ::1] table
-        const Node* nodes
-        const int32_t[::1] bounds, set_cuts, first_margin
-        const double[:, ::1] values
-        const float[::1] narrow_cover
-        const double[::1] wide_cover
-        bint has_narrow_cover
-        int jump_shift
-        Py_ssize_t n_columns, max_depth, max_size
+        Trees trees
+        list held
+        const double[:, ::1] rules
+        const int32_t[:, ::1] rule_of_tree
+        const int32_t[::1] target_of_column
+        double[:, ::1] at_root  # the inverse and the slope of an unused feature
+        Py_ssize_t max_depth, max_points, room, n_targets
+        readonly bint takes_single_rows
 
-    def __init__(self, layout):
-        self.table = layout.nodes
-        self.nodes = <const Node*>&self.table[0, 0]
-        self.bounds, self.set_cuts = layout.tree_bounds, layout.set_cuts
-        self.values = np.ascontiguousarray(layout.values)
-        self.first_margin = layout.first_margin
-        self.has_narrow_cover = layout.cover.dtype == np.float32
-        if self.has_narrow_cover:
-            self.narrow_cover = layout.cover
-        else:
-            self.wide_cover = layout.cover
-        self.jump_shift = layout.jump_shift
-        self.n_columns = len(layout.features) + 1
+    def __init__(self, layout, nonzero, rules, rule_of_tree, target_of_column):
+        self.held = read_trees(&self.trees, layout, nonzero)
+        self.rules, self.rule_of_tree = rules, rule_of_tree
+        self.target_of_column = target_of_column
+        self.n_targets = target_of_column.max() + 1
         self.max_depth = layout.survey.max_steps
-        self.max_size = np.diff(layout.tree_bounds).max()
+        self.max_points = rule_of_tree[:, 1].max()
+        self.room = self.max_points + (-self.max_points & 3)
+        self.at_root = np.repeat([[1.0], [0.0]], self.room, axis=1)
+        self.takes_single_rows = self.max_depth <= MAX_ONE_ROW_DEPTH
 
-    cdef inline double cover(self, Py_ssize_t node) noexcept nogil:
-        if self.has_narrow_cover:
-            return self.narrow_cover[node]
-        return self.wide_cover[node]
+    def add_row_credits(
+        self,
+        const int32_t[:, ::1] keys,
+        Py_ssize_t margin,
+        double[:, :, ::1] credits,
+        bint avx2,
+    ):
+        """Add each tree's SHAP values for a few rows, one row at a time.
 
-    cdef inline double share_of(self, Py_ssize_t left, int side) noexcept nogil:
-        cdef double total = self.cover(left) + self.cover(left + 1)
-        return self.cover(left + side) / total if total > 0 else 0.5
-
-    def survey(self):
-        """Measure each tree.
-
-        Returns
-        -------
-        n_distinct : int32 array of shape (n_trees,)
-            The most distinct features on one path.
-        means : float64 array of shape (n_trees, width)
-            The leaves, weighed by their covers.
-        steps : float64 array of shape (n_trees, width)
-            The summed depths of the leaves that are not zero, which bound the work.
+        Parameters
+        ----------
+        keys : array of shape (rows, columns)
+        margin : int
+            The first of the margins to explain.
+        credits : array of shape (rows, margins, targets)
         """
         cdef:
-            Py_ssize_t tree, depth, i, left, n_trees = self.bounds.shape[0] - 1
-            int32_t[::1] n_distinct = np.zeros(n_trees, np.int32)
-            double[:, ::1] means = np.zeros((n_trees, self.values.shape[1]))
-            double[:, ::1] steps = np.zeros_like(means)
-            int32_t[::1] uses = np.zeros(self.n_columns, np.int32)
-            Py_ssize_t[::1] path = np.empty(self.max_depth + 1, np.intp)
-            int32_t[::1] next_side = np.empty(self.max_depth + 1, np.int32)
-            double[::1] share = np.ones(self.max_depth + 1)
-            int32_t side, in_use = 0
-            uint32_t column
-            const double* leaf
-            Node node
+            const Trees* trees = &self.trees
+            Py_ssize_t tree, root, first, start, stop, at, i, index
+            double[:, ::1] scratch = _aligned_rows(
+                1, (self.max_depth + 2) * LEVEL_ARRAYS * self.room
+            )
+            Py_ssize_t[::1] conditions = np.empty(trees.n_columns, np.intp)
+            Condition unused
+            OneRow row
+        if (
+            not self.takes_single_rows
+            or keys.shape[1] != trees.n_columns
+            or credits.shape[0] != keys.shape[0]
+            or credits.shape[2] != self.n_targets
+        ):
+            raise ValueError("The keys and the credits must be those of a few rows.")
+        unused = Condition(True, 1, &self.at_root[0, 0], &self.at_root[1, 0])
+        row.trees, row.target_of_column = self.trees, &self.target_of_column[0]
+        row.condition_of_column = <const Condition**>&conditions[0]
         with nogil:
-            for tree in range(n_trees):
-                depth, next_side[0] = 0, 0
-                path[0] = past_relays(self.nodes, self.bounds[tree])
-                while depth >= 0:
-                    node, side = self.nodes[path[depth]], next_side[depth]
-                    column = column_of(node.control, self.jump_shift)
-                    if node.control == CONTROL_LEAF:
-                        n_distinct[tree] = max(n_distinct[tree], in_use)
-                        leaf = &self.values[node.threshold, 0]
-                        for i in range(means.shape[1]):
-                            means[tree, i] += share[depth] * leaf[i]
-                            steps[tree, i] += depth * (leaf[i] != 0)
-                        depth -= 1
-                    elif side == BOTH_SEEN:
-                        uses[column] -= 1
-                        in_use -= uses[column] == 0
-                        depth -= 1
-                    else:
-                        in_use += uses[column] == 0
-                        uses[column] += side == 0
-                        left = left_of(self.nodes, path[depth], self.jump_shift)
-                        next_side[depth] += 1
-                        depth += 1
-                        path[depth] = past_relays(self.nodes, left + side)
-                        next_side[depth] = 0
-                        share[depth] = share[depth - 1] * self.share_of(left, side)
-        return np.asarray(n_distinct), np.asarray(means), np.asarray(steps)
+            for i in range(trees.n_columns):
+                row.condition_of_column[i] = &unused
+            for tree in range(trees.n_trees):
+                root = past_relays(trees, trees.bounds[tree])
+                if trees.nodes[root].control == CONTROL_LEAF:
+                    continue
+                at = self.rule_of_tree[tree, 0]
+                row.n_points = self.rule_of_tree[tree, 1]
+                row.points, row.inverse_gaps = &self.rules[0, at], &self.rules[2, at]
+                first = trees.first_margin[tree] - margin
+                start, stop = wanted_values(trees, tree, margin, credits.shape[1])
+                for index in range(start, stop):
+                    row.output = output_at(trees, index)
+                    for i in range(keys.shape[0]):
+                        row.keys = &keys[i, 0]
+                        row.credits = &credits[i, first + index, 0]
+                        explain_one_row(
+                            &row, root, &self.rules[1, at], &scratch[0, 0], avx2
+                        )
 
     def add_credits(
         self,
         const int32_t[:, ::1] keys,
-        const double[:, ::1] rules,
-        const int32_t[:, ::1] rule_of_tree,
-        const int32_t[::1] target_of_column,
         Py_ssize_t margin,
         double[:, :, ::1] credits,
+        double[:, :, :, ::1] pairs,
         bint avx2,
     ):
         """Add each tree's SHAP values for one tile, of a multiple of four rows.
@@ -175,125 +209,108 @@ cdef class Trees:
         Parameters
         ----------
         keys : array of shape (columns, rows)
-        rules : array of shape (3, n)
-            The points, weights and inverse gaps of some quadrature rules, end to end,
-            and three more of each, since they are read four at a time.
-        rule_of_tree : array of shape (trees, 2)
-            Where each tree's rule starts, and its number of points.
-        target_of_column : array of shape (columns,)
-            Where in `credits` each one goes.
         margin : int
             The first of the margins to explain.
         credits : array of shape (margins, targets, rows)
+        pairs : array of shape (margins, targets, targets, rows), or None
+            The Shapley interaction index of two targets is the sum of their two
+            entries. The diagonal is left alone.
         """
         cdef:
+            const Trees* trees = &self.trees
             Py_ssize_t tree, first, i, start, stop, at, n_rows = keys.shape[1]
-            Py_ssize_t max_points = np.max(rule_of_tree[:, 1])
-            Py_ssize_t room = max_points + (-max_points & 3)
+            Py_ssize_t n_levels = self.max_depth + 1, room = self.room
             double[:, ::1] scratch = _aligned_rows(
-                self.max_depth + 2, 2 * (n_rows + room + n_rows * max_points)
+                n_levels + 1, 2 * (n_rows + room + n_rows * self.max_points)
             )
-            char[::1] frames = np.empty((self.max_depth + 1) * sizeof(Frame), np.int8)
-            int32_t[::1] last_depth = np.zeros(self.n_columns, np.int32)
-            uint64_t[::1] nonzero = np.empty(self.max_size, np.uint64)
+            char[::1] frames = np.empty(n_levels * sizeof(Frame), np.int8)
+            char[::1] partners = np.empty(n_levels * sizeof(Partner), np.int8)
+            int32_t[::1] last_depth = np.zeros(trees.n_columns, np.int32)
             Tile tile
-        if keys.shape[0] != self.n_columns or n_rows % 4 or credits.shape[2] != n_rows:
+        shape = credits.shape[0], self.n_targets, self.n_targets, n_rows
+        if (
+            keys.shape[0] != trees.n_columns
+            or n_rows % 4
+            or np.shape(credits)[1:] != shape[2:]
+            or (pairs is not None and np.shape(pairs) != shape)
+        ):
             raise ValueError("The keys and the credits must be those of one tile.")
         tile.n_rows, tile.keys, tile.avx2 = n_rows, &keys[0, 0], avx2
         tile.frames, tile.last_depth = <Frame*>&frames[0], &last_depth[0]
-        tile.target_of_column, tile.nonzero = &target_of_column[0], &nonzero[0]
+        tile.n_targets, tile.target_of_column = shape[1], &self.target_of_column[0]
+        tile.partners, tile.pairs = <Partner*>&partners[0], NULL
         tile.grid.n_groups = n_rows // GROUP_LANES
-        tile.grid.if_holds = &scratch[self.max_depth + 1, 0]
+        tile.grid.if_holds = &scratch[n_levels, 0]
         tile.grid.if_lost = tile.grid.if_holds + room
+        tile.grid.weighted = tile.grid.if_lost + room
         with nogil:
-            for i in range(self.max_depth + 1):
-                place(&tile.frames[i].edge, &scratch[i, 0], n_rows, max_points, room)
-            for tree in range(self.bounds.shape[0] - 1):
-                at, tile.grid.n_points = rule_of_tree[tree, 0], rule_of_tree[tree, 1]
-                tile.grid.points, tile.weights = &rules[0, at], &rules[1, at]
-                tile.grid.inverse_gaps = &rules[2, at]
-                # The indices in its leaves of the margins that are wanted
-                first = self.first_margin[tree] - margin
-                start = max(-first, 0)
-                stop = min(credits.shape[0] - first, self.values.shape[1])
+            for i in range(n_levels):
+                place(
+                    &tile.frames[i].edge, &scratch[i, 0], n_rows, self.max_points, room
+                )
+            for tree in range(trees.n_trees):
+                at = self.rule_of_tree[tree, 0]
+                tile.grid.n_points = self.rule_of_tree[tree, 1]
+                tile.grid.points, tile.weights = &self.rules[0, at], &self.rules[1, at]
+                tile.grid.inverse_gaps = &self.rules[2, at]
+                first = trees.first_margin[tree] - margin
+                start, stop = wanted_values(trees, tree, margin, credits.shape[0])
                 for i in range(start, stop):
-                    at = (i - start) % MARK_BITS
-                    if at == 0:
-                        self.mark_nonzero(tree, i, stop, tile.nonzero)
-                    self.add_tree(&tile, tree, i, at, &credits[first + i, 0, 0])
+                    tile.credits = &credits[first + i, 0, 0]
+                    if pairs is not None:
+                        tile.pairs = &pairs[first + i, 0, 0, 0]
+                    add_tree(trees, &tile, tree, output_at(trees, i))
 
-    cdef void mark_nonzero(
-        self, Py_ssize_t tree, Py_ssize_t start, Py_ssize_t stop, uint64_t* nonzero
-    ) noexcept nogil:
-        """Give each node a bit for each value from `start` that a leaf below it holds.
 
-        Most subtrees of a grown classifier lack most classes, and can be skipped.
-        """
-        cdef:
-            Py_ssize_t at, i, left, root = self.bounds[tree]
-            uint64_t bits
-            Node node
-        for at in range(self.bounds[tree + 1] - root - 1, -1, -1):
-            node, bits = self.nodes[root + at], 0
-            if node.control == CONTROL_LEAF:
-                for i in range(min(stop - start, <Py_ssize_t>MARK_BITS)):
-                    bits |= <uint64_t>(self.values[node.threshold, start + i] != 0) << i
-            elif node.control == CONTROL_RELAY:
-                bits = nonzero[at + node.threshold]
-            else:
-                left = at + (node.control >> self.jump_shift)
-                bits = nonzero[left] | nonzero[left + 1]
-            nonzero[at] = bits
+cdef void add_tree(
+    const Trees* trees, Tile* tile, Py_ssize_t tree, Output output
+) noexcept nogil:
+    """Credit the features with one of the values in one tree's leaves."""
+    cdef:
+        Py_ssize_t left
+        Frame* frame = tile.frames
+        Frame* child
+        uint32_t column
+        double scale
+        int side
+    start_at_root(tile, past_relays(trees, trees.bounds[tree]))
+    if trees.nodes[frame.node].control == CONTROL_LEAF:
+        return
+    while True:
+        side = frame.next_side
+        if side == BOTH_SEEN:
+            if frame == tile.frames:
+                return
+            leave(tile, frame)
+            frame -= 1
+            continue
+        frame.next_side += 1
+        column = column_at(trees, trees.nodes[frame.node])
+        if side == 0 and tile.frames[tile.last_depth[column]].edge.is_held:
+            route(trees, tile, frame)
+        left = left_of(trees, frame.node)
+        if not has_nonzero(output, left + side):
+            continue
+        child = frame + 1
+        child.node, child.column = past_relays(trees, left + side), column
+        child.next_side, scale = 0, 1
+        if trees.nodes[child.node].control == CONTROL_LEAF:
+            child.next_side = BOTH_SEEN
+            scale = value_of(trees, trees.nodes[child.node], output)
+        enter(tile, child, side, share_of(trees, left, side), scale)
+        frame = child
 
-    cdef void add_tree(
-        self, Tile* tile, Py_ssize_t tree, Py_ssize_t index, Py_ssize_t bit,
-        double* credits,
-    ) noexcept nogil:
-        """Credit the features with the value of this index in one tree's leaves."""
-        cdef:
-            Py_ssize_t left, root = self.bounds[tree]
-            Frame* frame = tile.frames
-            Frame* child
-            uint32_t column
-            double scale
-            int side
-        start_at_root(tile, past_relays(self.nodes, root))
-        if self.nodes[frame.node].control == CONTROL_LEAF:
-            return
-        while True:
-            side = frame.next_side
-            if side == BOTH_SEEN:
-                if frame == tile.frames:
-                    return
-                leave(tile, frame, credits)
-                frame -= 1
-                continue
-            frame.next_side += 1
-            column = column_of(self.nodes[frame.node].control, self.jump_shift)
-            if side == 0 and tile.frames[tile.last_depth[column]].edge.is_held:
-                self.route(tile, frame)
-            left = left_of(self.nodes, frame.node, self.jump_shift)
-            if not tile.nonzero[left + side - root] >> bit & 1:
-                continue
-            child = frame + 1
-            child.node, child.column = past_relays(self.nodes, left + side), column
-            child.next_side, scale = 0, 1
-            if self.nodes[child.node].control == CONTROL_LEAF:
-                child.next_side = BOTH_SEEN
-                scale = self.values[self.nodes[child.node].threshold, index]
-            enter(tile, child, side, self.share_of(left, side), scale)
-            frame = child
 
-    cdef inline void route(self, const Tile* tile, Frame* frame) noexcept nogil:
-        """Find the rows that go right at a split."""
-        cdef:
-            Node node = self.nodes[frame.node]
-            Py_ssize_t row, n_rows = tile.n_rows
-            Py_ssize_t column = column_of(node.control, self.jump_shift)
-            const int32_t* keys = tile.keys + column * n_rows
-            const int32_t* set_cuts = &self.set_cuts[0]
-        for row in range(n_rows):
-            frame.edge.goes_right[row] = goes_right(node, set_cuts, keys[row])
+cdef inline void route(
+    const Trees* trees, const Tile* tile, Frame* frame
+) noexcept nogil:
+    """Find the rows that go right at a split."""
+    cdef:
+        Node node = trees.nodes[frame.node]
+        Py_ssize_t row, n_rows = tile.n_rows
+        const int32_t* keys = tile.keys + column_at(trees, node) * n_rows
+    for row in range(n_rows):
+        frame.edge.goes_right[row] = goes_right(trees, node, keys[row])
 
 
 def _aligned_rows(Py_ssize_t n_rows, Py_ssize_t length):
@@ -350,17 +367,39 @@ cdef inline void enter(
         descend(&tile.grid, edge, parent, earlier, side, share, scale, longer)
 
 
-cdef inline void leave(Tile* tile, Frame* frame, double* credits) noexcept nogil:
+cdef inline void leave(Tile* tile, Frame* frame) noexcept nogil:
     cdef:
         Frame* parent = frame - 1
         Edge* earlier = &tile.frames[frame.earlier].edge
         double* sibling = parent.edge.sum if parent.has_sum else NULL
-        double* credit = credits + tile.target_of_column[frame.column] * tile.n_rows
+        Py_ssize_t target = tile.target_of_column[frame.column]
+        double* credit = tile.credits + target * tile.n_rows
     tile.last_depth[frame.column] = frame.earlier
     if tile.avx2:
         ascend_avx2(&tile.grid, &frame.edge, earlier, sibling, credit)
     else:
         ascend(&tile.grid, &frame.edge, earlier, sibling, credit)
+    if tile.pairs != NULL and earlier.is_held:
+        add_pairs(tile, frame, earlier, target)
     if not parent.has_sum:
         parent.edge.sum, frame.edge.sum = frame.edge.sum, parent.edge.sum
         parent.has_sum = True
+
+
+cdef void add_pairs(
+    Tile* tile, Frame* frame, Edge* earlier, Py_ssize_t target
+) noexcept nogil:
+    """Credit an edge's target together with each other one on the path above it."""
+    cdef:
+        double* credits = tile.pairs + target * tile.n_targets * tile.n_rows
+        Py_ssize_t depth, other, n_partners = 0
+        Frame* above
+    for depth in range(1, frame - tile.frames):
+        above = tile.frames + depth
+        other = tile.target_of_column[above.column]
+        tile.partners[n_partners] = Partner(&above.edge, credits + other * tile.n_rows)
+        n_partners += tile.last_depth[above.column] == depth and other != target
+    if tile.avx2:
+        pair_up_avx2(&tile.grid, &frame.edge, earlier, tile.partners, n_partners)
+    else:
+        pair_up(&tile.grid, &frame.edge, earlier, tile.partners, n_partners)

@@ -14,10 +14,12 @@
 #define GROUP_LANES 4
 typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
 #define SUM_OF(lanes) (((lanes)[0] + (lanes)[2]) + ((lanes)[1] + (lanes)[3]))
+#define LANE_OF(lanes, lane) ((lanes)[lane])
 #else
 #define GROUP_LANES 1
 typedef double Lanes;
 #define SUM_OF(lanes) (lanes)
+#define LANE_OF(lanes, lane) (lanes)
 #endif
 #define LANES_AT(numbers, index) (((Lanes *)(numbers))[index])
 
@@ -30,6 +32,7 @@ typedef struct {
     /* Scratch: a factor for the rows that still hold, and for those just lost */
     double *if_holds;
     double *if_lost;
+    double *weighted; /* Scratch: a polynomial for one group of rows */
 } Grid;
 
 /* An edge on the path from the root. A row "holds" if it meets all the path's
@@ -47,6 +50,12 @@ typedef struct {
     double *path;
     double *sum;
 } Edge;
+
+/* The last edge on another feature of the path, and the credit of the two together */
+typedef struct {
+    const Edge *edge;
+    double *credit;
+} Partner;
 
 /* Write to `longer` the parent's polynomial times `scale` and the edge's factor, which
  * replaces that of its feature's `earlier` edge. `share` is of the parent's cover. */
@@ -119,6 +128,36 @@ ALWAYS_INLINE void ascend(const Grid *grid, const Edge *edge, const Edge *earlie
     }
 }
 
+/* Credit the edge's feature together with each partner. This follows `ascend`, whose
+ * factors it finds in the grid, and multiplies its integrand by the partner's slope. */
+ALWAYS_INLINE void pair_up(const Grid *grid, const Edge *edge, const Edge *earlier,
+                           const Partner *partners, size_t n_partners) {
+    const size_t n_points = grid->n_points, n_groups = grid->n_groups;
+    const double *if_holds = grid->if_holds, *if_lost = grid->if_lost;
+    const double *inverse_gaps = grid->inverse_gaps;
+    const Lanes *from = (const Lanes *)edge->sum;
+    Lanes *weighted = (Lanes *)grid->weighted;
+    for (size_t group = 0; group < n_groups; group++) {
+        const Lanes holds = LANES_AT(edge->holds, group);
+        const Lanes lost = LANES_AT(earlier->holds, group) - holds;
+        Lanes loss = {0};
+        for (size_t point = 0; point < n_points; point++) {
+            weighted[point] = *from++ * (holds * if_holds[point] - lost * if_lost[point]);
+            loss += weighted[point] * inverse_gaps[point];
+        }
+        for (size_t i = 0; i < n_partners; i++) {
+            const Edge *other = partners[i].edge;
+            Lanes gain = {0}, held = {0};
+            if (other->is_held) {
+                held = LANES_AT(other->holds, group);
+                for (size_t point = 0; point < n_points; point++)
+                    gain += weighted[point] * other->slope[point];
+            }
+            LANES_AT(partners[i].credit, group) += held * gain - (1 - held) * loss;
+        }
+    }
+}
+
 static AVX2 void descend_avx2(const Grid *grid, Edge *edge, const Edge *parent,
                               const Edge *earlier, int is_right, double share,
                               double scale, double *longer) {
@@ -128,6 +167,11 @@ static AVX2 void descend_avx2(const Grid *grid, Edge *edge, const Edge *parent,
 static AVX2 void ascend_avx2(const Grid *grid, const Edge *edge, const Edge *earlier,
                              double *sibling, double *credit) {
     ascend(grid, edge, earlier, sibling, credit);
+}
+
+static AVX2 void pair_up_avx2(const Grid *grid, const Edge *edge, const Edge *earlier,
+                              const Partner *partners, size_t n_partners) {
+    pair_up(grid, edge, earlier, partners, n_partners);
 }
 
 #endif

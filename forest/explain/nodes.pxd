@@ -1,39 +1,65 @@
-# How the SHAP kernels read the nodes that _kernels/tables.h describes.
+# The declarations of nodes.h, and how a Layout's arrays fill its `Trees`.
 
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uintptr_t
 
-from forest._kernels.tables cimport (
-    KEY_MISSING, CONTROL_MISSING_LEFT, CONTROL_RELAY, CONTROL_SPECIAL, Node,
-)
+from forest._kernels.tables cimport Node
 
 
-cdef inline Py_ssize_t past_relays(const Node* nodes, Py_ssize_t node) noexcept nogil:
-    while nodes[node].control == CONTROL_RELAY:
-        node += nodes[node].threshold
-    return node
+cdef extern from "nodes.h" nogil:
+    ctypedef struct Trees:
+        const Node* nodes
+        const int32_t* bounds
+        const int32_t* first_margin
+        const int32_t* set_cuts
+        const double* values
+        const float* narrow_cover
+        const double* wide_cover
+        const uint8_t* nonzero
+        Py_ssize_t n_trees, n_nodes, n_columns, width
+        int jump_shift
+
+    ctypedef struct Output:
+        pass
+
+    Output output_at(const Trees*, Py_ssize_t index)
+    bint has_nonzero(Output, Py_ssize_t node)
+    double value_of(const Trees*, Node leaf, Output)
+    Py_ssize_t past_relays(const Trees*, Py_ssize_t node)
+    Py_ssize_t left_of(const Trees*, Py_ssize_t split)
+    uint32_t column_at(const Trees*, Node split)
+    double share_of(const Trees*, Py_ssize_t left, int side)
+    bint goes_right(const Trees*, Node split, int32_t key)
 
 
-cdef inline Py_ssize_t left_of(
-    const Node* nodes, Py_ssize_t split, int jump_shift
+cdef inline const void* held_data(array, dtype, list held) except? NULL:
+    """Return the address of an array's items, which `held` keeps alive."""
+    held.append(array.astype(dtype, order="C", casting="equiv", copy=False))
+    return <const void*><uintptr_t>held[len(held) - 1].ctypes.data
+
+
+cdef inline list read_trees(Trees* trees, layout, nonzero):
+    """Point `trees` at a layout's tables, and return what must outlive it."""
+    cdef list held = []
+    trees.nodes = <const Node*>held_data(layout.nodes, "i4", held)
+    trees.bounds = <const int32_t*>held_data(layout.tree_bounds, "i4", held)
+    trees.first_margin = <const int32_t*>held_data(layout.first_margin, "i4", held)
+    trees.set_cuts = <const int32_t*>held_data(layout.set_cuts, "i4", held)
+    trees.values = <const double*>held_data(layout.values, "f8", held)
+    trees.nonzero = <const uint8_t*>held_data(nonzero, "u1", held)
+    trees.narrow_cover, trees.wide_cover = NULL, NULL
+    if layout.cover is not None and layout.cover.itemsize == sizeof(float):
+        trees.narrow_cover = <const float*>held_data(layout.cover, "f4", held)
+    elif layout.cover is not None:
+        trees.wide_cover = <const double*>held_data(layout.cover, "f8", held)
+    trees.n_trees, trees.n_nodes = layout.n_trees, len(layout.nodes)
+    trees.n_columns, trees.width = len(layout.features) + 1, layout.values.shape[1]
+    trees.jump_shift = layout.jump_shift
+    return held
+
+
+cdef inline (Py_ssize_t, Py_ssize_t) wanted_values(
+    const Trees* trees, Py_ssize_t tree, Py_ssize_t margin, Py_ssize_t n_margins
 ) noexcept nogil:
-    return split + (nodes[split].control >> jump_shift)
-
-
-cdef inline bint is_in_set(const int32_t* counted_cuts, int32_t key) noexcept nogil:
-    cdef Py_ssize_t half, below = 0, count = counted_cuts[0]
-    while count > 1:
-        half = count >> 1
-        below += half & -<Py_ssize_t>(counted_cuts[below + half] < key)
-        count -= half
-    return (below + (counted_cuts[below + 1] < key)) & 1
-
-
-cdef inline bint goes_right(
-    Node split, const int32_t* set_cuts, int32_t key
-) noexcept nogil:
-    cdef uint32_t missing_left = split.control & CONTROL_MISSING_LEFT
-    if not split.control & CONTROL_SPECIAL:
-        return <int32_t>(<uint32_t>key + missing_left) > split.threshold
-    if key == KEY_MISSING:
-        return not missing_left
-    return is_in_set(set_cuts + split.threshold, key)
+    """Return the range of a tree's leaf values that go to the margins from `margin`."""
+    cdef Py_ssize_t first = trees.first_margin[tree] - margin
+    return max(-first, 0), min(n_margins - first, trees.width)

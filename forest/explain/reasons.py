@@ -1,16 +1,13 @@
 """Each row's strongest SHAP values, with the names and values behind them."""
 
+import math
 from dataclasses import dataclass
-from numbers import Integral
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from forest._arrays import Array, Block, Floats
-from forest.core.tasks import Classification, Task
-from forest.engine.engine import Output
-from forest.explain.shapley import Explainer, each_block, explained_margins
-from forest.inputs.rows import Rows
+from forest._arrays import Array, Floats
 
 _PRINTED_ROWS = 10
 
@@ -19,22 +16,30 @@ _PRINTED_ROWS = 10
 class Reasons:
     """What `Forest.explain` returns. Each row's reasons start with the strongest.
 
+    With a direction, a row may have fewer than `top` reasons. Its other places then
+    hold None in `columns` and `values`, and NaN in `contributions`.
+
     Attributes
     ----------
     columns : object array of shape (n_rows, top)
-        The name of each reason's column, or its position if it has none.
+        The name of each reason's column or group, or the position of a nameless column.
     values : object array of shape (n_rows, top)
-        The row's own value in that column.
+        The row's own value in that column. For a group of several, a dict of them.
     contributions : float64 array of shape (n_rows, top)
         Its SHAP value.
     classes : array of shape (n_rows,) or None
         The class that a classifier's contributions count toward.
+    description : str or None
+        What the contributions add up to, if a wrapper such as a calibrator comes
+        between that and the model's prediction.
     """
 
     columns: Array
     values: Array
     contributions: Floats
     classes: Array | None
+    # Older pickles lack the fields from here on, and so find the class's defaults.
+    description: str | None = None
 
     def __len__(self) -> int:
         return len(self.contributions)
@@ -43,99 +48,94 @@ class Reasons:
         """Return a pandas DataFrame with a line for each reason of each row."""
         import pandas as pd
 
-        row, rank = np.indices(self.contributions.shape).reshape(2, -1)
+        row, rank = np.nonzero(np.not_equal(self.columns, np.array(None)))
         fields: dict[str, Array] = {"row": row, "rank": rank + 1}
         if self.classes is not None:
             fields["class"] = self.classes[row]
-        fields["column"] = self.columns.ravel()
-        fields["value"] = self.values.ravel()
-        fields["contribution"] = self.contributions.ravel()
-        return pd.DataFrame(fields)
+        fields["column"] = self.columns[row, rank]
+        fields["value"] = self.values[row, rank]
+        fields["contribution"] = self.contributions[row, rank]
+        frame = pd.DataFrame(fields)
+        if self.description is not None:
+            frame.attrs["description"] = self.description
+        return frame
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the reasons as plain data that is ready for JSON.
+
+        A missing value is None. One that JSON cannot hold, such as a date or an
+        infinity, is text.
+
+        Returns
+        -------
+        dict
+            It has the ``description`` and a list of ``rows``. Each of those has a
+            classifier's ``class`` and a list of ``reasons``, each with its ``column``,
+            ``value`` and ``contribution``.
+
+        Examples
+        --------
+        >>> import forest
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> model = forest.convert(DecisionTreeRegressor().fit([[0], [1]], [10, 30]))
+        >>> model.explain([[1.0]]).to_dict()["rows"]
+        [{'reasons': [{'column': 0, 'value': 1.0, 'contribution': 10.0}]}]
+        """
+        rows = []
+        for row in range(len(self)):
+            label = (
+                {} if self.classes is None else {"class": as_json(self.classes[row])}
+            )
+            reasons = [
+                {"column": name, "value": as_json(value), "contribution": contribution}
+                for name, value, contribution in self._of_row(row)
+            ]
+            rows.append({**label, "reasons": reasons})
+        return {"description": self.description, "rows": rows}
+
+    def _of_row(self, row: int) -> list[tuple[str | int, Any, float]]:
+        fields = self.columns[row], self.values[row], self.contributions[row].tolist()
+        return [each for each in zip(*fields, strict=True) if each[0] is not None]
 
     def __repr__(self) -> str:
         lines = []
+        if self.description is not None:
+            lines.append(f"These reasons explain {self.description}.")
         for row in range(min(len(self), _PRINTED_ROWS)):
             label = "" if self.classes is None else f", effect on {self.classes[row]}"
             lines.append(f"row {row}{label}:")
-            for column, value, contribution in zip(
-                self.columns[row],
-                self.values[row],
-                self.contributions[row],
-                strict=True,
-            ):
-                name = column if isinstance(column, str) else f"column {column}"
-                lines.append(f"  {contribution:+10.4g}  {name} = {_show(value)}")
+            lines += [
+                f"  {contribution:+10.4g}  {_show(name, value)}"
+                for name, value, contribution in self._of_row(row)
+            ] or ["  no reasons in this direction"]
         if len(self) > _PRINTED_ROWS:
             lines.append(f"... and {len(self) - _PRINTED_ROWS:,} more rows")
         return "\n".join(lines) or "no rows"
 
 
-def find_reasons(
-    explainer: Explainer, rows: Rows, top: int, output: int | None, n_jobs: int | None
-) -> Reasons:
-    """Rank each block's values as they come, so that all are never held at once."""
-    engine, task = explainer.engine, explainer.engine.layout.task
-    if not _is_integer(top) or top < 1:
-        raise ValueError(f"Expected top to be a positive integer, got {top!r}.")
-    _check_output(task, output)
-    follows_prediction = output is None and len(explainer.margins) > 1
-    shape = rows.n_rows, min(top, len(explainer.columns))
-    # Columns that no split reads only make up the number.
-    idle = np.setdiff1d(explainer.columns[: shape[1]], explainer.tested, True)
-    candidates = np.append(explainer.tested, idle)
-    columns, cells = np.empty(shape, object), np.empty(shape, object)
-    contributions, outputs = np.empty(shape), np.full(rows.n_rows, output or 0, np.intp)
-    label = np.frompyfunc(rows.schema.label, 1, 1)
-
-    def rank(at: slice, block: Block) -> None:
-        if follows_prediction:
-            outputs[at] = engine.score(block, Output.MARGINS).argmax(axis=1)
-        values = explainer.values_for(block, outputs[at])
-        values = np.hstack([values, np.zeros((len(values), len(idle)))])
-        order = np.argsort(-abs(values), kind="stable")[:, : shape[1]]
-        contributions[at] = np.take_along_axis(values, order, axis=1)
-        strongest = candidates[order]
-        columns[at], cells[at] = label(strongest), rows.cells(at, strongest)
-
-    each_block(rows, explainer.for_one_output, n_jobs, rank)
-    classes = _classes_of_outputs(task)
-    return Reasons(
-        columns, cells, contributions, None if classes is None else classes[outputs]
-    )
-
-
-def needs_output(task: Task) -> bool:
-    """Tell whether a model has several outputs, and no predicted class among them."""
-    has_one_target = isinstance(task, Classification) and len(task.classes) == 1
-    return task.n_margins > 1 and not has_one_target
-
-
-def _check_output(task: Task, output: int | None) -> None:
-    if output is None and not needs_output(task):
-        return
-    n_outputs = len(explained_margins(task))
-    if output is None or not _is_integer(output) or not 0 <= output < n_outputs:
-        raise ValueError(
-            f"Expected output, the one to explain, to be from 0 to {n_outputs - 1}, "
-            f"got {output!r}."
-        )
-
-
-def _classes_of_outputs(task: Task) -> Array | None:
-    if not isinstance(task, Classification):
+def as_json(value: Any) -> Any:
+    """Return a cell, a label or a group's dict of cells in the types that JSON has."""
+    if isinstance(value, dict):
+        return {str(column): as_json(cell) for column, cell in value.items()}
+    if isinstance(value, Decimal | np.floating):
+        value = float(value)
+    elif isinstance(value, np.generic) and value.dtype.kind not in "mM":
+        value = value.item()
+    # NaN and NaT differ from themselves, and pandas' NA is neither equal nor unequal.
+    is_itself = value == value
+    if value is None or not (is_itself is True or is_itself is np.True_):
         return None
-    first = 0 if task.cut is None else 1
-    by_margin = np.concatenate([labels[first:] for labels in task.classes])
-    return by_margin[explained_margins(task)]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if isinstance(value, str | int) else str(value)
 
 
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _show(value: Any) -> str:
+def _show(column: str | int, value: Any) -> str:
+    name = column if isinstance(column, str) else f"column {column}"
+    if isinstance(value, dict):
+        return f"{name}: {', '.join(map(_show, value, value.values()))}"
     if isinstance(value, float | np.floating):
         # Seven digits hide a float32's noise, but must not cut a large amount short.
         form = ".0f" if 1e6 <= abs(float(value)) < 1e16 else ".7g"
-        return "missing" if np.isnan(value) else format(value, form)
-    return "missing" if value is None else str(value)
+        value = None if np.isnan(value) else format(value, form)
+    return f"{name} = {'missing' if value is None else value}"

@@ -1,31 +1,29 @@
 """SHAP values for any number of rows, by the user's own columns."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from forest._arrays import Array, Block, Floats, Ints, round_up
-from forest._runtime.cpu import has_avx2
-from forest._runtime.loading import load_extension
+from forest._arrays import Array, Floats, Ints, round_up
+from forest._runtime.loading import Lazy
 from forest._runtime.threads import count_threads, run_tasks
-from forest.core.tasks import Classification, OutlierDetection, Task
-from forest.engine.engine import Engine, Output
-from forest.engine.layout import Layout
-from forest.errors import RefusedValueError, UnsupportedModelError
-from forest.inputs.description import column_of_feature
+from forest.core.outline import Outline
+from forest.engine.engine import Output
+from forest.errors import UnsupportedModelError
+from forest.explain.interventional import Backgrounds
+from forest.explain.path_dependent import LANES, MAX_TILE_ROWS, PathDependent
+from forest.explain.trees import Method, Trees
+from forest.inputs.reading import read_rows
 from forest.inputs.rows import Rows
+from forest.predict.blocks import cut_rows, naming_cells
+from forest.predict.explained import Term
+from forest.predict.scorer import Scorer
 
-if TYPE_CHECKING:
-    from forest.explain._quadrature import Trees
+# At this many, one row's interactions take 32 MB for each output.
+MAX_INTERACTION_COLUMNS = 2000
 
-MAX_PATH_FEATURES = 2000
-# A tree's depth times the distinct features on its paths, which sizes the scratch
-MAX_PATH_AREA = 8_000_000
-
-_LANES = 4  # The kernel takes rows, and reads points, in multiples of this.
-_MAX_TILE_ROWS = 64
-_TILE_BYTES = 32 << 20
 _BLOCK_BYTES = 8 << 20
 # In rough cycles: Ctrl-C waits for one block, and waking a thread has its price.
 _MAX_BLOCK_COST = 2e9
@@ -33,11 +31,56 @@ _MIN_THREAD_COST = 1e6
 
 
 class Sizes(NamedTuple):
-    """How to cut up the rows: a thread takes a block at a time, the kernel a tile."""
+    """The rough cycles that a row takes, and the rows that a thread takes at once."""
 
     row_cost: float
-    tile_rows: int
     block_rows: int
+
+    @classmethod
+    def of(cls, row_cost: float, row_bytes: int) -> "Sizes":
+        most = int(_MAX_BLOCK_COST / max(row_cost, 1))
+        # Blocks are far shorter than the limit, unless that would cut up a tile.
+        most = min(max(most // 4, min(most, MAX_TILE_ROWS)), _BLOCK_BYTES // row_bytes)
+        unit = MAX_TILE_ROWS if most >= MAX_TILE_ROWS else LANES
+        return cls(row_cost, most // unit * unit or most or 1)
+
+
+class _Part:
+    """One term of the explained score, and all that is prepared for it."""
+
+    def __init__(self, term: Term) -> None:
+        self.member, self.weights = term.member, term.weights
+        self.trees = Trees(term.engine)
+        self.path_dependent = Lazy(partial(PathDependent, self.trees))
+        self.backgrounds = Lazy(partial(Backgrounds, self.trees))
+
+    def rows_of(self, rows: Rows) -> Rows:
+        return rows if self.member is None else rows.members[self.member]
+
+    def score(self, rows: Rows, at: slice, output: Output) -> Array:
+        own = self.rows_of(rows)
+        with naming_cells(own, at.start):
+            return self.trees.engine.score(own.block(at.start, at.stop), output)
+
+    def weigh(self, by_margin: Floats) -> Floats:
+        return by_margin if self.weights is None else by_margin @ self.weights
+
+    def margins_of(self, output: int) -> list[tuple[int, float]]:
+        """List the explained margins that make up an output, with their weights."""
+        if self.weights is None:
+            return [(output, 1.0)]
+        weights = self.weights[:, output].tolist()
+        return [(margin, weight) for margin, weight in enumerate(weights) if weight]
+
+    def values(self, method: Method, keys: Ints, outputs: slice) -> Floats:
+        if self.weights is None:
+            return method.values(keys, outputs)
+        weights = self.weights[:, outputs]
+        values = np.zeros((len(keys), weights.shape[1], len(self.trees.tested)))
+        for margin in np.flatnonzero(weights.any(axis=1)).tolist():
+            own = method.values(keys, slice(margin, margin + 1))
+            values += own * weights[margin, :, np.newaxis]
+        return values
 
 
 class Explainer:
@@ -45,176 +88,151 @@ class Explainer:
 
     Attributes
     ----------
-    engine : Engine
-    margins : int array of shape (n_outputs,)
-        The margin that each output explains.
+    outline : Outline
+    score : ExplainedScore
+    n_outputs : int
     columns : int array
         The user's columns that reach the trees.
-    tested : int array
-        Those of them that some split reads. Any other has no effect.
+    tested, idle : int arrays
+        Those of them that some split reads, and the rest, which have no effect.
+    """
+
+    def __init__(self, scorer: Scorer, outline: Outline) -> None:
+        self._scorer, self.outline, self.score = scorer, outline, scorer.explained
+        self.n_outputs = len(self.score.offset)
+        self.parts = [_Part(term) for term in self.score.terms]
+        self.columns = reduce(np.union1d, (each.trees.columns for each in self.parts))
+        self.tested = reduce(np.union1d, (each.trees.tested for each in self.parts))
+        self.idle = np.setdiff1d(self.columns, self.tested, assume_unique=True)
+        self._path_dependent: Shapley | None = None
+
+    def against(self, background: Any) -> "Shapley":
+        """Prepare for a background, in any form that X may take, or for None."""
+        if background is None:
+            if self._path_dependent is None:
+                methods = [part.path_dependent.get() for part in self.parts]
+                self._path_dependent = Shapley(self, methods)
+            return self._path_dependent
+        preparers = [(part, part.backgrounds.get()) for part in self.parts]
+        try:
+            if isinstance(background, list | tuple) and not background:
+                raise ValueError("It is empty.")
+            rows = read_rows(background, self.outline.schema)
+            if not rows.n_rows:
+                raise ValueError("It is empty.")
+            prepared = [each.prepare(part.rows_of(rows)) for part, each in preparers]
+        except ValueError as error:
+            raise ValueError(f"The background cannot be used. {error}") from None
+        return Shapley(self, prepared)
+
+    def predicted_outputs(
+        self, rows: Rows, n_jobs: int | None
+    ) -> Callable[[slice], Array]:
+        """Return a function that finds the predicted classes of a block of rows."""
+        part = self.parts[0]
+        if part.member is None and self.score.description is None:
+            return lambda at: part.score(rows, at, Output.MARGINS).argmax(axis=1)
+        return self._scorer.choices(rows, n_jobs).__getitem__
+
+    def interactions(self, rows: Rows, n_jobs: int | None) -> Floats:
+        """Return an array of shape (rows, outputs, columns + 1, columns + 1)."""
+        n_columns = rows.schema.n_columns
+        n_targets = max(part.trees.n_targets for part in self.parts)
+        if max(n_columns, n_targets) > MAX_INTERACTION_COLUMNS:
+            raise UnsupportedModelError(
+                f"For interaction values a model may have {MAX_INTERACTION_COLUMNS:,} "
+                f"columns or features. This one has {max(n_columns, n_targets):,}."
+            )
+        shapley = self.against(None)
+        result = np.zeros((rows.n_rows, self.n_outputs, n_columns + 1, n_columns + 1))
+        result[:, :, -1, -1] = shapley.bias
+
+        def fill(at: slice) -> None:
+            for part in self.parts:
+                method, tested = part.path_dependent.get(), part.trees.tested
+                keys = part.score(rows, at, Output.KEYS)
+                for output in range(self.n_outputs):
+                    into = result[at, output]
+                    for margin, weight in part.margins_of(output):
+                        pairs = method.interactions(keys, margin)
+                        into[:, tested[:, np.newaxis], tested] += weight * pairs
+
+        longest = max(p.path_dependent.get().max_path_features for p in self.parts)
+        row_cost = shapley.for_all_outputs.row_cost * (1 + longest / 4)
+        each_block(rows, Sizes.of(row_cost, 32 * n_targets**2 + 8), n_jobs, fill)
+        return result
+
+
+class Shapley:
+    """A model's SHAP values of one kind: path-dependent, or against one background.
+
+    Attributes
+    ----------
+    bias : float64 array of shape (n_outputs,)
     for_all_outputs, for_one_output : Sizes
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, layout = engine, engine.layout
-        _refuse_unexplainable(layout)
-        self._trees: Trees = load_extension("forest.explain._quadrature").Trees(layout)
-        n_distinct, means, steps = self._trees.survey()
-        _refuse_long_paths(int(n_distinct.max()), layout.survey.max_steps)
-        self._rules, self._rule_of_tree = _choose_rules(n_distinct)
-
-        self.margins = explained_margins(layout.task)
-        self._divisor, self._bias = (
-            each[self.margins] for each in _scale_and_bias(layout, means)
+    def __init__(self, explainer: Explainer, methods: Sequence[Method]) -> None:
+        self._n_outputs, self._tested = explainer.n_outputs, explainer.tested
+        self._terms = list(zip(explainer.parts, methods, strict=True))
+        self.bias = explainer.score.offset.copy()
+        all_costs, one_cost, key_bytes = 0.0, 0.0, 0
+        for part, method in self._terms:
+            self.bias += part.weigh(method.bias)
+            all_costs += method.costs.sum()
+            one_cost += method.costs.max()
+            key_bytes += 8 * (len(part.trees.target_of_column) + len(method.costs))
+        # A row's values, with the copies that rank them
+        value_bytes = 32 * max(
+            len(self._tested), *(p.trees.n_targets for p, _ in self._terms)
         )
-
-        origins = column_of_feature(layout.schema)
-        self.columns = np.unique(origins)
-        self.tested, targets = np.unique(origins[layout.features], return_inverse=True)
-        self._target_of_column = np.append(0, targets).astype(np.int32)
-
-        n_points = self._rule_of_tree[:, 1:]
-        sizes = np.diff(layout.tree_bounds)[:, np.newaxis]
-        # Even the subtrees that are skipped must first be found.
-        visits = np.clip(steps, sizes / 8, sizes)
-        costs = _sum_by_margin(layout, visits * (n_points + 2))[self.margins]
-        self.for_all_outputs = self._sizes(len(costs), costs.sum())
-        self.for_one_output = self._sizes(1, costs.max())
-
-    def _sizes(self, n_outputs: int, row_cost: float) -> Sizes:
-        depth = self.engine.layout.survey.max_steps
-        n_points = int(self._rule_of_tree[:, 1].max())
-        # A row's keys, and its values with the copies that rank them
-        row_bytes = 8 * len(self._target_of_column) + 32 * n_outputs * len(self.tested)
-        row_bytes += 8 * self.engine.layout.task.n_margins
-        lane_bytes = row_bytes + 16 * (depth + 2) * (n_points + 1)
-        row_cost = max(row_cost, 1)
-        most = min(_TILE_BYTES / lane_bytes, _MAX_BLOCK_COST / row_cost)
-        tile_rows = min(round_up(int(most) or 1, _LANES), _MAX_TILE_ROWS)
-        most = min(_BLOCK_BYTES / row_bytes, _MAX_BLOCK_COST / row_cost / 8)
-        return Sizes(row_cost, tile_rows, max(int(most) // tile_rows, 1) * tile_rows)
+        all_bytes = key_bytes + self._n_outputs * value_bytes
+        self.for_all_outputs = Sizes.of(all_costs, all_bytes)
+        self.for_one_output = Sizes.of(one_cost, key_bytes + value_bytes)
 
     def values(self, rows: Rows, n_jobs: int | None) -> Floats:
         """Return an array of shape (rows, outputs, columns + 1), with the bias last."""
-        n_outputs, sizes = len(self.margins), self.for_all_outputs
-        values = np.zeros((rows.n_rows, n_outputs, rows.schema.n_columns + 1))
-        values[:, :, -1] = self._bias
+        values = np.zeros((rows.n_rows, self._n_outputs, rows.schema.n_columns + 1))
+        values[:, :, -1] = self.bias
 
-        def fill(at: slice, block: Block) -> None:
-            keys = self.engine.score(block, Output.KEYS)
-            values[at, :, self.tested] = self._credits(keys, slice(n_outputs), sizes)
+        def fill(at: slice) -> None:
+            for part, method in self._terms:
+                keys = part.score(rows, at, Output.KEYS)
+                own = part.values(method, keys, slice(0, self._n_outputs))
+                values[at, :, part.trees.tested] += own
 
-        each_block(rows, sizes, n_jobs, fill)
+        each_block(rows, self.for_all_outputs, n_jobs, fill)
         return values
 
-    def values_for(self, block: Block, outputs: Array) -> Floats:
+    def values_for(self, rows: Rows, at: slice, outputs: Array) -> Floats:
         """Explain one output for each row, in an array of shape (rows, tested)."""
-        keys = self.engine.score(block, Output.KEYS)
-        values = np.empty((len(keys), len(self.tested)))
-        for output in set(outputs.tolist()):
-            alike, only = outputs == output, slice(output, output + 1)
-            values[alike] = self._credits(keys[alike], only, self.for_one_output)[:, 0]
-        return values
-
-    def _credits(self, keys: Ints, outputs: slice, sizes: Sizes) -> Floats:
-        margins = self.margins[outputs]
-        values = np.empty((len(keys), len(margins), len(self.tested)))
-        for start in range(0, len(keys) if values.size else 0, sizes.tile_rows):
-            tile = keys[start : start + sizes.tile_rows]
-            # Spare lanes repeat the last row, and so lead nowhere that it does not.
-            lanes = np.arange(round_up(len(tile), _LANES))
-            credits = np.zeros((*values.shape[1:], len(lanes)))
-            self._trees.add_credits(
-                np.ascontiguousarray(tile.take(lanes, axis=0, mode="clip").T),
-                self._rules,
-                self._rule_of_tree,
-                self._target_of_column,
-                margins[0],
-                credits,
-                has_avx2(),
-            )
-            values[start : start + len(tile)] = credits.transpose(2, 0, 1)[: len(tile)]
-        values /= self._divisor[outputs, np.newaxis]
+        values = np.zeros((len(outputs), len(self._tested)))
+        distinct = set(outputs.tolist())
+        for part, method in self._terms:
+            keys = part.score(rows, at, Output.KEYS)
+            own = np.empty((len(keys), len(part.trees.tested)))
+            for output in distinct:
+                alike = outputs == output if len(distinct) > 1 else slice(None)
+                only = slice(output, output + 1)
+                own[alike] = part.values(method, keys[alike], only)[:, 0]
+            if own.shape == values.shape:
+                values += own
+            else:
+                values[:, np.searchsorted(self._tested, part.trees.tested)] += own
         return values
 
 
 def each_block(
-    rows: Rows, sizes: Sizes, n_jobs: int | None, work: Callable[[slice, Block], None]
+    rows: Rows, sizes: Sizes, n_jobs: int | None, work: Callable[[slice], None]
 ) -> None:
     """Share the rows among threads, in blocks of bounded size and time."""
     n_rows = rows.n_rows
+    if n_rows == 1:
+        work(slice(0, 1))
+        return
     worthwhile = int(n_rows * sizes.row_cost / _MIN_THREAD_COST)
     n_threads = min(count_threads(n_jobs), worthwhile) if worthwhile > 1 else 1
     size = min(sizes.block_rows, _BLOCK_BYTES // (rows.row_bytes + 1) + 1)
-    size = min(size, round_up(-(-n_rows // n_threads) or 1, _LANES))
-    bounds = rows.refine([*range(0, n_rows, size), n_rows])
-
-    def run(index: int) -> None:
-        start, stop = bounds[index : index + 2]
-        try:
-            work(slice(start, stop), rows.block(start, stop))
-        except RefusedValueError as refused:
-            raise rows.explain(refused, start) from None
-
-    run_tasks(run, len(bounds) - 1, n_threads)
-
-
-def explained_margins(task: Task) -> Array:
-    """A binary model has one output, its second class. Any other has every margin."""
-    is_binary = isinstance(task, Classification) and [*map(len, task.classes)] == [2]
-    return np.arange(task.n_margins)[-1 if is_binary else 0 :]
-
-
-def _sum_by_margin(layout: Layout, by_tree: Floats) -> Array:
-    margins = layout.first_margin[:, np.newaxis] + np.arange(by_tree.shape[1])
-    return np.bincount(margins.ravel(), by_tree.ravel(), layout.task.n_margins)
-
-
-def _scale_and_bias(layout: Layout, means: Floats) -> tuple[Floats, Floats]:
-    total = _sum_by_margin(layout, means)
-    if isinstance(layout.task, OutlierDetection):
-        # The margin is relative to a typical row, but the path length is explained.
-        return np.full_like(total, layout.n_trees), total / layout.n_trees
-    return layout.divisor, (layout.start + total) / layout.divisor + layout.offset
-
-
-def _choose_rules(n_distinct: Ints) -> tuple[Floats, Ints]:
-    """Give each tree a Gauss-Legendre rule on (0, 1) that is exact for its paths."""
-    needed = np.maximum((n_distinct + 1) // 2, 1)
-    # Large rules are slow to work out, so trees of similar depth share one.
-    step = 2 ** np.maximum(np.log2(needed).astype(int) - 3, 0)
-    sizes, rule = np.unique(-(-needed // step) * step, return_inverse=True)
-    roots, weights = np.hstack([np.polynomial.legendre.leggauss(n) for n in sizes])
-    points = (roots + 1) / 2
-    places = np.column_stack([np.cumsum(sizes) - sizes, sizes]).astype(np.int32)
-    rules = np.array([points, weights / 2, 1 / (1 - points)])
-    return np.pad(rules, [(0, 0), (0, _LANES - 1)], "edge"), places[rule]
-
-
-def _refuse_unexplainable(layout: Layout) -> None:
-    if layout.linear is not None:
-        reason = "has linear leaves"
-    elif layout.cover is None or _has_weightless_tree(layout.cover, layout.tree_bounds):
-        reason = "has no node covers, the weights of the training rows at its nodes"
-    elif not 0 <= layout.cover.min() <= layout.cover.max() < np.inf:
-        reason = "has node covers that are negative or not finite"
-    else:
-        return
-    raise UnsupportedModelError(
-        f"This model from {layout.source} has no SHAP values: it {reason}."
-    )
-
-
-def _has_weightless_tree(cover: Array, bounds: Ints) -> bool:
-    """Trees that were built by hand or converted often have zeros for covers."""
-    is_weightless = np.maximum.reduceat(cover, bounds[:-1]) == 0
-    return bool(is_weightless[np.diff(bounds) > 1].any())
-
-
-def _refuse_long_paths(n_distinct: int, depth: int) -> None:
-    if n_distinct > MAX_PATH_FEATURES or n_distinct * depth > MAX_PATH_AREA:
-        raise UnsupportedModelError(
-            f"For SHAP values a path may test {MAX_PATH_FEATURES:,} distinct features, "
-            f"and their number times the depth may be {MAX_PATH_AREA:,}. This model "
-            f"has {n_distinct:,} and a depth of {depth:,}."
-        )
+    size = min(size, round_up(-(-n_rows // n_threads) or 1, LANES))
+    bounds = cut_rows(rows, size)
+    run_tasks(lambda i: work(slice(*bounds[i : i + 2])), len(bounds) - 1, n_threads)

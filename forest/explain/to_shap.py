@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from forest.core.tasks import Classification
 from forest.explain.shapley import Explainer
 from forest.inputs.rows import Rows
 from forest.transforms.values import as_number
 
 
-def to_shap_explanation(explainer: Explainer, rows: Rows, n_jobs: int | None) -> Any:
+def to_shap_explanation(
+    explainer: Explainer, rows: Rows, background: Any, n_jobs: int | None
+) -> Any:
     try:
         import shap
     except ImportError as error:
@@ -20,8 +21,8 @@ def to_shap_explanation(explainer: Explainer, rows: Rows, n_jobs: int | None) ->
             name="shap",
         ) from error
 
-    layout, columns = explainer.engine.layout, explainer.columns
-    values = explainer.values(rows, n_jobs)
+    score, columns = explainer.score, explainer.columns
+    values = explainer.against(background).values(rows, n_jobs)
     cells = np.empty((0, len(columns)), object)
     if rows.n_rows:
         cells = rows.cells(slice(0, rows.n_rows), np.tile(columns, (rows.n_rows, 1)))
@@ -29,11 +30,11 @@ def to_shap_explanation(explainer: Explainer, rows: Rows, n_jobs: int | None) ->
     numbers = np.vectorize(as_number, [float])(cells)
     contributions, bias = values[:, :, columns].transpose(0, 2, 1), values[:, :, -1]
     output_names = None
-    if len(explainer.margins) == 1:
+    if explainer.n_outputs == 1:
         contributions, bias = contributions[:, :, 0], bias[:, 0]
-    elif isinstance(layout.task, Classification) and len(layout.task.classes) == 1:
-        output_names = list(map(str, layout.task.classes[0].tolist()))
-    labels = map(layout.schema.label, columns.tolist())
+    elif score.classes is not None and score.has_one_target:
+        output_names = list(map(str, score.classes.tolist()))
+    labels = map(rows.schema.label, columns.tolist())
     return shap.Explanation(
         contributions,
         bias,

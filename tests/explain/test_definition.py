@@ -1,12 +1,9 @@
 """SHAP values against their definition, and the properties that follow from it."""
 
 import _thread
-import math
 import pickle
-import signal
-import tracemalloc
 from dataclasses import replace
-from itertools import combinations
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,83 +14,25 @@ from scipy import sparse
 import forest
 from forest.core import reference
 from forest.core.ensemble import LEAF, LinearLeaves
-from forest.core.schema import Schema
-from forest.core.tasks import Regression
 from forest.engine.layout import CONTROL_SPECIAL, lay_out
-from forest.explain import shapley
-from tests.engine.random_models import grow, models_and_rows
+from forest.explain import path_dependent, shapley
+from tests.engine.random_models import models_and_rows
+from tests.explain.definition import (
+    expected_margins,
+    explainable,
+    forest_of,
+    narrowed,
+    peak_bytes,
+    random_tree,
+    shapley_values,
+)
 from tests.support import stump
-
-
-def forest_of(ensemble, n_jobs=1):
-    return forest.Forest._of(lay_out(ensemble), n_jobs)
-
-
-def expected_margins(ensemble, X, known):
-    """Follow each row where a split's feature is known, and the covers elsewhere."""
-    values, missing = reference._read(ensemble.schema, X)
-    leaf_number = np.cumsum(ensemble.is_leaf) - 1
-    sums = np.tile(ensemble.start, (len(values), 1))
-    for root, first in zip(ensemble.tree_bounds, ensemble.first_margin, strict=False):
-        waiting = [(root, np.ones(len(values)))]
-        while waiting:
-            node, weight = waiting.pop()
-            if ensemble.is_leaf[node]:
-                given = ensemble.values[leaf_number[node]]
-                sums[:, first : first + len(given)] += np.outer(weight, given)
-                continue
-            left, right = root + ensemble.left[node], root + ensemble.right[node]
-            total = ensemble.cover[left] + ensemble.cover[right]
-            share = ensemble.cover[right] / total if total else 0.5
-            if (feature := ensemble.feature[node]) in known:
-                nodes = np.full(len(values), node)
-                share = np.where(
-                    missing[:, feature],
-                    ~ensemble.missing_left[node],
-                    reference._goes_right(ensemble, nodes, values[:, feature]),
-                )
-            waiting += [(left, weight * (1 - share)), (right, weight * share)]
-    return sums / ensemble.divisor + ensemble.offset
-
-
-def by_definition(ensemble, X):
-    n = ensemble.schema.n_features
-    subsets = [frozenset(s) for k in range(n + 1) for s in combinations(range(n), k)]
-    worth = {known: expected_margins(ensemble, X, known) for known in subsets}
-    values = [
-        sum(
-            (worth[known | {feature}] - worth[known]) / n / math.comb(n - 1, len(known))
-            for known in subsets
-            if feature not in known
-        )
-        for feature in range(n)
-    ]
-    return np.stack([*values, worth[frozenset()]], axis=-1)
-
-
-def explainable(ensemble):
-    random = np.random.default_rng(ensemble.n_nodes)
-    cover = random.choice(
-        [0, 1, 2.5, 70, 0.1][: random.integers(4, 6)], ensemble.n_nodes
-    )
-    cover[ensemble.tree_bounds[:-1]] = 1
-    task = Regression(n_margins=ensemble.task.n_margins)
-    return replace(ensemble, linear=None, cover=cover, task=task)
 
 
 @given(models_and_rows())
 def test_values_are_those_of_the_definition(case):
-    ensemble, X = explainable(case[0]), case[1][:5]
-    n_features = min(ensemble.schema.n_features, 2 if ensemble.n_nodes > 400 else 5)
-    ranges = ensemble.schema.missing_ranges
-    schema = replace(
-        ensemble.schema,
-        n_features=n_features,
-        missing_ranges=None if ranges is None else ranges[:n_features],
-    )
-    ensemble = replace(ensemble, schema=schema, feature=ensemble.feature % n_features)
-    X = X[:, :n_features]
-    expected = by_definition(ensemble, X)
+    ensemble, X = narrowed(explainable(case[0]), case[1][:5])
+    expected = shapley_values(partial(expected_margins, ensemble, X), X.shape[1])
     values = forest_of(ensemble).shap_values(X)
     assert values.ndim == (2 if expected.shape[1] == 1 else 3)
     assert_allclose(values.reshape(expected.shape), expected, atol=1e-11)
@@ -109,29 +48,20 @@ def test_values_add_up_and_depend_on_nothing_but_the_row(case):
     assert_allclose(values.sum(axis=-1).reshape(margins.shape), margins, atol=1e-10)
     assert_array_equal(model.shap_values(X[-1:]), values[-1:])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shapley, "has_avx2", lambda: False)
+        patch.setattr(path_dependent, "has_avx2", lambda: False)
         patch.setattr(shapley, "_MIN_THREAD_COST", 1)
         restored = pickle.loads(pickle.dumps(forest_of(ensemble, n_jobs=3)))
         assert_array_equal(restored.shap_values(X), values)
+        assert_array_equal(restored.shap_values(X[:2]), values[:2])
 
 
-def random_tree(n_splits, bushiness, n_features, width=1):
-    """A tree that tests each feature once, as far as they go round."""
-    random = np.random.default_rng(0)
-    left, right = grow(random, n_splits, bushiness)
-    feature = np.zeros(len(left), int)
-    feature[left != LEAF] = np.arange(n_splits) % n_features
-    return stump(
-        schema=Schema(n_features),
-        task=Regression(n_margins=width),
-        tree_bounds=[0, len(left)],
-        left=left,
-        right=right,
-        feature=feature,
-        threshold=random.normal(size=len(left)),
-        values=random.normal(size=(np.sum(left == LEAF), width)),
-        cover=random.random(len(left)),
-    )
+@pytest.mark.parametrize("n_features", [*range(1, 24, 2), 70])
+def test_a_row_has_the_same_values_alone_for_any_number_of_points(n_features):
+    chain = random_tree(2 * n_features, bushiness=0, n_features=n_features)
+    X = np.random.default_rng(0).normal(size=(16, n_features))
+    model = forest_of(chain)
+    alone = [model.shap_values(row[np.newaxis])[0] for row in X]
+    assert_array_equal(alone, model.shap_values(X))
 
 
 @pytest.mark.parametrize("depth", [60, 600])
@@ -200,15 +130,6 @@ def test_bad_input_is_refused_as_in_predict(fitted, rows):
             assert str(caught.value) == str(expected.value)
 
 
-def peak_bytes(call, X):
-    tracemalloc.start()
-    try:
-        call(X)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def test_scratch_does_not_grow_with_the_rows():
     model = forest_of(random_tree(100, bushiness=1, n_features=100))
     X = np.broadcast_to(np.zeros(100), (60_000, 100))
@@ -221,19 +142,11 @@ def test_reasons_need_no_scratch_for_columns_that_no_split_reads():
     assert peak_bytes(model.explain, sparse.csr_array((64, 200_000))) < 16e6
 
 
-@pytest.fixture
-def _hears_ctrl_c():
-    """A process that a shell starts in the background ignores it."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.mark.usefixtures("_hears_ctrl_c")
 @pytest.mark.parametrize(("n_splits", "width"), [(20_000, 1), (500, 100)])
 def test_ctrl_c_stops_a_long_call(n_splits, width, monkeypatch):
     model = forest_of(random_tree(n_splits, 1, n_features=4, width=width), n_jobs=2)
-    credits, begun = shapley.Explainer._credits, []
+    credits, begun = path_dependent.PathDependent.values, []
 
     def interrupt_once(explainer, keys, *options):
         begun.append(len(keys))
@@ -241,7 +154,7 @@ def test_ctrl_c_stops_a_long_call(n_splits, width, monkeypatch):
             _thread.interrupt_main()
         return credits(explainer, keys, *options)
 
-    monkeypatch.setattr(shapley.Explainer, "_credits", interrupt_once)
+    monkeypatch.setattr(path_dependent.PathDependent, "values", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         model.shap_values(np.zeros((20_000, 4), np.float32))
     assert max(begun) * n_splits * width < 1e8, "a block must soon be done"

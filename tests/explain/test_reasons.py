@@ -9,27 +9,11 @@ import pytest
 import shap
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.ensemble import RandomForestRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
 import forest
 from tests.support import ROOT
-
-
-@pytest.fixture(scope="module")
-def penguins():
-    frame = pd.read_csv(ROOT / "data" / "penguins.csv")
-    species = frame.pop("species")
-    steps = make_column_transformer(
-        (OneHotEncoder(), ["island", "sex"]),
-        (SimpleImputer(add_indicator=True), ["bill_length_mm", "body_mass_g"]),
-    )
-    trees = RandomForestClassifier(10, random_state=0)
-    return frame, make_pipeline(steps, trees).fit(frame, species)
 
 
 def test_a_pipelines_values_are_summed_into_the_users_columns(penguins):

@@ -1,0 +1,214 @@
+"""SHAP values in which an unknown column takes its values from background rows."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from forest._arrays import Array, Floats, Ints
+from forest._runtime.cpu import has_avx2
+from forest._runtime.loading import Lazy, load_extension
+from forest.engine.engine import Output
+from forest.engine.layout import CONTROL_LEAF
+from forest.errors import UnsupportedModelError
+from forest.explain.trees import MAX_PATH_FEATURES, Trees
+from forest.inputs.rows import Rows
+from forest.predict.blocks import cut_rows, naming_cells
+
+if TYPE_CHECKING:
+    from forest.explain._interventional import Hybrids, PatternTables
+
+# A background's rows times the features that the trees test
+MAX_BACKGROUND_KEYS = 250_000_000
+MAX_TABLE_BYTES = 256 << 20
+# The backgrounds that were used last stay prepared, within both of these.
+MAX_KEPT = 16
+MAX_KEPT_BYTES = 512 << 20
+
+_MAX_TABLED_PLAYERS = 16  # as in patterns.h
+_SET_ROWS = 64  # as in hybrids.h
+# Just short of a power of two, at which the players' credits would share cache sets
+_TILE_ROWS = 1008
+_BLOCK_BYTES = 8 << 20
+# The kernels return after this much, so that Ctrl-C is noticed.
+_SETS_AT_ONCE = 16
+_LEAVES_AT_ONCE = 512
+# Rough cycles for one background row's hybrids, for each step of an ordinary prediction
+_HYBRID_COST = 100
+
+
+class Interventional:
+    """A `Method` for one background. Any number of threads may share it.
+
+    Attributes
+    ----------
+    n_bytes : int
+        Roughly the memory that it holds.
+    """
+
+    def __init__(self, trees: Trees, players: Array, rows: Rows, keys: Ints) -> None:
+        self._trees, self._n_rows, layout = trees, len(keys), trees.layout
+        self.bias = trees.score_of_margins(_mean_margins(trees, rows))
+        self.n_bytes = keys.nbytes
+        native = load_extension("forest.explain._interventional")
+        model = layout, trees.nonzero, trees.target_of_column
+
+        leaves = np.flatnonzero(layout.nodes[:, 1] == CONTROL_LEAF)
+        counts = players[0, leaves].astype(np.int64)
+        hybrid_cost = _HYBRID_COST * len(keys) * layout.survey.mean_steps
+        max_tabled = _choose_max_tabled(counts, hybrid_cost)
+        is_tabled = counts <= max_tabled
+        cost = _table_cost(counts[is_tabled]) + hybrid_cost * np.mean(~is_tabled)
+        shares = trees.sum_by_margin(np.ones((layout.n_trees, layout.values.shape[1])))
+        self.costs = cost * shares / layout.n_trees
+
+        self._tables: PatternTables | None = None
+        if is_tabled.any():
+            tabled = leaves[is_tabled]
+            self._tables = tables = native.PatternTables(
+                *model, players[0], max_tabled, tabled
+            )
+            for start in range(0, len(keys), _TILE_ROWS):
+                tables.count(keys[start : start + _TILE_ROWS].T.copy(), has_avx2())
+            for start in range(0, len(tabled), _LEAVES_AT_ONCE):
+                tables.tabulate(start, start + _LEAVES_AT_ONCE)
+            self.n_bytes += int(np.sum(16 << counts[is_tabled])) + 8 * len(layout.nodes)
+
+        self._hybrids: Hybrids | None = None
+        if not is_tabled.all():
+            self._hybrids = native.Hybrids(*model, players[1], max_tabled)
+            self._sets, self._members = _as_sets(keys)
+            self.n_bytes += self._sets.nbytes
+
+    def values(self, keys: Ints, margins: slice) -> Floats:
+        trees = self._trees
+        divisor, first = trees.divisor[margins], trees.margins[margins.start]
+        values = np.zeros((len(keys), len(divisor), trees.n_targets))
+        if not values.size:
+            return values
+        if self._tables is not None:
+            for start in range(0, len(keys), _TILE_ROWS):
+                tile = keys[start : start + _TILE_ROWS]
+                credits = np.zeros((*values.shape[1:], len(tile)))
+                self._tables.add_credits(tile.T.copy(), first, credits, has_avx2())
+                values[start : start + len(tile)] = credits.transpose(2, 0, 1)
+        if self._hybrids is not None:
+            for start in range(0, len(self._sets), _SETS_AT_ONCE):
+                at = slice(start, start + _SETS_AT_ONCE)
+                self._hybrids.add_credits(
+                    keys, self._sets[at], self._members[at], first, values, has_avx2()
+                )
+        values /= self._n_rows * divisor[:, np.newaxis]
+        return values
+
+
+class _Kept(NamedTuple):
+    keys: Ints
+    method: Lazy[Interventional]
+
+    @property
+    def n_bytes(self) -> int:
+        return (
+            self.method.value.n_bytes if self.method.value else 0
+        ) or self.keys.nbytes
+
+
+class Backgrounds:
+    """Prepares backgrounds for one engine, and keeps the latest.
+
+    A background is known by its keys, not by its identity. So a table that is changed
+    in place is prepared again, and an equal copy is not.
+    """
+
+    def __init__(self, trees: Trees) -> None:
+        self._trees, layout = trees, trees.layout
+        if trees.mixing_steps:
+            raise UnsupportedModelError(
+                "This model has no SHAP values against a background, because its trees "
+                "test features that are made from several columns at once, by "
+                f"{' and '.join(trees.mixing_steps)}. Leave out the background for "
+                "path-dependent values."
+            )
+        if min(layout.survey.max_steps, trees.n_targets) > MAX_PATH_FEATURES:
+            raise UnsupportedModelError(
+                f"With a background, a model that tests over {MAX_PATH_FEATURES:,} "
+                f"columns may have a depth of {MAX_PATH_FEATURES:,}. This one has a "
+                f"depth of {layout.survey.max_steps:,}."
+            )
+        self._players = load_extension("forest.explain._survey").count_players(
+            layout, trees.nonzero, trees.target_of_column
+        )
+        # Replaced whole and so without a lock. A race can only cost a preparation.
+        self._kept: list[_Kept] = []
+
+    def prepare(self, rows: Rows) -> Interventional:
+        keys, kept = _read_keys(self._trees, rows), self._kept
+        entry = next((each for each in kept if np.array_equal(each.keys, keys)), None)
+        if entry is None:
+            make = partial(Interventional, self._trees, self._players, rows, keys)
+            entry = _Kept(keys, Lazy(make))
+        self._kept = kept = [entry, *(each for each in kept if each is not entry)]
+        try:
+            method = entry.method.get()
+        except BaseException:
+            # It refers to the caller's rows, which may change before the next call.
+            self._kept = kept[1:]
+            raise
+        sizes = np.cumsum([each.n_bytes for each in kept[:MAX_KEPT]])
+        self._kept = kept[: max(int(np.sum(sizes <= MAX_KEPT_BYTES)), 1)]
+        return method
+
+
+def _score_blocks(trees: Trees, rows: Rows, output: Output) -> Iterator[Array]:
+    layout = trees.layout
+    row_bytes = rows.row_bytes + 4 * len(layout.features) + 8 * layout.task.n_margins
+    bounds = cut_rows(rows, _BLOCK_BYTES // row_bytes + 1)
+    for start, stop in pairwise(bounds):
+        with naming_cells(rows, start):
+            scores = trees.engine.score(rows.block(start, stop), output)
+        yield scores
+
+
+def _read_keys(trees: Trees, rows: Rows) -> Ints:
+    most = MAX_BACKGROUND_KEYS // len(trees.target_of_column)
+    if rows.n_rows > most:
+        raise ValueError(
+            f"Expected at most {most:,} rows for this model, got {rows.n_rows:,}. A "
+            "random sample of a few thousand gives nearly the same values."
+        )
+    return np.concatenate(list(_score_blocks(trees, rows, Output.KEYS)))
+
+
+def _mean_margins(trees: Trees, rows: Rows) -> Floats:
+    sums = [each.sum(axis=0) for each in _score_blocks(trees, rows, Output.MARGINS)]
+    total: Floats = np.sum(sums, axis=0)
+    return total / rows.n_rows
+
+
+def _table_cost(n_players: Array) -> float:
+    return 2.0 * float(np.sum(n_players + 2))
+
+
+def _choose_max_tabled(n_players: Array, hybrid_cost: float) -> int:
+    """Return the most players of a leaf that gets tables, or -1 if none does.
+
+    The rows to be explained have no say, so their values cannot depend on the batch.
+    """
+    n_leaves = np.bincount(n_players)[: _MAX_TABLED_PLAYERS + 1]
+    n_bytes = np.cumsum(n_leaves * (16 << np.arange(len(n_leaves))))
+    most = int(np.count_nonzero(n_bytes <= MAX_TABLE_BYTES)) - 1
+    tabled = n_players[n_players <= most]
+    # Tables for a minority of the leaves would take much memory and save little.
+    is_worthwhile = 2 * len(tabled) > len(n_players)
+    return most if is_worthwhile and _table_cost(tabled) < hybrid_cost else -1
+
+
+def _as_sets(keys: Ints) -> tuple[Ints, Array]:
+    """Return keys of shape (sets, columns, 64), and each set's rows as bits."""
+    n_spare = -len(keys) % _SET_ROWS
+    sets = np.pad(keys, [(0, n_spare), (0, 0)]).reshape(-1, _SET_ROWS, keys.shape[1])
+    members = np.full(len(sets), 2**_SET_ROWS - 1, np.uint64)
+    members[-1] >>= np.uint64(n_spare)
+    return sets.swapaxes(1, 2).copy(), members

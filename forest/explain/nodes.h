@@ -1,0 +1,86 @@
+/* How the SHAP kernels read the nodes that _kernels/tables.h describes. */
+#ifndef FOREST_NODES_H
+#define FOREST_NODES_H
+
+#include "compiler.h"
+#include "tables.h"
+
+/* Compilers know this sum for their own instruction, where the target has one. */
+ALWAYS_INLINE int count_bits(uint64_t bits) {
+    bits -= bits >> 1 & 0x5555555555555555;
+    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333);
+    return (int)(((bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56);
+}
+
+/* The tables of a Layout. At most one of the covers is not NULL. */
+typedef struct {
+    const Node *nodes;
+    const int32_t *bounds;
+    const int32_t *first_margin;
+    const int32_t *set_cuts;
+    const double *values;
+    const float *narrow_cover;
+    const double *wide_cover;
+    const uint8_t *nonzero; /* see mark_nonzero in _survey.pyx */
+    ptrdiff_t n_trees, n_nodes, n_columns, width;
+    int jump_shift;
+} Trees;
+
+/* One of the values that each leaf holds */
+typedef struct {
+    ptrdiff_t index;
+    const uint8_t *nonzero;
+    uint8_t bit;
+} Output;
+
+ALWAYS_INLINE Output output_at(const Trees *trees, ptrdiff_t index) {
+    const uint8_t *nonzero = trees->nonzero + index / 8 * trees->n_nodes;
+    return (Output){index, nonzero, (uint8_t)(1 << index % 8)};
+}
+
+ALWAYS_INLINE int has_nonzero(Output output, ptrdiff_t node) {
+    return output.nonzero[node] & output.bit;
+}
+
+ALWAYS_INLINE double value_of(const Trees *trees, Node leaf, Output output) {
+    return trees->values[leaf.threshold * trees->width + output.index];
+}
+
+ALWAYS_INLINE ptrdiff_t past_relays(const Trees *trees, ptrdiff_t node) {
+    while (trees->nodes[node].control == CONTROL_RELAY) node += trees->nodes[node].threshold;
+    return node;
+}
+
+ALWAYS_INLINE ptrdiff_t left_of(const Trees *trees, ptrdiff_t split) {
+    return split + (trees->nodes[split].control >> trees->jump_shift);
+}
+
+ALWAYS_INLINE uint32_t column_at(const Trees *trees, Node split) {
+    return (split.control & ((1u << trees->jump_shift) - 1)) >> CONTROL_COLUMN_SHIFT;
+}
+
+/* Of the training rows at a split, the share that went to one side */
+ALWAYS_INLINE double share_of(const Trees *trees, ptrdiff_t left, int side) {
+    const float *narrow = trees->narrow_cover;
+    const double on_left = narrow ? narrow[left] : trees->wide_cover[left];
+    const double on_right = narrow ? narrow[left + 1] : trees->wide_cover[left + 1];
+    const double total = on_left + on_right;
+    return total > 0 ? (side ? on_right : on_left) / total : 0.5;
+}
+
+ALWAYS_INLINE int is_in_set(const int32_t *counted_cuts, int32_t key) {
+    ptrdiff_t below = 0;
+    for (ptrdiff_t count = counted_cuts[0]; count > 1; count -= count >> 1)
+        below += (count >> 1) & -(ptrdiff_t)(counted_cuts[below + (count >> 1)] < key);
+    return (below + (counted_cuts[below + 1] < key)) & 1;
+}
+
+ALWAYS_INLINE int goes_right(const Trees *trees, Node split, int32_t key) {
+    const uint32_t missing_left = split.control & CONTROL_MISSING_LEFT;
+    if (!(split.control & CONTROL_SPECIAL))
+        return (int32_t)((uint32_t)key + missing_left) > split.threshold;
+    if (key == KEY_MISSING) return !missing_left;
+    return is_in_set(trees->set_cuts + split.threshold, key);
+}
+
+#endif
