@@ -26,9 +26,9 @@ def convert(
     Parameters
     ----------
     fitted : model
-        A fitted tree model of scikit-learn, XGBoost, LightGBM, CatBoost, ONNX, Treelite
-        or YDF, or a Pipeline that ends in one. It is not changed, and later changes to
-        it do not reach the result.
+        A fitted tree model of scikit-learn, XGBoost, LightGBM, CatBoost, ONNX, Spark
+        ML, Treelite or YDF, or a Pipeline that ends in one. It is not changed, and
+        later changes to it do not reach the result.
     check : rows, optional
         Compare the answers with those of `fitted` on these rows, and on copies of them
         that are moved to the thresholds of the splits that they pass through.
@@ -75,7 +75,8 @@ def load(
     ----------
     path : str, path-like, bytes or binary file
         Its content tells the format: .forest, XGBoost's JSON or UBJSON, LightGBM's
-        text, CatBoost's JSON or .cbm, ONNX, a Treelite checkpoint or YDF's folder.
+        text, CatBoost's JSON or .cbm, ONNX, a Treelite checkpoint, or the folder of a
+        Spark ML or YDF model.
         Bytes, and the rest of an open file, are read and checked at once.
     verify : bool, default=False
         Check and prepare the whole model now, so that the first prediction neither

@@ -46,6 +46,11 @@ class ArrowFeatures:
         self._schema, self._names = schema, needs.names
         self._columns = list(zip(self._names, needs.columns, strict=True))
         self._by_text = list(map(categories_by_text, needs.columns))
+        self._takes_any_type = [
+            column.is_text
+            and not all(isinstance(name, str) for name in column.categories or ())
+            for column in needs.columns
+        ]
         self._known = {
             name: frozenset([*column.categories, *by_text])
             for (name, column), by_text in zip(
@@ -59,7 +64,7 @@ class ArrowFeatures:
         for index, (name, column) in enumerate(self._columns):
             cells = piece.features[index]
             # Dates, for one, may come in their own type as well as in text.
-            if not self._by_text[index] or not _is_scalar(cells):
+            if not self._takes_any_type[index] or not _is_scalar(cells):
                 cells = piece.features[index] = _check_type(cells, name, column, piece)
             if not column.allows_missing:
                 for row in np.flatnonzero(_find_missing(cells)).tolist():

@@ -72,6 +72,8 @@ def compress(
     full = model if isinstance(model, Forest) else convert(model)
     predictor = predictor_of(full)
     engine = predictor.require_engine("compress")
+    if engine.layout.task.sums_votes:
+        engine = Engine(_with_mean_of_votes(engine.layout))
     _check_model(engine.layout)
     _check_ratio(ratio, full.n_nodes)
     given = judged = Examples(engine.layout, X, y, "y")
@@ -111,6 +113,11 @@ def compress(
     )
     layout = with_report(layout, report)
     return forest_of(Predictor.of(layout, predictor.n_jobs, predictor.gpu))
+
+
+def _with_mean_of_votes(layout: Layout) -> Layout:
+    task = replace(layout.task, scale=1.0)
+    return replace(layout, task=task, divisor=layout.divisor / layout.task.scale)
 
 
 def _shrink(

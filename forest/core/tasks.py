@@ -71,6 +71,12 @@ class Task:
         return False
 
     @property
+    def sums_votes(self) -> bool:
+        """Whether the margins are sums of votes, which `scale` makes probabilities."""
+        is_scaled = self.link == Link.IDENTITY and self.scale != 1
+        return is_scaled and bool(self.class_labels) and not self.shows_margin
+
+    @property
     def class_labels(self) -> tuple[Array, ...]:
         """The labels of each target. Only a classifier has any."""
         return ()

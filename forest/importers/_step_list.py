@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array, Floats, bounds_of
-from forest.core.steps import Encode, Preprocessing, Select, Step
+from forest.core.steps import Encode, Impute, Preprocessing, Select, Step
 from forest.importers._common import as_names
 
 NO_OUTPUT = -1
@@ -26,8 +26,21 @@ class StepList:
 
     def require_finite(self, slots: Array) -> Array:
         """Make a missing or infinite value an error."""
-        kept = np.arange(len(slots))
+        # An encoder further on would otherwise take None for a category.
+        slots, kept = self.fill(slots, np.nan, gaps="none"), np.arange(len(slots))
         return self.add(Select(inputs=slots, kept=kept, needs_finite=True))
+
+    def fill(self, slots: Array, value: str | float, **gaps: Any) -> Array:
+        """Put a value, as it is, in the gaps that these fields of `Impute` describe."""
+        step = Impute(
+            inputs=slots,
+            reading="objects",
+            kept=np.arange(len(slots)),
+            fills=np.full(len(slots), value, object),
+            flagged=slots[:0],
+            **gaps,
+        )
+        return self.add(step)
 
     def encode(
         self,

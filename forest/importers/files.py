@@ -32,7 +32,7 @@ _HEAD_BYTES = 4096
 
 
 def read_file(path: str | PathLike[str], rounds: Rounds = None) -> Ensemble:
-    """Read and check the whole of a model file, or of YDF's folder."""
+    """Read and check the whole of a model file, or of a model's folder."""
     path = Path(path)
     name, read = _recognise(path)
     try:
@@ -55,8 +55,12 @@ def refuse_rounds(source: object) -> NoReturn:
 
 def _recognise(path: Path) -> tuple[str, _Reader]:
     if path.is_dir():
+        if (path / "metadata").is_dir():
+            return "a Spark ML model", _read_spark
         if not any(path.glob("*header.pb")):
-            raise ModelFileError(f"{path} is a folder, but not that of a YDF model.")
+            raise ModelFileError(
+                f"{path} is a folder, but not that of a Spark ML or YDF model."
+            )
         return "a YDF model", _through("ydf")
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
@@ -73,7 +77,7 @@ def _recognise(path: Path) -> tuple[str, _Reader]:
             return name, read
     raise ModelFileError(
         "Expected a model file of forest, XGBoost (JSON or UBJSON), LightGBM (text), "
-        f"CatBoost, ONNX, Treelite or YDF, got {path}, which "
+        f"CatBoost, ONNX, Spark ML, Treelite or YDF, got {path}, which "
         + (f"begins with {head[:16]!r}." if head else "is empty.")
     )
 
@@ -108,6 +112,12 @@ def _from_document(document: dict[str, Any], path: Path, rounds: Rounds) -> Ense
             "not save_config."
         )
     return importer_named("xgboost").from_document(document, rounds)
+
+
+def _read_spark(path: Path, rounds: Rounds) -> Ensemble:
+    if rounds is not None:
+        refuse_rounds(path)
+    return importer_named("pyspark").from_file(path)
 
 
 def _through(package: str) -> _Reader:

@@ -12,6 +12,7 @@ _IMPORTERS = {
     "catboost": "forest.importers.catboost",
     "lightgbm": "forest.importers.lightgbm",
     "onnx": "forest.importers.onnx.model",
+    "pyspark": "forest.importers.spark.model",
     "sklearn": "forest.importers.scikit_learn.trees",
     "treelite": "forest.importers.treelite",
     "xgboost": "forest.importers.xgboost",
@@ -54,5 +55,5 @@ def _importer_of(model: Any) -> ModuleType:
     )
     raise UnsupportedModelError(
         "Expected a fitted tree or tree ensemble of scikit-learn, XGBoost, LightGBM, "
-        f"CatBoost, ONNX, Treelite or YDF, got {got}."
+        f"CatBoost, ONNX, Spark ML, Treelite or YDF, got {got}."
     )

@@ -6,7 +6,9 @@ Each must be refused cleanly or work. Those that do neither are kept in build/mu
 import argparse
 import faulthandler
 import multiprocessing
+import pickle
 import resource
+import shutil
 import signal
 import sys
 import tempfile
@@ -97,13 +99,24 @@ class Campaign:
                     results.send(traceback.format_exc(-4))
 
     def _try(self, path, contents, random):
-        path.unlink(missing_ok=True)  # The last model may still have it mapped.
-        path.write_bytes(contents)
+        write_case(path, contents)
         if path.suffix[1:] in TABLE_FORMATS:
             works = trials.try_rows(path, self.scoring_models, random)
         else:
             works = trials.try_model(path, random)
         return "accepted" if works else "refused"
+
+
+def write_case(path, contents):
+    """Write a file or, for Spark, a folder."""
+    if path.suffix != ".spark":
+        path.unlink(missing_ok=True)  # The last model may still have it mapped.
+        path.write_bytes(contents)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    for name, part in pickle.loads(contents).items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(part)
 
 
 @cache
@@ -134,7 +147,7 @@ def main():
         for (_, number), failure in campaign.failures.items():
             path = Path("build", "mutations", f"{number}.{name}")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(campaign.contents(name, number))
+            write_case(path, campaign.contents(name, number))
             print(f"{path}: {failure}")
         outcomes = ("refused", "accepted", "failed")
         counts = [f"{campaign.counts[name, each]:,} {each}" for each in outcomes]

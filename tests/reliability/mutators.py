@@ -1,6 +1,8 @@
 """Ways to spoil a file. Each takes its contents and a `random.Random`."""
 
+import io
 import json
+import pickle
 import re
 import struct
 from contextlib import suppress
@@ -8,6 +10,8 @@ from copy import deepcopy
 
 import numpy as np
 import onnx
+import pyarrow as pa
+import pyarrow.parquet as pq
 from google.protobuf.message import Message
 
 from forest.importers import _ubjson
@@ -98,6 +102,25 @@ def in_onnx(contents, random):
     return model.SerializeToString()
 
 
+def in_spark(contents, random):
+    """Change or drop one file of a folder, which is a pickled dict of its files."""
+    files = pickle.loads(contents)
+    name, chance = random.choice(list(files)), random.random()
+    if chance < 0.03:
+        del files[name]
+    elif chance < 0.15:
+        files[name] = in_bytes(files[name], random)
+    elif name.endswith(".parquet"):
+        table, written = pq.read_table(pa.BufferReader(files[name])), io.BytesIO()
+        rows = _spoil_document(table.to_pylist(), random)
+        schema = random.choice([table.schema] * 3 + [None])
+        pq.write_table(pa.Table.from_pylist(rows, schema), written)
+        files[name] = written.getvalue()
+    else:
+        files[name] = in_json(files[name], random)
+    return pickle.dumps(files)
+
+
 def in_forest_header(contents, random):
     parts = Parts(contents)
     _spoil_document(parts.json, random)
@@ -143,6 +166,7 @@ MUTATORS = {
     "lightgbm": [in_lightgbm],
     "catboost": [in_json] * 4 + [in_text, in_bytes],
     "onnx": [in_onnx] * 3 + [in_bytes],
+    "spark": [in_spark],
     "csv": [in_text, in_bytes, in_bytes],
     "jsonl": [in_text, in_bytes],
 }

@@ -1,5 +1,6 @@
 """Tiny valid files of every format, for the mutations to start from."""
 
+import pickle
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tests.importers import onnx_graphs
 from tests.importers.test_onnx import graph_of, random_trees
 from tests.onnx_export import to_onnx
 from tests.reliability.trials import sample_frame
+from tests.spark.models import FOLDER as SPARK_MODELS
 
 SMALL = {"n_estimators": 2, "max_depth": 3, "random_state": 0}
 FRAME = sample_frame()
@@ -47,6 +49,7 @@ def make_originals():
         "lightgbm": [saved(model.save_model) for model in boosters["lightgbm"]],
         "catboost": [saved(m.save_model, format="json") for m in boosters["catboost"]],
         "onnx": [model.SerializeToString() for model in boosters["onnx"]],
+        "spark": list(spark_folders()),
         "csv": list(delimited_files()),
         "jsonl": list(json_lines_files()),
     }
@@ -186,6 +189,12 @@ def onnx_models():
     yield onnx_graphs.ml_net(decides_on="Probability", threshold=0.5, offset=0.3)
     parts = [onnx_graphs.stumps("X", name, [0.5, 1.5], [1.0, 2.0]) for name in "ab"]
     yield graph_of([*parts, helper.make_node("Sum", "ab", "Y")])
+
+
+def spark_folders():
+    for folder in sorted(filter(Path.is_dir, SPARK_MODELS.iterdir())):
+        paths = sorted(folder.rglob("part-*"))
+        yield pickle.dumps({str(p.relative_to(folder)): p.read_bytes() for p in paths})
 
 
 def rows_to_score():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forest._arrays import Array
-from forest.core.steps import Bin, Impute
+from forest.core.steps import Bin
 from forest.errors import require
 from forest.importers._splits import just_below
 from forest.importers._step_list import NO_OUTPUT, StepList
@@ -139,7 +139,7 @@ def _encode_by_ranges(column: Part, table: Table, steps: StepList) -> Array:
         bins.append(0)
         rows.append(matches[0])
     rows += [unseen, unseen]
-    slots = _fill(column.slots, _MISSING, steps, gaps="any")
+    slots = steps.fill(column.slots, _MISSING, gaps="any")
     bounds = np.array([0, len(edges)])
     [slot] = steps.add(Bin(inputs=slots, edges=edges, bounds=bounds, dtype="float64"))
     return steps.encode(
@@ -166,17 +166,5 @@ def cast_labels(part: Part, dtype: np.dtype[Any], steps: StepList) -> Part:
 def replace_text(slots: Array, marker: str, fill: str, steps: StepList) -> Array:
     """Put `fill` in the place of one text, and of the missing value so written."""
     if marker in ("nan", "None"):
-        slots = _fill(slots, fill, steps, gaps=marker.lower())
-    return _fill(slots, fill, steps, gaps="marker", marker=marker)
-
-
-def _fill(slots: Array, fill: str | float, steps: StepList, **gaps: Any) -> Array:
-    step = Impute(
-        inputs=slots,
-        reading="objects",
-        kept=np.arange(len(slots)),
-        fills=np.full(len(slots), fill, object),
-        flagged=slots[:0],
-        **gaps,
-    )
-    return steps.add(step)
+        slots = steps.fill(slots, fill, gaps=marker.lower())
+    return steps.fill(slots, fill, gaps="marker", marker=marker)
