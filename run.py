@@ -56,9 +56,14 @@ JOBS = {
         ["python -m pytest -m gpu tests/gpu", "python -m benchmarks.gpu"],
         environment="-gpu",
     ),
+    "spark": Job(
+        "run the tests that start Spark, which needs Java 17 or later",
+        f"{TESTING} spark",
+        ["python -m pytest -m spark tests/spark"],
+    ),
     "benchmark": Job(
         "time forest beside its peers",
-        "benchmark dask formats plots",
+        "benchmark dask formats plots spark",
         ["python -m benchmarks"],
         environment="-benchmark",
     ),

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from forest import ops
     from forest.batch.api import score_batches, score_file
     from forest.batch.dask.frames import score_dask
+    from forest.batch.spark import score_spark
     from forest.compression.compress import compress
     from forest.conversion import convert, load
     from forest.errors import ModelFileError, UnsupportedModelError
@@ -37,6 +38,7 @@ __all__ = [
     "score_batches",
     "score_dask",
     "score_file",
+    "score_spark",
 ]
 
 _MODULE_OF = {
@@ -54,6 +56,7 @@ _MODULE_OF = {
     "score_batches": "forest.batch.api",
     "score_dask": "forest.batch.dask.frames",
     "score_file": "forest.batch.api",
+    "score_spark": "forest.batch.spark",
 }
 
 
