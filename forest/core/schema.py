@@ -33,8 +33,8 @@ class Categories:
     allows_infinity : bool
         Whether an infinite number may stand as a name.
     is_partial : bool
-        Whether the source kept only the first names, or none. A frame's category
-        column whose categories begin with those names then gives its own codes.
+        Whether the source may have kept only some names, or none. A category column
+        that agrees with those then gives its own codes.
     """
 
     names: Array
@@ -49,6 +49,12 @@ class Categories:
         object.__setattr__(self, "codes", read_only(self.codes, np.float64))
         if self.names.ndim != 1 or self.names.shape != self.codes.shape:
             raise ValueError("Categories need one code for each name.")
+
+    def agrees_with(self, declared: tuple[object, ...]) -> bool:
+        """Tell whether these categories have a known name at each known code."""
+        known = set(zip(self.codes.tolist(), self.names.tolist(), strict=True))
+        matched = {code for code, _ in known.intersection(enumerate(declared))}
+        return matched == set(self.codes.tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +91,10 @@ class Schema:
     spaces_as_underscores : bool
         Whether the source wrote an underscore for each space in `feature_names`.
     preprocessing : Preprocessing or None
+    none_is_missing : bool
+        Whether None in a dict or among objects is a null. It is not stored.
+    object_arrays_as_float32 : bool
+        Whether an array of objects is rounded to float32. It is not stored.
     """
 
     n_features: int
@@ -100,6 +110,8 @@ class Schema:
     category_lists: tuple[Categories, ...] = ()
     spaces_as_underscores: bool = False
     preprocessing: Preprocessing | None = None
+    none_is_missing: bool = field(default=False, metadata={"stored": False})
+    object_arrays_as_float32: bool = field(default=False, metadata={"stored": False})
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_features <= MAX_FEATURES:

@@ -1,6 +1,7 @@
 """Import LightGBM's models from their text, which needs no LightGBM."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -72,7 +73,8 @@ def to_ensemble(model: Any) -> Ensemble:
         classes = np.array(model.classes_)
     else:
         classes = None
-    return _ensemble_of(text, classes, f"LightGBM {lightgbm.__version__}")
+    ensemble = _ensemble_of(text, classes, f"LightGBM {lightgbm.__version__}")
+    return _as_booster(ensemble) if isinstance(model, lightgbm.Booster) else ensemble
 
 
 def from_text(content: str, rounds: Rounds = None) -> Ensemble:
@@ -87,7 +89,7 @@ def from_text(content: str, rounds: Rounds = None) -> Ensemble:
     if n_rounds < n_saved:
         text = text._replace(trees=text.trees[: n_extra + n_rounds * width])
     source = f"LightGBM, text {text.header.get('version', 'v1')}"
-    return _ensemble_of(text, _numbered_classes(text.header), source)
+    return _as_booster(_ensemble_of(text, _numbered_classes(text.header), source))
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -99,6 +101,12 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
         "response": (model.predict_proba if is_classifier else model.predict)(X),
     }
     return answers | {"predict": model.predict(X)} if is_classifier else answers
+
+
+def _as_booster(ensemble: Ensemble) -> Ensemble:
+    """A Booster makes float32 of an array of objects, and a wrapper float64."""
+    schema = replace(ensemble.schema, object_arrays_as_float32=True)
+    return replace(ensemble, schema=schema)
 
 
 def _booster_of(model: Any) -> Any:

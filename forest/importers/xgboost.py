@@ -1,7 +1,7 @@
 """Import XGBoost's models from their JSON or UBJSON, which needs no XGBoost."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -368,10 +368,10 @@ def _categories(document: Document, model: Document) -> dict[int, Categories]:
     categories = {}
     for feature, kind in enumerate(document["learner"].get("feature_types", ())):
         if kind == "c":
-            names, is_partial = _category_names(stored.get(feature), is_whole=is_whole)
+            codes, is_partial = _category_codes(stored.get(feature), is_whole=is_whole)
             categories[feature] = Categories(
-                as_names(names),
-                np.arange(float(len(names))),
+                as_names(list(codes)),
+                np.array(list(codes.values()), np.float64),
                 unseen=None,
                 arrays_hold_codes=True,
                 is_partial=is_partial,
@@ -379,26 +379,37 @@ def _categories(document: Document, model: Document) -> dict[int, Categories]:
     return categories
 
 
-def _category_names(
+def _category_codes(
     stored: Document | None, *, is_whole: bool
-) -> tuple[list[Any], bool]:
-    """Return the names of a feature's categories, and whether later ones are lost."""
+) -> tuple[dict[Any, int], bool]:
+    """Return the code of each name of a feature, and whether some may be lost."""
     if stored is None or not len(stored["values"]):
-        return [], True
+        return {}, True
     values = np.asarray(stored["values"], object).tolist()
     if "offsets" not in stored:
         bits = _UNSIGNED_BITS.get(stored["type"])
-        return [name % 2**bits if bits else name for name in values], False
+        return _numbered(name % 2**bits if bits else name for name in values), False
     content = bytes(byte & 0xFF for byte in values)
     spans = list(pairwise(stored["offsets"]))
+    in_bytes = (content[start:stop].decode() for start, stop in spans)
     if content.isascii() or is_whole:
-        return [content[start:stop].decode() for start, stop in spans], False
+        return _numbered(in_bytes), False
     text = content.decode(errors="ignore")
-    names = [text[start:stop] for start, stop in spans if stop <= len(text)]
-    # It counts Arrow's names in bytes, and does not say where these came from.
+    of_pandas = _numbered(text[a:b] for a, b in spans if b <= len(text))
+    # It counts Arrow's names in bytes, and does not say where these came from. So both
+    # readings are names, unless they give one name two codes.
+    of_arrow = {}
     with suppress(UnicodeDecodeError):
-        code_of = {content[a:b].decode(): code for code, (a, b) in enumerate(spans)}
-        for code, name in enumerate(names):
-            if code_of.get(name, code) != code:
-                return names[:code], True
-    return names, True
+        of_arrow = _numbered(in_bytes)
+    doubted = [
+        min(code, of_arrow[name])
+        for name, code in of_pandas.items()
+        if of_arrow.get(name, code) != code
+    ]
+    end = min(doubted, default=len(spans))
+    both = chain(of_pandas.items(), of_arrow.items())
+    return {name: code for name, code in both if code < end}, True
+
+
+def _numbered(names: Iterable[Any]) -> dict[Any, int]:
+    return {name: code for code, name in enumerate(names)}

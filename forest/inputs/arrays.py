@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forest._arrays import Array
+from forest._arrays import Array, Block
 from forest.core.schema import Schema
 from forest.inputs.rows import Rows, check_shape
 from forest.inputs.tables import Cells, Table, TableRows
@@ -22,6 +22,8 @@ def read_array(X: Any, schema: Schema) -> Rows:
         return TableRows(MaskedTable(array, X.mask), range(schema.n_columns), schema)
     if array.dtype.kind in REAL_KINDS and schema.reads_arrays_as_given:
         return ArrayRows(array, schema)
+    if array.dtype == object and schema.object_arrays_as_float32:
+        return _RoundedRows(ArrayTable(array), range(schema.n_columns), schema)
     return TableRows(ArrayTable(array), range(schema.n_columns), schema)
 
 
@@ -46,6 +48,15 @@ class ArrayRows(Rows):
 
     def cells(self, rows: slice, columns: Array) -> Array:
         return np.take_along_axis(self._array[rows], columns, axis=1).astype(object)
+
+
+class _RoundedRows(TableRows):
+    def block(self, start: int, stop: int) -> Block:
+        block = super().block(start, stop)
+        with np.errstate(over="ignore", under="ignore"):
+            if isinstance(block, tuple):
+                return block[0].astype(np.float32).astype(np.float64), *block[1:]
+            return block.astype(np.float32)
 
 
 class ArrayTable(Table):

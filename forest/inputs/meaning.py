@@ -54,11 +54,13 @@ def learned_nulls(schema: Schema) -> LearnedNulls:
 def columns_of_codes(schema: Schema) -> frozenset[int]:
     """Return the columns that may have been trained on codes, or else on values."""
     # A model with names for some columns was given plain numbers in the others.
-    if not schema.reads_codes or schema.category_lists or schema.categories:
+    has_names = any(len(each.names) for each in schema.categories.values())
+    if not schema.reads_codes or schema.category_lists or has_names:
         return frozenset()
+    # Those that the source marked as categorical certainly hold codes.
     if schema.preprocessing is None:
-        return frozenset(range(schema.n_features))
-    if schema.preprocessing.steps[-1].container == "array":
+        return frozenset(range(schema.n_features)).difference(schema.categories)
+    if schema.categories or schema.preprocessing.steps[-1].container == "array":
         return frozenset()
     reads = general_program(schema).reads
     return frozenset(
@@ -129,6 +131,7 @@ def _known_to(
     names: list[Any], knows_nan: bool, gaps: _Gaps
 ) -> Iterator[tuple[int, bool]]:
     """An encoder that knows a missing value shows which kind was left unfilled."""
-    for cell, is_none in ((gaps.none, True), (gaps.nan, False)):
-        if (None in names) if cell is None else (knows_nan and cell != cell):
-            yield gaps.column, is_none
+    if None in names or (knows_nan and gaps.none != gaps.none):
+        yield gaps.column, True
+    if knows_nan and gaps.nan != gaps.nan:
+        yield gaps.column, False

@@ -76,6 +76,13 @@ class PandasTable(Table):
         # scikit-learn takes the NaN of text, objects and categories as it stands.
         return dtype.kind in REAL_KINDS or getattr(dtype, "na_value", None) is pd.NA
 
+    def sparse_dtype(self, place: int) -> str | None:
+        dtype = self._dtypes[place]
+        is_sparse = isinstance(dtype, pd.SparseDtype) and dtype.kind in REAL_KINDS
+        if is_sparse and dtype.fill_value is not pd.NA and dtype.fill_value == 0:
+            return dtype_character(dtype.subtype)
+        return None
+
     def category_places(self) -> list[int]:
         dtypes = enumerate(self._dtypes)
         return [at for at, dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)]

@@ -27,7 +27,12 @@ def read_rows(X: Any, schema: Schema) -> Rows:
         from forest.inputs.pandas_frames import PandasTable
 
         places = find_columns(X.columns.tolist(), schema)
-        return TableRows(PandasTable(X), places, schema)
+        frame = PandasTable(X)
+        # To the other models a sparse frame means the same as a dense one.
+        ranks_nan = schema.stored_nan == "highest" and schema.preprocessing is None
+        if ranks_nan and all(map(frame.sparse_dtype, range(X.shape[1]))):
+            return read_sparse(X.iloc[:, list(places)].sparse.to_coo(), schema)
+        return TableRows(frame, places, schema)
     if _is_instance(X, "pyarrow", "Table", "RecordBatch"):
         from forest.inputs.arrow import ArrowTable
 

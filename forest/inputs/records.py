@@ -1,6 +1,7 @@
 """Rows as dicts, which need no data-frame library."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from forest._arrays import Array
 from forest.core.schema import Schema
+from forest.inputs.meaning import learned_nulls
 from forest.inputs.names import find_columns
 from forest.inputs.rows import Rows
 from forest.inputs.tables import Cells, Table, TableRows
@@ -70,9 +72,15 @@ class RecordReader:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         self._program = program = general_program(schema)
-        self._read = program.runner.read_record
+        self._read: Callable[..., Array | None] = program.runner.read_record
         self._vocabularies = tuple(read.vocabulary for read in program.reads)
         self._keys: tuple[Any, ...] | None = None
+        if schema.none_is_missing:
+            takes_none = learned_nulls(schema).only_none
+            self._null_is_nan = [
+                each.column not in takes_none for each in program.reads
+            ]
+            self._read = self._read_with_nulls
 
     def block(self, record: dict[Any, Any]) -> Array | None:
         """Return a dense block, or None to leave the row to `read_records`."""
@@ -89,3 +97,15 @@ class RecordReader:
         if self._schema.column_names and all(type(key) is str for key in keys):
             self._keys = keys
         return self._read(record, keys, self._vocabularies)
+
+    def _read_with_nulls(
+        self, record: dict[Any, Any], keys: tuple[Any, ...], vocabularies: Any
+    ) -> Array | None:
+        nulls = {
+            key: np.nan
+            for key in compress(keys, self._null_is_nan)
+            if record.get(key, key) is None
+        }
+        return self._program.runner.read_record(
+            record | nulls if nulls else record, keys, vocabularies
+        )

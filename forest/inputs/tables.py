@@ -63,6 +63,10 @@ class Table(ABC):
         """Tell whether None among the cells stands for a null, and not for itself."""
         return False
 
+    def sparse_dtype(self, place: int) -> str | None:
+        """Return the dtype of a column that stores no zeros, or None for any other."""
+        return None
+
     def category_places(self) -> Sequence[int]:
         """Return the places of the columns that declare their categories."""
         return ()
@@ -122,11 +126,16 @@ class TableRows(Rows):
             cells[row, rank] = objects[row if positions is None else positions[row]]
         return cells
 
+    def null_is_nan(self, column: int) -> bool:
+        """Tell whether None among the table's cells is NaN to the model."""
+        place = self._place_of_column[column]
+        holds_nulls = self.schema.none_is_missing or self._table.holds_nulls(place)
+        return holds_nulls and column not in self._takes_none
+
     def _cells(self, column: int, rows: slice) -> Cells:
         """Return a column's cells, with the model's own missing value for a null."""
-        place = self._place_of_column[column]
-        cells = self._table.cells(place, rows)
-        if column in self._takes_none or not self._table.holds_nulls(place):
+        cells = self._table.cells(self._place_of_column[column], rows)
+        if not self.null_is_nan(column):
             return cells
         values = [np.nan if cell is None else cell for cell in cells.values]
         return Cells(values, cells.positions)
@@ -219,4 +228,9 @@ def _signature(
         form: Form = "array" if table.form == "array" else "pandas"
         return Signature(form, UNTYPED * len(places), declared)
     dtypes = "".join(ABSENT if p is None else table.dtype(p) for p in places)
-    return Signature(table.form, dtypes, declared)
+    sparse = tuple(
+        (column, dtype)
+        for column, place in enumerate(places)
+        if place is not None and (dtype := table.sparse_dtype(place))
+    )
+    return Signature(table.form, dtypes, declared, sparse)

@@ -107,7 +107,13 @@ class Computed(NamedTuple):
     def encode(self, step: Encode) -> list["Lookup"]:
         names = step.names.tolist()
         if self.is_as_given:
-            read, cells = self._read_as_names(names)
+            start = self
+            if None in names:  # So nothing made NaN of it, as pandas does in text only.
+                kept = (
+                    each for each in self.operations if not _makes_nan_of_none(each)
+                )
+                start = self._replace(operations=tuple(kept))
+            read, cells = start._read_as_names(names)
             read.categories = [name for name in names if name is not None]
         else:
             numbers = sorted({name for name in names if isinstance(name, int | float)})
@@ -208,6 +214,11 @@ def mix(mixer: Mixer, inputs: Sequence[Expression]) -> list[Computed]:
     depth = max((each.stage.depth for each in inputs if each.stage), default=0)
     stage = Stage(mixer, inputs, depth + 1)
     return [Computed(output, stage=stage) for output in range(mixer.n_outputs)]
+
+
+def _makes_nan_of_none(operation: Operation) -> bool:
+    is_fill = operation.kind == Kind.FILL and operation.gap == Gap.NONE
+    return is_fill and operation.fill != operation.fill
 
 
 def _as_given(operations: Sequence[Operation]) -> bool:

@@ -65,11 +65,11 @@ def _place_categories(
         return dict(zip(given, schema.category_lists, strict=True))
     placed = {}
     for feature, categories in schema.categories.items():
-        known, names = tuple(categories.names.tolist()), given.get(feature)
-        if categories.is_partial and names and names[: len(known)] == known:
+        names = given.get(feature)
+        if categories.is_partial and names and categories.agrees_with(names):
             codes = np.arange(float(len(names)))
             placed[feature] = Categories(np.array(names, dtype=object), codes)
-        elif known or not categories.is_partial:
+        elif len(categories.names) or not categories.is_partial:
             placed[feature] = categories
     return placed
 

@@ -75,10 +75,30 @@ from forest.transforms.tracing import (
 def follow(preprocessing: Preprocessing, signature: Signature) -> list[TracedColumn]:
     """Return what the last estimator would be given."""
     slots = raw_slots(signature)
+    sparse = dict(signature.sparse)
     for step in preprocessing.steps:
-        inputs = [slots[index] for index in step.inputs.tolist()]
+        indices = step.inputs.tolist()
+        inputs = [slots[index] for index in indices]
+        if sparse and not sparse.keys().isdisjoint(indices):
+            inputs = _from_sparse_frame(step, inputs, list(map(sparse.get, indices)))
         slots += _FOLDERS[type(step)](step, inputs)
     return [slots[index] for index in preprocessing.outputs.tolist()]
+
+
+def _from_sparse_frame(
+    step: Step, slots: list[TracedColumn], dtypes: list[str | None]
+) -> list[TracedColumn]:
+    """scikit-learn's checks make a sparse matrix of a frame of only sparse columns."""
+    keeps_dtype = isinstance(step, Select | Binarize) or (
+        isinstance(step, Impute) and step.reading == "given"
+    )
+    needs_floats = isinstance(step, Impute | Scale | Multiply | Project | Normalize)
+    if keeps_dtype:
+        pairs = zip(slots, dtypes, strict=True)
+        slots = [slot._replace(dtype=dtype or slot.dtype) for slot, dtype in pairs]
+    if step.container == "array" and all(dtypes) and (keeps_dtype or needs_floats):
+        return [TracedColumn(_as_sparse(slot), slot.dtype, "sparse") for slot in slots]
+    return slots
 
 
 def _join(step: Join, slots: list[TracedColumn]) -> list[TracedColumn]:

@@ -28,6 +28,8 @@ class Signature(NamedTuple):
     dtypes: str  # NumPy's character for each column
     # pandas' category columns with their categories, for the models that ask
     declared: tuple[tuple[int, tuple[object, ...]], ...] = ()
+    # pandas' sparse columns that leave out zeros, with the dtypes of their values
+    sparse: tuple[tuple[int, str], ...] = ()
 
     @classmethod
     def untyped(cls, n_columns: int) -> "Signature":

@@ -257,6 +257,17 @@ def test_a_name_whose_code_is_in_doubt_is_refused(tmp_path):
         forest.load(tmp_path / "model").predict({"c": "b"})
 
 
+@pytest.mark.parametrize(
+    "names", [["Köln", "München", "Zürich", "Bern"], ["日本", "é"]]
+)
+def test_names_whose_bytes_are_whole_are_all_known(names):
+    X = pa.table({"c": pa.array(names * 20).dictionary_encode()})
+    booster = train({}, X, np.arange(len(X)) % len(names))
+    rows = X.to_pylist()[::-1]
+    expected = booster.inplace_predict(X)[::-1]
+    assert_close(forest.convert(booster).predict(rows), expected, 1e-5)
+
+
 def test_a_file_without_names_takes_the_codes_of_a_frame(tmp_path):
     frame, y = table()
     booster = train({}, frame, y)

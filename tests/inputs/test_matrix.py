@@ -164,8 +164,6 @@ ERRORS = [
     r"xgboost: integer category: polars: .*: Expected numbers .* got a category column",
     # Up to 3.3 XGBoost loses the last names of a pandas column with non-ASCII ones.
     r"xgboost: text category: pandas: .*'Bern'",
-    r"xgboost: text category: (polars|arrow): ",
-    r"imputed to a frame: (float|integer with|boolean)",
 ]
 
 

@@ -33,7 +33,10 @@ def test_the_stored_fields_and_choices_are_those_pinned():
 
 @pytest.mark.parametrize("record", [r for r in registry.FIELDS if r is not Layout])
 def test_every_field_of_a_record_is_stored(record):
-    assert {f.name for f in fields(record) if f.init} == set(registry.FIELDS[record])
+    stored = {
+        f.name for f in fields(record) if f.init and f.metadata.get("stored", True)
+    }
+    assert stored == set(registry.FIELDS[record])
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.forest")), ids=lambda p: p.stem)
