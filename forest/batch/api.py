@@ -23,7 +23,7 @@ from forest.batch.io.input_files import (
 from forest.batch.io.reading import Source, all_column_names
 from forest.batch.io.streams import PandasStream, find_stream, require_stream
 from forest.batch.job import Destination, Job
-from forest.batch.options import Options, names_to_keep
+from forest.batch.options import Options, names_of_offsets, names_to_keep
 from forest.batch.parts import PartFolders, names_a_folder, plan_parts
 from forest.batch.passthrough import choose_types
 from forest.batch.provenance import provenance
@@ -41,6 +41,7 @@ def score_file(
     keep: str | Iterable[str] | None = None,
     keep_all: bool = False,
     reasons: int = 0,
+    base_margin: str | Iterable[str] | None = None,
     bad_rows: StrPath | None = None,
     input_format: str | None = None,
     output_format: str | None = None,
@@ -76,6 +77,9 @@ def score_file(
         Pass every column through.
     reasons : int, default=0
         Add this many of each row's strongest reasons, as `Forest.explain` gives them.
+    base_margin : str or iterable of str, optional
+        The column that holds each row's offset, which `Forest.predict` describes. A
+        model with several margins takes a column for each, in order.
     bad_rows : path, optional
         Set bad rows aside in this file, with the reason, and score the rest. It is a
         folder if `output` is.
@@ -113,6 +117,7 @@ def score_file(
         keep=names_to_keep(keep),
         keep_all=keep_all,
         reasons=reasons,
+        base_margin=names_of_offsets(base_margin),
         input_format=input_format,
         output_format=output_format,
         encoding=encoding,
@@ -141,6 +146,7 @@ def score_batches(
     keep: str | Iterable[str] | None = None,
     keep_all: bool = False,
     reasons: int = 0,
+    base_margin: str | Iterable[str] | None = None,
 ) -> pa.RecordBatchReader:
     """Score a stream or a table a batch at a time, in bounded memory.
 
@@ -152,7 +158,7 @@ def score_batches(
         A DuckDB relation, a lazy Polars frame, a PyArrow dataset, a table or data frame
         in memory, or anything else that offers an Arrow stream. The first three are
         asked only for the columns that are needed.
-    keep, keep_all, reasons
+    keep, keep_all, reasons, base_margin
         As in `score_file`.
 
     Returns
@@ -178,7 +184,12 @@ def score_batches(
     {'id': ['a', 'b'], 'prediction': [20.0, 10.0]}
     """
     stream, model = require_stream(source), as_forest(model)
-    options = Options(keep=names_to_keep(keep), keep_all=keep_all, reasons=reasons)
+    options = Options(
+        keep=names_to_keep(keep),
+        keep_all=keep_all,
+        reasons=reasons,
+        base_margin=names_of_offsets(base_margin),
+    )
     scorer = make_scorer(model, [stream], options)
     n_threads = count_threads(predictor_of(model).n_jobs)
     empty, results = scorer.score_stream(stream, n_threads, sets_aside=False)

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from forest._arrays import Array
+from forest._arrays import Array, Floats
+from forest._runtime.loading import import_late
 from forest.batch.categories import categories_by_text, rows_of
 from forest.batch.io.arrays import from_numpy, take_rows, to_numpy, value_type
 from forest.batch.pieces import Piece, show
@@ -32,6 +33,9 @@ class Features(Protocol):
     def refuse(self, piece: Piece, rows: Array, error: BadValueError) -> None:
         """Refuse the one of `rows` that an error names, and any known to be like it."""
 
+    def numbers(self, piece: Piece, index: int) -> Floats:
+        """Return all rows of a checked column, with NaN for what is not a number."""
+
 
 class ArrowFeatures:
     """Reads `Piece.features`."""
@@ -44,6 +48,7 @@ class ArrowFeatures:
                 "category columns that it was trained on."
             )
         self._schema, self._names = schema, needs.names
+        self._n_features = needs.n_features
         self._columns = list(zip(self._names, needs.columns, strict=True))
         self._by_text = list(map(categories_by_text, needs.columns))
         self._takes_any_type = [
@@ -76,8 +81,14 @@ class ArrowFeatures:
         return unseen
 
     def read(self, piece: Piece, rows: Array) -> Rows:
-        table = pa.Table.from_arrays(take_rows(piece.features, rows), self._names)
-        return rows_of(table, self._by_text, self._schema)
+        own = slice(self._n_features)
+        features = take_rows(piece.features[own], rows)
+        table = pa.Table.from_arrays(features, self._names[own])
+        return rows_of(table, self._by_text[own], self._schema)
+
+    def numbers(self, piece: Piece, index: int) -> Floats:
+        cells = piece.features[index].cast(pa.float64(), safe=False)
+        return to_numpy(cells, null=np.nan)
 
     def refuse(self, piece: Piece, rows: Array, error: BadValueError) -> None:
         index = _index_of(error, self._names)
@@ -93,6 +104,7 @@ class PandasFeatures:
 
     def __init__(self, schema: Schema, needs: RequiredColumns) -> None:
         self._schema, self._names, self._columns = schema, needs.names, needs.columns
+        self._n_features = needs.n_features
 
     def check(self, piece: Piece) -> dict[str, Array]:
         unseen = {}
@@ -105,7 +117,13 @@ class PandasFeatures:
 
     def read(self, piece: Piece, rows: Array) -> Rows:
         frame = piece.frame if len(rows) == len(piece.frame) else piece.frame.iloc[rows]
+        if self._n_features < len(self._columns):
+            frame = frame.iloc[:, : self._n_features]
         return read_rows(frame, self._schema)
+
+    def numbers(self, piece: Piece, index: int) -> Floats:
+        cells = import_late("pandas").to_numeric(piece.frame.iloc[:, index], "coerce")
+        return cells.to_numpy(np.float64, na_value=np.nan)
 
     def refuse(self, piece: Piece, rows: Array, error: BadValueError) -> None:
         index, value = _index_of(error, self._names), error.value

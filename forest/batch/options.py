@@ -26,6 +26,7 @@ class Options:
     keep_all: bool = False
     all_columns: tuple[str, ...] = ()
     reasons: int = 0
+    base_margin: tuple[str, ...] = ()
     input_format: str | None = None
     output_format: str | None = None
     encoding: str = "utf-8"
@@ -63,6 +64,8 @@ class Options:
             )
         if (self.keep or self.keep_all) and self.header is False:
             raise OptionError("Without a header there are no names for --keep.")
+        if self.base_margin and self.header is False:
+            raise OptionError("Without a header there are no names for --base-margin.")
         mark = self.separator
         if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n\0'):
             raise OptionError(
@@ -78,3 +81,13 @@ def names_to_keep(keep: str | Iterable[str] | None) -> tuple[str, ...]:
         if count > 1:
             raise OptionError(f"The column {name!r} is to be kept twice.")
     return names
+
+
+def names_of_offsets(base_margin: str | Iterable[str] | None) -> tuple[str, ...]:
+    if base_margin is None:
+        return ()
+    is_list = isinstance(base_margin, Iterable) and not isinstance(base_margin, str)
+    names = tuple(base_margin) if is_list else (base_margin,)
+    if not all(isinstance(name, str) for name in names):
+        raise OptionError("Expected base_margin to name a column for each margin.")
+    return tuple(map(str, names))

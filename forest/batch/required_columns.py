@@ -46,6 +46,9 @@ class RequiredColumns:
     ----------
     columns : tuple of InputColumn
         Those that the model reads. If it has no names for them, that is all of them.
+        Those of `offsets` follow.
+    offsets : tuple of str
+        The columns that are read only for ``base_margin``.
     keep : tuple of str
     named : tuple of str
         Those of `keep` that the user has named. A model without names may skip them.
@@ -58,6 +61,7 @@ class RequiredColumns:
     """
 
     columns: tuple[InputColumn, ...]
+    offsets: tuple[str, ...]
     keep: tuple[str, ...]
     named: tuple[str, ...]
     n_columns: int
@@ -71,10 +75,17 @@ class RequiredColumns:
         columns = tuple(
             each for each in describe_columns(schema) if each.is_needed or not by_name
         )
+        own = {each.name for each in columns}
+        offsets = tuple(dict.fromkeys(n for n in options.base_margin if n not in own))
+        columns += tuple(
+            InputColumn(position, name, is_needed=True)
+            for position, name in enumerate(offsets, schema.n_columns)
+        )
         n_cells = max(len(columns) + len(keep), 1)
         piece_rows = min(PIECE_ANSWERS // n_answers, PIECE_CELLS // n_cells, PIECE_ROWS)
         return cls(
             columns,
+            offsets,
             keep,
             options.keep,
             schema.n_columns,
@@ -94,13 +105,20 @@ class RequiredColumns:
     @property
     def wanted(self) -> list[str]:
         """All that is looked for by name."""
-        return list(dict.fromkeys([*(self.names if self.by_name else []), *self.keep]))
+        read = self.names if self.by_name else self.offsets
+        return list(dict.fromkeys([*read, *self.keep]))
+
+    @property
+    def n_features(self) -> int:
+        """How many of `columns` are the model's own."""
+        return len(self.columns) - len(self.offsets)
 
     def without(self, names: Container[str]) -> "RequiredColumns":
         """Leave out columns that come from elsewhere."""
         return replace(
             self,
             columns=tuple(each for each in self.columns if each.name not in names),
+            offsets=tuple(name for name in self.offsets if name not in names),
             keep=tuple(name for name in self.keep if name not in names),
             named=tuple(name for name in self.named if name not in names),
         )
@@ -147,7 +165,9 @@ class RequiredColumns:
         kept = [found[name][0] for name in self.keep]
         if not self.by_name:
             named = [found[name][0] for name in self.named]
-            return Positions(self._by_position(header, named, where), kept)
+            offsets = [found[name][0] for name in self.offsets]
+            features = self._by_position(header, named, offsets, where)
+            return Positions(features + offsets, kept)
         features = [found[name][0] for name in self.names]
         for place, count in Counter(features).most_common(1):
             if count > 1:
@@ -164,10 +184,12 @@ class RequiredColumns:
         return Counter(name for name in found if name not in exact)
 
     def _by_position(
-        self, header: Sequence[str], kept: list[int], where: str
+        self, header: Sequence[str], kept: list[int], offsets: list[int], where: str
     ) -> list[int]:
         own = [
-            at for at, name in enumerate(header) if not name.startswith(_PANDAS_INDEX)
+            at
+            for at, name in enumerate(header)
+            if not name.startswith(_PANDAS_INDEX) and at not in offsets
         ]
         for places in (own, sorted(set(own) - set(kept))):
             if len(places) == self.n_columns:

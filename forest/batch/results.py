@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from forest._arrays import Array
+from forest._arrays import Array, Floats
 from forest.batch.errors import OptionError
 from forest.batch.io.arrays import from_numpy, from_texts
 from forest.model import Forest, predictor_of
@@ -38,8 +38,11 @@ class Results:
                 raise OptionError(f"The output would have two columns named {name!r}.")
         return names
 
-    def outputs(self, rows: Any, n_threads: int) -> list[Array]:
-        return self._predictor.outputs(rows, n_threads)
+    def outputs(self, rows: Any, offsets: Floats | None, n_threads: int) -> list[Array]:
+        if offsets is None:
+            return self._predictor.outputs(rows, n_threads)
+        scorer = self._predictor.base_margin_scorer.get()
+        return scorer.outputs(rows, offsets, n_threads)
 
     def columns(self, blocks: list[list[Array]]) -> list[pa.Array]:
         """Make the columns from the `outputs` of any number of blocks."""

@@ -8,10 +8,11 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from forest._arrays import Array
+from forest._arrays import Array, Floats
 from forest.batch.features import ArrowFeatures, Features, PandasFeatures
 from forest.batch.io.arrays import from_numpy, from_texts, take_rows
 from forest.batch.io.streams import Stream
+from forest.batch.offsets import OffsetColumns
 from forest.batch.options import Options
 from forest.batch.passthrough import conform
 from forest.batch.pieces import Piece, Pieces
@@ -51,6 +52,9 @@ class PieceScorer:
         self.needs = RequiredColumns.of(schema, options, len(self._results.names))
         reader = PandasFeatures if from_pandas else ArrowFeatures
         self._features: Features = reader(schema, self.needs)
+        self._offsets = None
+        if options.base_margin:
+            self._offsets = OffsetColumns(model, options, self.needs)
         self._reasons = None
         if options.reasons:
             self._reasons = ReasonColumns(model, options.reasons)
@@ -103,8 +107,9 @@ class PieceScorer:
             For the first bad row, unless `sets_aside`.
         """
         unseen = self._features.check(piece)
+        offsets = self._offsets.read(piece, self._features) if self._offsets else None
         good = piece.good_among(np.arange(len(piece.places)))
-        outputs = list(self._outputs(piece, good, n_threads, sets_aside))
+        outputs = list(self._outputs(piece, good, offsets, n_threads, sets_aside))
         if piece.faults and not sets_aside:
             raise piece.first_error()
         good = piece.good_among(good)
@@ -150,19 +155,26 @@ class PieceScorer:
             self._reasons.abandoned.set()
 
     def _outputs(
-        self, piece: Piece, rows: Array, n_threads: int, sets_aside: bool
+        self,
+        piece: Piece,
+        rows: Array,
+        offsets: Floats | None,
+        n_threads: int,
+        sets_aside: bool,
     ) -> Iterator[list[Array]]:
         """Score those of some rows that turn out to be good."""
         if piece.faults and not sets_aside:
             rows = rows[rows < min(piece.faults)]  # Only the first will be reported.
         if not len(rows):
             return
+        chosen = None if offsets is None else offsets[rows]
         try:
-            yield self._results.outputs(self._features.read(piece, rows), n_threads)
+            features = self._features.read(piece, rows)
+            yield self._results.outputs(features, chosen, n_threads)
             return
         except BadValueError as error:
             self._features.refuse(piece, rows, error)
         # The model names one bad cell at a time. Halving keeps the search for many
         # from taking a whole pass for each.
         for half in np.array_split(piece.good_among(rows), 2):
-            yield from self._outputs(piece, half, n_threads, sets_aside)
+            yield from self._outputs(piece, half, offsets, n_threads, sets_aside)

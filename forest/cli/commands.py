@@ -177,6 +177,13 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
     help="Add each row's N strongest reasons: column, value and SHAP contribution.",
 )
 @click.option(
+    "--base-margin",
+    multiple=True,
+    metavar="COLUMN",
+    help="Take each row's offset, such as its log exposure, from this column. Repeat "
+    "it for each class of a multiclass model.",
+)
+@click.option(
     "--bad-rows",
     metavar="FILE",
     help="Set bad rows aside here, with the reason, and score the rest.",

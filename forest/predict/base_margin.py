@@ -73,15 +73,19 @@ class BaseMarginScorer:
                 f"and margin, got {offsets.shape}."
             )
         offsets = offsets.reshape(margins.shape)
-        # The log of an exposure of zero is -inf, and predicts zero.
-        is_bad = np.isnan(offsets) if n_margins == 1 else ~np.isfinite(offsets)
-        if is_bad.any():
-            row, margin = np.argwhere(is_bad)[0]
+        for row, margin in find_bad_offsets(offsets):
             problem = "missing" if np.isnan(offsets[row, margin]) else "infinite"
             raise ValueError(f"base_margin is {problem} in row {row}.")
         margins -= self._replaced
         margins += offsets
         return margins
+
+
+def find_bad_offsets(offsets: Floats) -> Array:
+    """Return the row and the margin of each offset that cannot be used."""
+    # The log of an exposure of zero is -inf. Among several margins it could give NaN.
+    is_single = offsets.shape[1] == 1
+    return np.argwhere(np.isnan(offsets) if is_single else ~np.isfinite(offsets))
 
 
 def _as_numbers(base_margin: Any) -> Floats:

@@ -17,7 +17,7 @@ from forest.batch.io.arrays import from_texts
 from forest.batch.io.streams import piece_of_frame
 from forest.batch.io.writers import make_writer
 from forest.batch.job import Destination
-from forest.batch.options import Options, names_to_keep
+from forest.batch.options import Options, names_of_offsets, names_to_keep
 from forest.batch.parts import PartFolder, part_in, plan_folder
 from forest.batch.pieces import Piece
 from forest.batch.required_columns import Positions
@@ -32,6 +32,7 @@ def score_dask(
     keep: str | Iterable[str] | None = None,
     keep_all: bool = False,
     reasons: int = 0,
+    base_margin: str | Iterable[str] | None = None,
     bad_rows: StrPath | None = None,
 ) -> Any:
     """Score a Dask data frame lazily, with one thread for each partition at work.
@@ -42,7 +43,7 @@ def score_dask(
         As in `score_file`. Each worker receives it once.
     frame : dask.dataframe.DataFrame
         Its partitions are read as `Forest.predict` reads a pandas frame.
-    keep, keep_all, reasons
+    keep, keep_all, reasons, base_margin
         As in `score_file`.
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its
@@ -67,6 +68,7 @@ def score_dask(
         keep=names_to_keep(keep),
         all_columns=tuple(header) if keep_all else (),
         reasons=reasons,
+        base_margin=names_of_offsets(base_margin),
     )
     needs = PieceScorer(model, options, from_pandas=True).needs
     positions = needs.locate(header, "The frame", lenient=False)

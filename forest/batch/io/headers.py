@@ -54,6 +54,7 @@ def find_header(
     best, best_fit = None, (-1, False, 0)
     for row in candidates:
         spare = len(_without_padding(row.cells, needs)) - needs.n_columns
+        spare -= len(needs.offsets)
         fit = (
             len(needs.find(row.cells, lenient=True)),
             by_name or (0 <= spare <= len(needs.keep) and not _is_title(row.cells)),
