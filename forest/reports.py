@@ -64,12 +64,15 @@ class CompressionReport:
         The number of rows on which quality was measured.
     on_validation : bool
         Whether those were the validation rows. If not, the model may have seen them.
+    drops_monotonic_constraints : bool
+        Whether the source had monotonic constraints, which the result need not obey.
     """
 
     before: Figures
     after: Figures
     n_rows: int
     on_validation: bool
+    drops_monotonic_constraints: bool = False
 
     def __post_init__(self) -> None:
         if self.n_rows < 1:
@@ -87,4 +90,7 @@ class CompressionReport:
             else "rows that the model may have seen.\n"
             "Pass validation=(X, y) to learn how it does on new rows."
         )
-        return "\n".join([*lines, f"Quality was measured on {self.n_rows:,} {rows}"])
+        lines.append(f"Quality was measured on {self.n_rows:,} {rows}")
+        if self.drops_monotonic_constraints:
+            lines.append("The source's monotonic constraints may no longer hold.")
+        return "\n".join(lines)

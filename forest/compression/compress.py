@@ -1,5 +1,6 @@
 """`compress`: fewer and shallower trees, refitted to answer as the full model does."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
@@ -68,6 +69,11 @@ def compress(
         If the lengths of X and y differ, the model does not know a label, the ratio is
         below 1 or leaves no room for a split, or the model detects outliers or has
         linear leaves.
+
+    Warns
+    -----
+    UserWarning
+        If the model was trained with monotonic constraints. The result may break them.
     """
     full = model if isinstance(model, Forest) else convert(model)
     predictor = predictor_of(full)
@@ -86,6 +92,14 @@ def compress(
     if not isinstance(random_state, np.random.Generator):
         seed = check_random_state(random_state).randint(1 << 31, size=4)
         random_state = np.random.default_rng(seed)
+    task, earlier = engine.layout.task, engine.layout.compression
+    drops_constraints = task.is_monotonic and float(ratio) > 1
+    if drops_constraints:
+        warnings.warn(
+            "The model was trained with monotonic constraints, which compress does not "
+            "keep. If they must hold, train a smaller model instead.",
+            stacklevel=2,
+        )
 
     before = judged.measure(full)
     with tqdm(
@@ -104,12 +118,16 @@ def compress(
             random_state,
             progress.update,
         )
+    if drops_constraints:
+        small = replace(small, task=replace(task, is_monotonic=False))
     layout = lay_out(small)
     report = CompressionReport(
         before=before,
         after=judged.measure(forest_of(Predictor.of(layout, predictor.n_jobs))),
         n_rows=judged.rows.n_rows,
         on_validation=validation is not None,
+        drops_monotonic_constraints=drops_constraints
+        or (earlier is not None and earlier.drops_monotonic_constraints),
     )
     layout = with_report(layout, report)
     return forest_of(Predictor.of(layout, predictor.n_jobs, predictor.gpu))

@@ -46,6 +46,8 @@ class Task:
     scale : float
     shows_margin : bool
         Whether the model has a ``decision_function``.
+    is_monotonic : bool
+        Whether the model is known to have been trained with monotonic constraints.
     """
 
     kind: ClassVar[str] = "regression"
@@ -55,6 +57,7 @@ class Task:
     link: Link = Link.IDENTITY
     scale: float = 1.0
     shows_margin: bool = False
+    is_monotonic: bool = False
 
     def __post_init__(self) -> None:
         if self.n_margins < 1:

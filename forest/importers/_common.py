@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence, Sized
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from forest._arrays import Array, Floats
+from forest.core.ensemble import Ensemble
 from forest.core.tasks import Classification, Link, Regression, Task
 from forest.errors import UnsupportedModelError, require
 
@@ -74,6 +76,19 @@ def boosting_task(
         rounding = 0.75 * float(np.finfo(precision).eps) * (link == Link.SIGMOID)
         cut = (_HALFWAY[link] + rounding) / scale
     return Classification(**common, classes=tuple(classes), cut=cut)
+
+
+def has_constraint(directions: Any) -> bool:
+    """Tell whether a setting of monotonic constraints has any direction but 0."""
+    if isinstance(directions, dict):
+        directions = list(directions.values())
+    return (
+        "1" in directions if isinstance(directions, str) else bool(np.any(directions))
+    )
+
+
+def marked_monotonic(ensemble: Ensemble) -> Ensemble:
+    return replace(ensemble, task=replace(ensemble.task, is_monotonic=True))
 
 
 def checked_margins(count: int) -> int:

@@ -4,6 +4,7 @@ Settings are keyed as a wrapper writes them under the attribute "scikit_learn".
 """
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,7 +43,7 @@ def document_of(booster: Any) -> Document:
     # Before 1.4 the names are not saved, and those of an array's columns are made up.
     if names != [f"f{index}" for index in range(len(names))]:
         learner["feature_names"] = names
-    if installed_release() == [1, 0]:
+    if installed_release() < [1, 2]:
         # Its JSON has six decimals. Its binary format begins with the exact number.
         exact = np.frombuffer(booster.save_raw().removeprefix(b"binf"), "<f4", 1)
         learner["learner_model_param"]["base_score"] = str(exact[0])
@@ -57,6 +58,11 @@ def settings_of(wrapper: Any) -> Document:
     if "best_ntree_limit" in vars(wrapper):
         settings["best_ntree_limit"] = wrapper.best_ntree_limit
     return settings
+
+
+def is_monotonic(booster: Any) -> bool:
+    """The constraints are in a Booster's configuration, which its files leave out."""
+    return bool(re.search(r'"monotone_constraints": *"[^"]*1', booster.save_config()))
 
 
 def saved_settings(document: Document) -> Document | None:

@@ -308,7 +308,8 @@ def _task(text: ModelText, classes: Array | None) -> Task:
     if classes is not None and len(classes) == 1 and n_margins == 1:
         classes = np.repeat(classes, 2)
     targets = None if classes is None else [classes]
-    return boosting_task(n_margins, link, targets, scale=scale)
+    task = boosting_task(n_margins, link, targets, scale=scale)
+    return replace(task, is_monotonic=text.is_monotonic)
 
 
 def _schema(text: ModelText, zero_is_missing: Array) -> Schema:

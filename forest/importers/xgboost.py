@@ -21,6 +21,8 @@ from forest.importers._common import (
     as_names,
     boosting_task,
     checked_margins,
+    has_constraint,
+    marked_monotonic,
     require_trees,
 )
 from forest.importers._overrides import refuse_overrides
@@ -78,16 +80,21 @@ def to_ensemble(model: Any) -> Ensemble:
             f"got {type(model).__name__}."
         )
     refuse_overrides(model, "xgboost")
-    if isinstance(model, xgboost.Booster):
-        return _ensemble_of(saved.document_of(model), None)
-    document = saved.document_of(model.get_booster())
-    return _ensemble_of(document, saved.settings_of(model))
+    is_bare = isinstance(model, xgboost.Booster)
+    booster = model if is_bare else model.get_booster()
+    settings = None if is_bare else saved.settings_of(model)
+    ensemble = _ensemble_of(saved.document_of(booster), settings)
+    return marked_monotonic(ensemble) if saved.is_monotonic(booster) else ensemble
 
 
 def from_document(document: Document, rounds: Rounds = None) -> Ensemble:
     """Import what `save_model` wrote, with the trees that its writer predicts with."""
     document = document | {"version": list(map(int, document["version"]))}
-    return _ensemble_of(document, saved.saved_settings(document), rounds)
+    settings = saved.saved_settings(document)
+    ensemble = _ensemble_of(document, settings, rounds)
+    # Only wrappers before 2.0 save their parameters.
+    is_monotonic = has_constraint((settings or {}).get("monotone_constraints"))
+    return marked_monotonic(ensemble) if is_monotonic else ensemble
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -343,6 +350,11 @@ def _start(document: Document, task: Task) -> Floats:
             score = np.broadcast_to(score, task.n_margins)
             gaps = np.maximum(np.diff(score) - _EPSILON, _EPSILON)
             score = np.append(score[0], gaps + np.log(-np.expm1(-gaps)))
+    if document["version"] < [1, 2] and not np.isfinite(score).all():
+        raise UnsupportedModelError(
+            "XGBoost before 1.2 writes six decimals of base_score, and this model's "
+            "was rounded away. Convert the fitted model in place of its file."
+        )
     return np.broadcast_to(score, task.n_margins).astype(np.float64)
 
 

@@ -49,6 +49,10 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
         tasks.OutlierDetection: _TASK + "offset",
     },
     2: {
+        reports.CompressionReport: "drops_monotonic_constraints",
+        tasks.Regression: "is_monotonic",
+        tasks.Classification: "is_monotonic",
+        tasks.OutlierDetection: "is_monotonic",
         steps.Join: "keeps_sparse",
         steps.Encode: "none_as_nan refuses_missing labels",
         function_steps.Cast: _STEP + "dtype refuses_nan refuses_infinity",

@@ -76,6 +76,10 @@ def models_and_rows():
         yield f"labels-{kind}.forest", with_labels(labels)
     small = forest.compress(originals.large_forest(), FILLED, TWO, ratio=2)
     yield "compressed.forest", (small, FILLED[:N_ROWS].tolist())
+    rising = RandomForestClassifier(monotonic_cst=[1, 0, 0], **SMALL).fit(FILLED, TWO)
+    yield "monotonic.forest", converted(rising)
+    small = forest.compress(rising, FILLED, TWO, ratio=2)
+    yield "monotonic-compressed.forest", (small, FILLED[:N_ROWS].tolist())
     pipeline = make_pipeline(OrdinalEncoder(), RandomForestClassifier(**SMALL))
     yield "pickled.pickle", converted(pipeline.fit(FRAME, TWO))
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from forest.storage.registry import FIELDS
+
 FOLDER = Path(__file__).parent / "files"
 METHODS = (
     *("predict", "predict_proba", "decision_function", "score_samples"),
@@ -35,7 +37,12 @@ def answer(model, name, rows):
 
 def _plain(value):
     if hasattr(value, "__dataclass_fields__"):
-        return {name: _plain(each) for name, each in vars(value).items()}
+        # As in a file, a field that came later is left out where it has its default.
+        return {
+            name: _plain(each)
+            for name, each in vars(value).items()
+            if FIELDS[type(value)][name] == 1 or each != getattr(type(value), name)
+        }
     if isinstance(value, list):
         return [_plain(each) for each in value]
     if isinstance(value, np.ndarray):

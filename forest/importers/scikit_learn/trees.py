@@ -15,6 +15,7 @@ from forest.core.ensemble import LEAF, NO_SET, Ensemble, ValueSets
 from forest.core.schema import Categories, Schema
 from forest.core.tasks import Classification, Link, OutlierDetection, Regression, Task
 from forest.errors import UnsupportedModelError
+from forest.importers._common import has_constraint, marked_monotonic
 from forest.importers._overrides import library_class, package_of, refuse_overrides
 from forest.importers.scikit_learn import categories as category_sets
 from forest.importers.scikit_learn import pipelines
@@ -38,7 +39,8 @@ def to_ensemble(model: Any) -> Ensemble:
     if base is not None:
         refuse_overrides(model, "sklearn")
         check_is_fitted(model)
-        return _IMPORTERS[base](model)
+        ensemble = _IMPORTERS[base](model)
+        return marked_monotonic(ensemble) if _is_monotonic(model) else ensemble
     if "sklearnex" in map(package_of, type(model).__mro__):
         raise UnsupportedModelError(
             f"This {type(model).__name__} is Intel's, from scikit-learn-intelex, and "
@@ -238,6 +240,12 @@ def _trees_of(model: Any, members: Sequence[Any]) -> list[Any]:
             "categorical_features. Encode the categories ahead of the model."
         )
     return [member.tree_ for member in members]
+
+
+def _is_monotonic(model: Any) -> bool:
+    """A Bagging model leaves the constraints to the tree that it copies."""
+    holder = model if hasattr(model, "monotonic_cst") else vars(model).get("estimator_")
+    return has_constraint(getattr(holder, "monotonic_cst", None))
 
 
 def _has_categories(model: Any) -> bool:
