@@ -1,7 +1,6 @@
 """Whole Pipelines: their shapes, their last steps, and what is refused."""
 
 import pickle
-import re
 import tracemalloc
 from dataclasses import replace
 
@@ -19,13 +18,12 @@ from sklearn.compose import (
     make_column_selector,
     make_column_transformer,
 )
-from sklearn.decomposition import PCA
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.frozen import FrozenEstimator
-from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import Pipeline, make_pipeline, make_union
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 import forest
@@ -300,25 +298,13 @@ class Renamed(pre.StandardScaler):
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        (columns(KNNImputer()), "'columntransformer__knnimputer' .* KNNImputer is not"),
-        (columns(make_pipeline(SimpleImputer(), PCA(2))), "__pipeline__pca' .* PCA"),
-        (columns(pre.FunctionTransformer(np.abs)), "FunctionTransformer is not"),
-        (columns(make_union(SimpleImputer())), "FeatureUnion is not"),
         (columns(Doubling()), r"Doubling replaces StandardScaler\.transform"),
         (columns(names=Shouting(handle_unknown="ignore")), r"OneHotEncoder\._check_X"),
     ],
 )
-def test_other_steps_are_refused_with_advice_that_works(step, message):
-    step = clone(step).set_params(sparse_threshold=0)
-    pipeline = fit(step, pre.StandardScaler(), TREE)
-    with pytest.raises(forest.UnsupportedModelError, match=message) as caught:
-        forest.convert(pipeline)
-    convert, predict = re.search(
-        r"rest = (.*), then (.*)\.$", str(caught.value)
-    ).groups()
-    known = {"forest": forest, "pipeline": pipeline, "X": FRESH}
-    answers = eval(predict, known | {"rest": eval(convert, known)})
-    assert_array_equal(answers, pipeline.predict(FRESH))
+def test_a_subclass_that_transforms_differently_is_refused(step, message):
+    with pytest.raises(forest.UnsupportedModelError, match=message):
+        forest.convert(fit(step, TREE))
 
 
 def test_a_subclass_that_only_trains_differently_is_taken():

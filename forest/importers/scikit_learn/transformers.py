@@ -10,53 +10,27 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import preprocessing
-from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import SimpleImputer
 from sklearn.utils import get_tags
-from sklearn.utils._set_output import _get_output_config
 
 from forest._arrays import Array
 from forest.core.steps import (
     Bin,
     Binarize,
-    Container,
     Encode,
-    Gaps,
     Impute,
     Reading,
     Scale,
     Select,
-    Step,
 )
 from forest.errors import UnsupportedModelError
-
-
-class Slots:
-    """The steps so far, and the slots that they fill."""
-
-    def __init__(self, n_columns: int) -> None:
-        self.steps: list[Step] = []
-        self.name_of: dict[int, str] = {}  # for those in a frame that a step returns
-        self._count = n_columns
-
-    def add(self, step: Step) -> Array:
-        """Add a step, and return the slots of its outputs."""
-        self.steps.append(step)
-        self._count += step.n_outputs
-        return np.arange(self._count - step.n_outputs, self._count)
-
-
-def container_of(step: Any) -> Container:
-    """Say what `set_output`, or the global setting, makes a transformer return."""
-    name = _get_output_config("transform", step)["dense"]
-    is_set = hasattr(step, "set_output") and name != "default"
-    return name if is_set else "array"
-
-
-def keeps_precision(constant: Any) -> bool:
-    """Tell whether a constant escapes rounding to the dtype of an array it meets."""
-    widens = np.result_type(np.ones(1, np.float32), np.float64(1)) == np.float64
-    return bool(widens) and isinstance(constant, np.number)  # since NumPy 2
+from forest.importers.scikit_learn.slots import (
+    Folder,
+    Slots,
+    container_of,
+    keeps_precision,
+    plain_cells,
+)
 
 
 def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
@@ -66,21 +40,12 @@ def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
     elif step.strategy in ("most_frequent", "constant"):
         reading = "given"
 
-    marker = step.missing_values
-    gaps: Gaps = "marker"
-    if marker is None:
-        gaps = "none"
-    elif marker is getattr(sys.modules.get("pandas"), "NA", None):
-        gaps = "any"
-    elif marker != marker:
-        gaps = "nan"
-
     statistics = step.statistics_
     keeps_all = step.keep_empty_features or (
         step.strategy == "constant" and _constant_imputer_keeps_all()
     )
     kept = np.flatnonzero((statistics == statistics) | keeps_all)
-    fills = _plain(statistics[kept].astype(getattr(step, "_fill_dtype", object)))
+    fills = plain_cells(statistics[kept].astype(getattr(step, "_fill_dtype", object)))
     for fill in fills:
         if not isinstance(fill, str | int | float | None):
             raise UnsupportedModelError(f"It fills in {fill!r}, not text or a number.")
@@ -88,12 +53,10 @@ def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
         inputs=inputs,
         container=container_of(step),
         reading=reading,
-        gaps=gaps,
-        marker=_marker(marker) if gaps == "marker" else 0,
-        marker_is_float64=keeps_precision(marker),
         kept=kept,
         fills=fills,
         flagged=step.indicator_.features_.copy() if step.add_indicator else kept[:0],
+        **describe_gaps(step.missing_values),
     )
     outputs = slots.add(impute)
     text = np.flatnonzero([isinstance(fill, str | None) for fill in fills])
@@ -111,11 +74,20 @@ def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
     return outputs
 
 
-def _marker(missing_values: Any) -> int | float | str:
-    [marker] = _plain([missing_values])
+def describe_gaps(missing_values: object) -> dict[str, Any]:
+    """Return the fields with which a step looks for scikit-learn's `missing_values`."""
+    if missing_values is None:
+        return {"gaps": "none"}
+    if missing_values is getattr(sys.modules.get("pandas"), "NA", None):
+        return {"gaps": "any"}
+    rules = {"marker_is_float64": keeps_precision(missing_values)}
+    if missing_values != missing_values:
+        return rules | {"gaps": "nan"}
+    [marker] = plain_cells([missing_values])
     if not isinstance(marker, str | int | float):
         raise UnsupportedModelError(f"It looks for {marker!r}, not text or a number.")
-    return int(marker) if isinstance(marker, bool) else marker
+    marker = int(marker) if isinstance(marker, bool) else marker
+    return rules | {"gaps": "marker", "marker": marker}
 
 
 @cache
@@ -136,7 +108,7 @@ def _pandas_makes_nan_of_none() -> bool:
 
 def _scaler(
     constants_of: Callable[[Any], dict[str, Any]],
-) -> Callable[[Any, Array, Slots], Array]:
+) -> Folder:
     def fold(step: Any, inputs: Array, slots: Slots) -> Array:
         constants = copy.deepcopy(constants_of(step))
         return slots.add(
@@ -146,7 +118,7 @@ def _scaler(
     return fold
 
 
-def _standard(step: Any) -> dict[str, Any]:
+def standard_scaling(step: Any) -> dict[str, Any]:
     return {
         "subtract": step.mean_ if step.with_mean else None,
         "divide": step.scale_ if step.with_std else None,
@@ -245,7 +217,7 @@ def _encoder(step: Any, inputs: Array, slots: Slots, **overrides: Any) -> Array:
         part = table[:, stop - widths[column] : stop].tocsr()[rows]
         encode = Encode(
             inputs=inputs[column : column + 1],
-            names=_plain(names[~is_nan]),
+            names=plain_cells(names[~is_nan]),
             width=int(widths[column]),
             bounds=part.indptr,
             columns=part.indices,
@@ -278,22 +250,16 @@ def _encode_every_category(step: Any, *, with_unseen: bool) -> Any:
     return sparse.csc_array(table)
 
 
-def _plain(values: Any) -> Array:
-    """Copy values into an array of Python's own scalars."""
-    items = (each.item() if isinstance(each, np.generic) else each for each in values)
-    return np.fromiter(items, object)
-
-
-TRANSFORMERS: dict[type, Callable[[Any, Array, Slots], Array]] = {
-    SimpleImputer: _imputer,
-    preprocessing.StandardScaler: _scaler(_standard),
-    preprocessing.RobustScaler: _scaler(_robust),
-    preprocessing.MinMaxScaler: _scaler(_min_max),
-    preprocessing.MaxAbsScaler: _scaler(_max_abs),
-    preprocessing.Binarizer: _binarizer,
-    preprocessing.KBinsDiscretizer: _discretizer,
-    preprocessing.OneHotEncoder: _encoder,
-    preprocessing.OrdinalEncoder: _encoder,
-    preprocessing.TargetEncoder: _encoder,
-    SelectorMixin: _selector,
+FOLDERS: dict[str, Folder] = {
+    "Binarizer": _binarizer,
+    "KBinsDiscretizer": _discretizer,
+    "MaxAbsScaler": _scaler(_max_abs),
+    "MinMaxScaler": _scaler(_min_max),
+    "OneHotEncoder": _encoder,
+    "OrdinalEncoder": _encoder,
+    "RobustScaler": _scaler(_robust),
+    "SelectorMixin": _selector,
+    "SimpleImputer": _imputer,
+    "StandardScaler": _scaler(standard_scaling),
+    "TargetEncoder": _encoder,
 }
