@@ -34,11 +34,10 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
     _compare(model, ensemble, expected, given, lambda row: f"row {row}")
     if has_last_step:
         # The thresholds are in the features that the last step is given.
-        while not hasattr(fitted, "steps"):
-            fitted = fitted.best_estimator_
-        last = fitted[-1]
+        from forest.importers.scikit_learn.pipelines import last_step_and_its_input
+
+        last, X = last_step_and_its_input(fitted, X)
         inner = to_ensemble(last)
-        X = fitted[:-1].transform(X) if len(fitted.steps) > 1 else X
         check_answers(Forest._of(lay_out(inner), 1), inner, last, X)
         return
 

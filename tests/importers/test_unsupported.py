@@ -69,7 +69,8 @@ def test_every_part_is_listed_by_its_path_and_library():
     assert title == "5 parts of this model cannot be converted:"
     assert [line.partition(": ")[0] for line in lines] == [
         "- 'columns__gaps__knnimputer' (KNNImputer, from scikit-learn)",
-        "- 'columns__gaps__functiontransformer' (FunctionTransformer, from scikit-learn)",
+        "- 'columns__gaps__functiontransformer' (FunctionTransformer, "
+        "from scikit-learn)",
         "- 'half' (Halving, from tests)",
         "- 'last__more__curves' (SplineTransformer, from scikit-learn)",
         "- 'last__near' (KNeighborsClassifier, from scikit-learn)",

@@ -9,11 +9,15 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import xgboost
+from feature_engine.encoding import MeanEncoder, RareLabelEncoder
+from feature_engine.imputation import CategoricalImputer
+from feature_engine.outliers import Winsorizer
 from onnx import helper, numpy_helper
 from sklearn import ensemble, impute, preprocessing
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.feature_selection import VarianceThreshold
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 
 import forest
 from tests.importers import onnx_graphs
@@ -115,6 +119,32 @@ def pipelines():
     bins = preprocessing.KBinsDiscretizer(3, strategy="uniform")
     yield fit(FILLED, preprocessing.MinMaxScaler(clip=True), bins, VarianceThreshold())
     yield fit(FILLED, impute.SimpleImputer(missing_values=1), VarianceThreshold())
+
+    def calling(function, **options):
+        return preprocessing.FunctionTransformer(function, kw_args=options)
+
+    filled = make_pipeline(
+        calling(np.nan_to_num, posinf=9),
+        calling(np.clip, a_min=0, a_max=[1, 2, 2.5]),
+        calling(np.log1p),
+        calling(np.round, decimals=2),
+    )
+    gaps = impute.MissingIndicator(features="all")
+    yield fit(CODES, make_union(filled, gaps, preprocessing.PowerTransformer()))
+    ranks = preprocessing.QuantileTransformer(
+        n_quantiles=9, output_distribution="normal"
+    )
+    box_cox = preprocessing.PowerTransformer("box-cox")
+    yield fit(FILLED, ranks, calling(np.exp), box_cox)
+    products = preprocessing.PolynomialFeatures()
+    yield fit(FILLED, products, preprocessing.Normalizer(), PCA(3, whiten=True))
+    yield fit(
+        FRAME,
+        Winsorizer(tail="both", fold=1, add_indicators=True, missing_values="ignore"),
+        RareLabelEncoder(0.34, 2, missing_values="ignore"),
+        CategoricalImputer(),
+        MeanEncoder(),
+    )
 
 
 def xgboost_models():

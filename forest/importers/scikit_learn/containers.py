@@ -178,7 +178,7 @@ def _join(
         inputs=np.concatenate(parts),
         ends=np.cumsum(list(map(len, parts))),
         container=container_of(step),
-        **rules,  # type: ignore[arg-type]
+        **rules,
     )
     return slots.add(join)
 

@@ -46,8 +46,8 @@ _LEAST_RANK = 1e-7 - np.spacing(1)
 
 def _function_transformer(step: Any, inputs: Array, slots: Slots) -> Array:
     function, options = step.func, dict(step.kw_args or {})
-    while type(function) is partial and not function.args:
-        function, options = function.func, function.keywords | options
+    if type(step.func) is partial and not step.func.args:
+        function, options = step.func.func, step.func.keywords | options
     if step.validate:
         inputs = slots.add(Cast(inputs=inputs, refuses_nan=True, refuses_infinity=True))
     if function is not None:

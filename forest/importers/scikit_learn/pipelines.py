@@ -63,7 +63,8 @@ class Front:
         steps, outputs, own = self.slots.steps, self.outputs, schema.preprocessing
         if own is not None:
             n_added = sum(step.n_outputs for step in own.steps)
-            moved = np.append(outputs, self.slots.count + np.arange(n_added))
+            added = self.slots.count + np.arange(n_added)
+            moved = np.append(outputs, added).astype(np.int32)
             steps = steps + [replace(s, inputs=moved[s.inputs]) for s in own.steps]
             outputs = moved[own.outputs]
         rules = own or schema
@@ -126,7 +127,8 @@ def last_step_and_its_input(model: Any, X: Any) -> tuple[Any, Any]:
 
 def _flatten(model: Any) -> tuple[list[_Member], _Member]:
     """Return the transformers in their order, and the last estimator."""
-    members, path = [], []
+    members: list[_Member] = []
+    path: list[str] = []
     model, accessor = unwrap(model)
     while isinstance(model, Pipeline):
         refuse_pipeline_overrides(model)

@@ -174,7 +174,7 @@ def as_encoder(
         names=plain_cells(names),
         width=width,
         bounds=np.append(0, is_stored.sum(axis=1).cumsum()),
-        columns=np.nonzero(is_stored)[1],
+        columns=np.nonzero(is_stored)[1].astype(np.int32),
         values=table[is_stored],
         labels=labels,
         **rules,  # type: ignore[arg-type]
