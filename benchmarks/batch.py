@@ -1,13 +1,10 @@
 """Time `forest predict` beside the usual nightly script, as whole processes."""
 
-import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import joblib
 import numpy as np
@@ -19,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 
 import forest
+from benchmarks.processes import Cost, measure
 from benchmarks.report import Table, at_least, at_most, print_notes
 from benchmarks.workloads import CACHE, ROOT
 from forest._runtime.files import replacing
@@ -29,6 +27,17 @@ FORMATS = ("csv", "parquet")
 CATEGORIES = ["carrier", "origin", "dest"]
 SPEED_TARGET = 5
 MEGABYTES_TARGET = 500
+SOURCES = ("one Parquet file", "partitioned folder", "DuckDB")
+SOURCE_TARGET = 1.2
+
+FILE_SCRIPT = """
+import sys, forest
+forest.score_file(sys.argv[1], sys.argv[2], sys.argv[3], keep="id")
+"""
+DUCKDB_SCRIPT = """
+import sys, duckdb, forest
+forest.score_file(sys.argv[1], duckdb.read_parquet(sys.argv[2]), sys.argv[3], keep="id")
+"""
 
 # At its best: it uses every core, and goes through the trees only once.
 USUAL_SCRIPT = f"""
@@ -48,20 +57,6 @@ result[[f"probability_{{label}}" for label in model.classes_]] = probabilities
 result.to_csv(output, index=False) if is_csv else result.to_parquet(output)
 """
 
-# A child inherits its parent's peak memory, so a small process starts each one.
-_MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(time.perf_counter() - start, peak / 2 ** (20 if sys.platform == "darwin" else 10))
-"""
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
 
 def scoring_files(models: Sequence[str] = MODELS) -> None:
     table = Table(
@@ -77,7 +72,7 @@ def scoring_files(models: Sequence[str] = MODELS) -> None:
             for kind in FORMATS:
                 source = _flights(kind, copies=1)
                 theirs, ours = (Path(scratch, f"{who}.{kind}") for who in "ab")
-                usual = _measure("-c", USUAL_SCRIPT, pickled, source, theirs)
+                usual = measure("-c", USUAL_SCRIPT, pickled, source, theirs)
                 cost = min(_predict(saved, source, ours) for _ in range(2))
                 _check_same(ours, theirs)
                 table.add(
@@ -102,7 +97,7 @@ def memory_and_start() -> None:
             peaks = (at_most(cost.megabytes, MEGABYTES_TARGET, " MB") for cost in costs)
             table.add(kind, *peaks)
     ours, numpy = (
-        min(_measure(*arguments).seconds for _ in range(7))
+        min(measure(*arguments).seconds for _ in range(7))
         for arguments in (("-m", "forest", "--help"), ("-c", "import numpy"))
     )
     ratio = at_most(ours / numpy, 2, "x")
@@ -111,20 +106,51 @@ def memory_and_start() -> None:
     )
 
 
-def _predict(model: Path, source: Path, output: Path) -> Cost:
-    cost = _measure("-m", "forest", "predict", model, source, "-o", output, "--keep=id")
-    return cost._replace(megabytes=cost.megabytes - model.stat().st_size / 2**20)
-
-
-def _measure(*arguments: object) -> Cost:
-    command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, arguments)]
-    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
-    done = subprocess.run(
-        command, capture_output=True, text=True, cwd=ROOT, env=environment, check=False
+def streams_and_folders() -> None:
+    table = Table(
+        f"Scoring {N_ROWS:,} flights from other sources (LightGBM): whole process",
+        *(
+            "source",
+            "s",
+            "of one file's time",
+            "beyond the model",
+            "ten times the rows",
+        ),
     )
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return Cost(*map(float, done.stdout.split()))
+    with TemporaryDirectory() as scratch:
+        saved, output = Path(scratch, "model.forest"), Path(scratch, "out.parquet")
+        forest.convert(joblib.load(_pickled_model("lightgbm"))).save(saved)
+        model_megabytes = saved.stat().st_size / 2**20
+
+        def score(source: str, copies: int) -> Cost:
+            path = _flights("parquet", copies)
+            if source == "partitioned folder":
+                path = _partitioned_flights(copies)
+            script = DUCKDB_SCRIPT if source == "DuckDB" else FILE_SCRIPT
+            return measure("-c", script, saved, path, output)
+
+        best: dict[str, Cost] = {}
+        expected = None
+        for source in SOURCES * 3:
+            cost = score(source, 1)
+            if source not in best:
+                scores = pq.read_table(output).sort_by("id")
+                expected = scores if expected is None else expected
+                assert scores.equals(expected)
+            best[source] = min(best.get(source, cost), cost)
+        for source, cost in best.items():
+            ratio = cost.seconds / best[SOURCES[0]].seconds
+            peaks = [cost.megabytes, score(source, 10).megabytes]
+            assert pq.read_metadata(output).num_rows == 10 * N_ROWS
+            table.add(
+                *(source, cost.seconds, at_most(ratio, SOURCE_TARGET, "x")),
+                *(at_most(x - model_megabytes, MEGABYTES_TARGET, " MB") for x in peaks),
+            )
+
+
+def _predict(model: Path, source: Path, output: Path) -> Cost:
+    cost = measure("-m", "forest", "predict", model, source, "-o", output, "--keep=id")
+    return cost._replace(megabytes=cost.megabytes - model.stat().st_size / 2**20)
 
 
 def _check_same(ours: Path, theirs: Path) -> None:
@@ -194,6 +220,23 @@ def _flights(kind: str, copies: int) -> Path:
             with pq.ParquetWriter(file, table.schema) as writer:
                 for _ in range(copies):
                     writer.write_table(table)
+    return path
+
+
+def _partitioned_flights(copies: int) -> Path:
+    """Partition the rows by two of the features, a number and a category."""
+    path = CACHE.parent / f"batch-flights-x{copies}-partitioned"
+    if not (path / "_SUCCESS").exists():
+        table = pq.read_table(_flights("parquet", 1))
+        for copy in range(copies):
+            pq.write_to_dataset(
+                table,
+                path,
+                ["month", "origin"],
+                basename_template=f"{copy}-{{i}}.parquet",
+                min_rows_per_group=1 << 20,
+            )
+        (path / "_SUCCESS").touch()
     return path
 
 

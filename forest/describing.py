@@ -15,7 +15,7 @@ from forest.storage import container
 _MANY_ROWS = 10_000
 
 
-def describe(predictor: Predictor) -> dict[str, Any]:
+def describe(predictor: Predictor, max_columns: int | None = None) -> dict[str, Any]:
     """Return plain values that JSON can hold."""
     engine = predictor.require_engine("inspect")
     layout = engine.layout
@@ -37,7 +37,9 @@ def describe(predictor: Predictor) -> dict[str, Any]:
             "one_row": _name_kernel(engine, 1),
             "many_rows": _name_kernel(engine, _MANY_ROWS),
         },
-        "columns": list(map(_describe_column, describe_columns(layout.schema))),
+        "columns": list(
+            map(_describe_column, describe_columns(layout.schema)[:max_columns])
+        ),
         "compression": layout.compression and asdict(layout.compression),
         "preprocessing": predictor.outline.step_names,
         "metadata": metadata_from_text(predictor.outline.metadata),

@@ -3,16 +3,19 @@
 import json
 from typing import Any
 
-from forest.model import Forest
+from forest.describing import describe
+from forest.model import Forest, predictor_of
 from forest.reports import CompressionReport, Figures
 
 _MOST_LISTED = 12
+_MOST_COLUMNS = 10_000
 
-describe = Forest.describe
 
-
-def as_text(facts: dict[str, Any]) -> str:
+def as_text(model: Forest) -> str:
     """Turn what `Forest.describe` gives into lines of text."""
+    predictor = predictor_of(model)
+    facts = describe(predictor, _MOST_COLUMNS)
+    n_columns = predictor.outline.schema.n_columns
     depth, kernel = facts["depth"], facts["kernel"]
     lines = {
         "task": facts["task"],
@@ -25,7 +28,7 @@ def as_text(facts: dict[str, Any]) -> str:
         "kernel": f"{kernel['one_row']} for one row; {kernel['many_rows']} for many",
         "steps": ", ".join(facts["preprocessing"]),
         "metadata": facts["metadata"] != {} and json.dumps(facts["metadata"]),
-        "columns": f"{len(facts['columns']):,}",
+        "columns": f"{n_columns:,}",
     }
     text = [f"{name:9}{value}" for name, value in lines.items() if value]
     names = [
@@ -38,6 +41,8 @@ def as_text(facts: dict[str, Any]) -> str:
         if column["needed"] and column["categories"] is not None:
             holds += f": {_list_some(column['categories'])}"
         text.append(f"  {name:{width}}  {holds}")
+    if n_columns > _MOST_COLUMNS:
+        text.append(f"  and {n_columns - _MOST_COLUMNS:,} more, which --json lists")
     if report := facts["compression"]:
         figures = {side: Figures(**report[side]) for side in ("before", "after")}
         text += [

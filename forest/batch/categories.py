@@ -5,11 +5,14 @@ numbers, and it has just one kind of missing value.
 """
 
 import datetime
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from forest._arrays import Array
 from forest.batch.io.arrays import from_numpy, to_numpy
 from forest.core.schema import Schema
 from forest.inputs.arrow import ArrowTable
@@ -18,7 +21,25 @@ from forest.inputs.names import find_columns
 from forest.inputs.rows import Rows
 from forest.inputs.tables import Cells, TableRows
 
+T = TypeVar("T")
 
+
+def once_per_column(find: Callable[[InputColumn], T]) -> Callable[[InputColumn], T]:
+    """Keep a result on its column, or each file would go through all categories."""
+    key = f"{find.__module__}.{find.__qualname__}"
+
+    @wraps(find)
+    def remembered(column: InputColumn) -> T:
+        if not column.categories:
+            return find(column)
+        if key not in vars(column):
+            vars(column)[key] = find(column)
+        return vars(column)[key]
+
+    return remembered
+
+
+@once_per_column
 def categories_by_text(column: InputColumn) -> dict[str, Any]:
     """Map the ways in which such categories are written to the categories."""
     names = dict.fromkeys(column.categories or ()) if column.is_text else {}
@@ -33,20 +54,25 @@ def categories_by_text(column: InputColumn) -> dict[str, Any]:
 
 def restore_float32(numbers: pa.Array, column: InputColumn) -> pa.Array:
     """Take a parsed 0.1 for the category float32(0.1), which is written that way."""
-    fractions = [c for c in column.categories or () if isinstance(c, float) and c % 1]
-    if not fractions or numbers.type != pa.float64():
+    names = _float32_names(column)
+    if names is None or numbers.type != pa.float64():
         return numbers
+    values = to_numpy(numbers, np.nan)
     with np.errstate(over="ignore", under="ignore"):
-        names = np.array(fractions, np.float32)
-        # Halves and quarters fit float32 too, but their text is exact.
-        if (
-            names.tolist() != fractions
-            or names.astype(str).astype(float).tolist() == fractions
-        ):
-            return numbers
-        values = to_numpy(numbers, np.nan)
         rounded = values.astype(np.float32)
     return from_numpy(np.where(np.isin(rounded, names), rounded, values))
+
+
+@once_per_column
+def _float32_names(column: InputColumn) -> Array | None:
+    fractions = [c for c in column.categories or () if isinstance(c, float) and c % 1]
+    if not fractions:
+        return None
+    with np.errstate(over="ignore", under="ignore"):
+        names = np.array(fractions, np.float32)
+    # Halves and quarters fit float32 too, but their text is exact.
+    is_exact = names.astype(str).astype(float).tolist() == fractions
+    return None if is_exact or names.tolist() != fractions else names
 
 
 def rows_of(table: pa.Table, by_text: list[dict[str, Any]], schema: Schema) -> Rows:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from forest._arrays import Array, Floats
 from forest._runtime.loading import import_late
-from forest.batch.categories import categories_by_text, rows_of
+from forest.batch.categories import categories_by_text, once_per_column, rows_of
 from forest.batch.io.arrays import from_numpy, take_rows, to_numpy, value_type
 from forest.batch.pieces import Piece, show
 from forest.batch.required_columns import RequiredColumns
@@ -47,56 +47,44 @@ class ArrowFeatures:
                 "and a file cannot tell. Score a pandas or Dask frame with the "
                 "category columns that it was trained on."
             )
-        self._schema, self._names = schema, needs.names
-        self._n_features = needs.n_features
-        self._columns = list(zip(self._names, needs.columns, strict=True))
-        self._by_text = list(map(categories_by_text, needs.columns))
-        self._takes_any_type = [
-            column.is_text
-            and not all(isinstance(name, str) for name in column.categories or ())
-            for column in needs.columns
-        ]
-        self._known = {
-            name: frozenset([*column.categories, *by_text])
-            for (name, column), by_text in zip(
-                self._columns, self._by_text, strict=True
-            )
-            if column.categories is not None
-        }
+        self._schema, self._needs = schema, needs
 
     def check(self, piece: Piece) -> dict[str, Array]:
-        unseen = {}
-        for index, (name, column) in enumerate(self._columns):
+        unseen, needs = {}, self._needs
+        for index, (name, column) in enumerate(
+            zip(needs.names, needs.columns, strict=True)
+        ):
             cells = piece.features[index]
             # Dates, for one, may come in their own type as well as in text.
-            if not self._takes_any_type[index] or not _is_scalar(cells):
+            if not _takes_any_type(column) or not _is_scalar(cells):
                 cells = piece.features[index] = _check_type(cells, name, column, piece)
             if not column.allows_missing:
                 for row in np.flatnonzero(_find_missing(cells)).tolist():
                     piece.refuse(row, name, _MISSING)
-            if name in self._known:
-                unseen[name] = rows = _find_unseen(cells, self._known[name])
+            if column.categories is not None:
+                unseen[name] = rows = _find_unseen(cells, _known_to(column))
                 if column.refuses_unseen:
                     _refuse(piece, name, cells, rows, "is not a known category")
         return unseen
 
     def read(self, piece: Piece, rows: Array) -> Rows:
-        own = slice(self._n_features)
+        own = slice(self._needs.n_features)
         features = take_rows(piece.features[own], rows)
-        table = pa.Table.from_arrays(features, self._names[own])
-        return rows_of(table, self._by_text[own], self._schema)
+        table = pa.Table.from_arrays(features, self._needs.names[own])
+        by_text = list(map(categories_by_text, self._needs.columns[own]))
+        return rows_of(table, by_text, self._schema)
 
     def numbers(self, piece: Piece, index: int) -> Floats:
         cells = piece.features[index].cast(pa.float64(), safe=False)
         return to_numpy(cells, null=np.nan)
 
     def refuse(self, piece: Piece, rows: Array, error: BadValueError) -> None:
-        index = _index_of(error, self._names)
+        index = _index_of(error, self._needs.names)
         cells = piece.features[index]
         encoded = cells.take(from_numpy(rows)).dictionary_encode(null_encoding="encode")
         values = to_numpy(encoded.indices, null=-1)
         alike = rows[values == values[error.row]]
-        _refuse(piece, self._names[index], cells, alike, error.reason)
+        _refuse(piece, self._needs.names[index], cells, alike, error.reason)
 
 
 class PandasFeatures:
@@ -135,6 +123,17 @@ class PandasFeatures:
             alike += [at for at, x in enumerate(cells) if type(x) is str and x == value]
         for row in rows[alike].tolist():
             piece.refuse(row, self._names[index], f"{show(value)} {error.reason}")
+
+
+@once_per_column
+def _takes_any_type(column: InputColumn) -> bool:
+    names = column.categories or ()
+    return column.is_text and not all(isinstance(name, str) for name in names)
+
+
+@once_per_column
+def _known_to(column: InputColumn) -> frozenset[Any]:
+    return frozenset([*(column.categories or ()), *categories_by_text(column)])
 
 
 def _index_of(error: BadValueError, names: list[str]) -> int:

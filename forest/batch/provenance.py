@@ -1,6 +1,7 @@
 """Record in an output which model made it."""
 
 import hashlib
+import json
 from weakref import WeakKeyDictionary
 
 from forest.core.outline import Outline
@@ -11,7 +12,10 @@ _checksums: WeakKeyDictionary[Outline, str] = WeakKeyDictionary()
 
 def provenance(model: Forest) -> dict[str, str]:
     """Return the entries for the metadata of an Arrow schema."""
-    return {"forest.checksum": checksum_of(model)}
+    return {
+        "forest.checksum": checksum_of(model),
+        "forest.metadata": json.dumps(model.metadata),
+    }
 
 
 def checksum_of(model: Forest) -> str:

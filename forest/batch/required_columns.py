@@ -6,13 +6,15 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from forest._runtime.loading import cached_property
 from forest.batch.errors import InputError
 from forest.batch.options import Options
 from forest.batch.pieces import PIECE_ANSWERS, PIECE_CELLS, PIECE_ROWS, show
 from forest.core.schema import Schema
 from forest.inputs.description import InputColumn, describe_columns
+from forest.inputs.names import needed_columns
 
 # Invisible marks and full-width ASCII. NFKC would go further, and make 102 of 10².
 _PLAIN = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff")) | {
@@ -25,6 +27,8 @@ _SLICE = re.compile(
 )
 # How pandas names an index that it saves to Parquet or Arrow unasked
 _PANDAS_INDEX = "__index_level_"
+
+_Spelling: TypeAlias = Callable[[str], str]
 
 
 class Positions(NamedTuple):
@@ -44,7 +48,7 @@ class RequiredColumns:
 
     Attributes
     ----------
-    columns : tuple of InputColumn
+    columns : sequence of InputColumn
         Those that the model reads. If it has no names for them, that is all of them.
         Those of `offsets` follow.
     offsets : tuple of str
@@ -60,7 +64,7 @@ class RequiredColumns:
         The most rows in a piece.
     """
 
-    columns: tuple[InputColumn, ...]
+    columns: Sequence[InputColumn]
     offsets: tuple[str, ...]
     keep: tuple[str, ...]
     named: tuple[str, ...]
@@ -72,15 +76,20 @@ class RequiredColumns:
     @classmethod
     def of(cls, schema: Schema, options: Options, n_answers: int) -> "RequiredColumns":
         by_name, keep = schema.column_names is not None, options.kept
-        columns = tuple(
-            each for each in describe_columns(schema) if each.is_needed or not by_name
-        )
-        own = {each.name for each in columns}
-        offsets = tuple(dict.fromkeys(n for n in options.base_margin if n not in own))
-        columns += tuple(
-            InputColumn(position, name, is_needed=True)
-            for position, name in enumerate(offsets, schema.n_columns)
-        )
+        columns, needed = describe_columns(schema), needed_columns(schema)
+        if by_name and len(needed) < len(columns):
+            columns = tuple(each for each in columns if each.is_needed)
+        offsets: tuple[str, ...] = ()
+        if options.base_margin:
+            own = {each.name for each in columns}
+            offsets = tuple(
+                dict.fromkeys(n for n in options.base_margin if n not in own)
+            )
+            extra = enumerate(offsets, schema.n_columns)
+            columns = (
+                *columns,
+                *(InputColumn(*each, is_needed=True) for each in extra),
+            )
         n_cells = max(len(columns) + len(keep), 1)
         piece_rows = min(PIECE_ANSWERS // n_answers, PIECE_CELLS // n_cells, PIECE_ROWS)
         return cls(
@@ -94,7 +103,7 @@ class RequiredColumns:
             max(piece_rows, 1),
         )
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The model's names for its columns, or else their numbers from 1."""
         return [
@@ -102,7 +111,7 @@ class RequiredColumns:
             for each in self.columns
         ]
 
-    @property
+    @cached_property
     def wanted(self) -> list[str]:
         """All that is looked for by name."""
         read = self.names if self.by_name else self.offsets
@@ -125,28 +134,47 @@ class RequiredColumns:
 
     def find(self, header: Sequence[str], *, lenient: bool) -> dict[str, list[int]]:
         """List the places that match each wanted name best, if any do."""
-        spellings: list[Callable[[str], str]] = [str]
+        spellings: list[_Spelling] = [str]
         if self.spaces_as_underscores:
             spellings.append(_underscore)
         if lenient:
             spellings += [str.strip, fold]
         if lenient and self.spaces_as_underscores:
-            spellings.append(lambda name: _underscore(fold(name)))
+            spellings.append(_fold_and_underscore)
         found: dict[str, list[int]] = {}
-        wanted, models_own = self.wanted, set(self.names)
         for spell in spellings:
             # A column that is one feature's own cannot stand in for another.
-            taken = {at for name in found.keys() & models_own for at in found[name]}
-            places = defaultdict(list)
-            for place, name in enumerate(header):
-                places[spell(name)].append(place)
-            for name in wanted:
-                matches = places.get(spell(name), [])
-                if name in models_own:
-                    matches = [place for place in matches if place not in taken]
-                if matches:
-                    found.setdefault(name, matches)
-        return found
+            taken = {at for name in found.keys() & self._read for at in found[name]}
+            matches = defaultdict(list)
+            for place, cell in enumerate(header):
+                for name in self._spelled_as(spell(cell), spell):
+                    if place not in taken or name not in self._read:
+                        matches[name].append(place)
+            found = matches | found
+        return dict(found)
+
+    @cached_property
+    def _read(self) -> frozenset[str]:
+        return frozenset(self.names if self.by_name else self.offsets)
+
+    @cached_property
+    def _wanted(self) -> frozenset[str]:
+        return self._read.union(self.keep) if self.keep else self._read
+
+    @cached_property
+    def _respelled(self) -> dict[_Spelling, dict[str, list[str]]]:
+        """For each spelling that has been tried, the wanted names that it changes."""
+        return {str: {}}
+
+    def _spelled_as(self, text: str, spell: _Spelling) -> list[str]:
+        if spell not in self._respelled:
+            changed = defaultdict(list)
+            for name in self.wanted:
+                if (spelled := spell(name)) != name:
+                    changed[spelled].append(name)
+            self._respelled[spell] = changed
+        is_itself = text in self._wanted and spell(text) == text
+        return [*self._respelled[spell].get(text, ()), *([text] if is_itself else [])]
 
     def locate(self, header: Sequence[str], where: str, *, lenient: bool) -> Positions:
         """Find every column, or raise an error that begins with `where`."""
@@ -225,6 +253,10 @@ def describe_absent(absent: list[str], spare: Sequence[str], most: int = 5) -> s
         for near in difflib.get_close_matches(fold(name), folded, 1):
             return f"{message}; is {show(folded[near])} meant to be {name!r}?"
     return message
+
+
+def _fold_and_underscore(name: str) -> str:
+    return _underscore(fold(name))
 
 
 def _underscore(name: str) -> str:

@@ -145,10 +145,12 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
     """
     import json
 
-    from forest.inspection import as_text, describe
+    from forest.inspection import as_text
 
-    facts = describe(open_model(model, allow_pickle)[0])
-    click.echo(json.dumps(facts, indent=2) if as_json else as_text(facts))
+    opened = open_model(model, allow_pickle)[0]
+    if as_json:
+        json.dump(opened.describe(), sys.stdout, indent=2)
+    click.echo("" if as_json else as_text(opened))
 
 
 @main.command()

@@ -72,7 +72,9 @@ class Examples:
             hits.append(np.mean(predicted[:, target] == classes[codes]))
             squares.append(np.square(chances - truth).sum(axis=1).mean())
             if len(found := np.unique(codes)) > 1:
-                areas.append(roc_auc_score(truth[:, found], chances[:, found]))
+                # Given all at once, scikit-learn checks every class for each.
+                each = [roc_auc_score(truth[:, at], chances[:, at]) for at in found]
+                areas.append(np.mean(each))
         return replace(
             size,
             accuracy=float(np.mean(hits)),

@@ -1,6 +1,7 @@
 """Say what a model expects of each of the user's columns."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from forest.transforms.faults import Fault
 from forest.transforms.operations import Kind
 from forest.transforms.program import general_program
 from forest.transforms.values import Unlisted
+
+_MANY = 10_000
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,52 @@ class InputColumn:
     allows_missing: bool = True
 
 
-def describe_columns(schema: Schema) -> tuple[InputColumn, ...]:
+def describe_columns(schema: Schema) -> Sequence[InputColumn]:
     """Describe the columns of a table, in the order in which the model saw them."""
+    if schema.preprocessing is None and schema.n_columns > _MANY:
+        return _ManyColumns(schema)
+    return _describe_each(schema)
+
+
+class _ManyColumns(Sequence[InputColumn]):
+    """Describes on demand: a model of hashed features may declare millions."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._names, self._positions = schema.column_names, range(schema.n_columns)
+        # The columns without categories are all alike, so one can stand for them.
+        few = replace(
+            schema,
+            n_features=len(schema.categories) + 1,
+            feature_names=None,
+            category_lists=(),
+            missing_ranges=None,
+            categories=dict(enumerate(schema.categories.values())),
+        )
+        *categorical, self._plain = _describe_each(few)
+        self._categorical = {
+            position: replace(column, position=position, name=self._name_of(position))
+            for position, column in zip(schema.categories, categorical, strict=True)
+        }
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return tuple(map(self.__getitem__, self._positions[index]))
+        position = self._positions[index]
+        return self._categorical.get(position) or InputColumn(
+            position,
+            self._name_of(position),
+            is_needed=True,
+            allows_missing=self._plain.allows_missing,
+        )
+
+    def _name_of(self, position: int) -> str | None:
+        return None if self._names is None else self._names[position]
+
+
+def _describe_each(schema: Schema) -> tuple[InputColumn, ...]:
     reads: list[list[ColumnRead]] = [[] for _ in range(schema.n_columns)]
     for read in general_program(schema).reads:
         reads[read.column].append(read)

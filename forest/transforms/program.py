@@ -20,6 +20,7 @@ from forest.transforms.features import find_features
 from forest.transforms.outlets import Outlets
 from forest.transforms.stages import Stage, stages_behind
 from forest.transforms.tracing import Signature
+from forest.transforms.whole_numbers import Widener
 
 if TYPE_CHECKING:
     from forest.transforms._transform import Operations
@@ -142,9 +143,14 @@ def program_for(schema: Schema, signature: Signature) -> Program:
     """Compile a program, or fetch the one made for the same kind of input."""
     compiler = _compilers.get(schema)
     if compiler is None:
-        compiler = lru_cache(_PROGRAMS_PER_MODEL)(partial(Program, proxy(schema)))
-        _compilers[schema] = compiler
+        compiler = _compilers[schema] = _new_compiler(proxy(schema))
     return compiler(signature)
+
+
+def _new_compiler(schema: Schema) -> Callable[[Signature], Program]:
+    remember = lru_cache(_PROGRAMS_PER_MODEL)
+    compile_, widener = remember(partial(Program, schema)), Widener(schema)
+    return remember(lambda signature: compile_(widener.widen(signature)))
 
 
 def general_program(schema: Schema) -> Program:

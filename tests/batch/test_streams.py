@@ -180,7 +180,9 @@ def test_a_series_of_paths_is_no_stream(model, table, expected):
         assert_holds("out.csv", expected)
 
 
-def test_outputs_record_their_model(model_file, table):
+def test_outputs_record_their_model(model, table):
+    model_file = Path("m.forest")
+    model.save(model_file, metadata={"run": 7})
     checksum = hashlib.sha256(model_file.read_bytes()).hexdigest().encode()
     forest.score_file(model_file, table, "out.parquet")
     forest.score_file(model_file, table, "out.arrow")
@@ -190,3 +192,4 @@ def test_outputs_record_their_model(model_file, table):
         forest.score_batches(model_file, table).schema.metadata,
     ):
         assert recorded[b"forest.checksum"] == checksum
+        assert recorded[b"forest.metadata"] == b'{"run": 7}'

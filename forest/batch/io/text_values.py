@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forest._arrays import Array
-from forest.batch.categories import categories_by_text, restore_float32
+from forest.batch.categories import categories_by_text, once_per_column, restore_float32
 from forest.batch.io.arrays import (
     from_numpy,
     from_texts,
@@ -56,7 +56,9 @@ class CellReader:
     def __init__(self, needs: RequiredColumns) -> None:
         self._columns = list(zip(needs.names, needs.columns, strict=True))
         self._spellings = {
-            name: _Spellings(column) for name, column in self._columns if column.is_text
+            name: _spellings_of(column)
+            for name, column in self._columns
+            if column.is_text
         }
 
     def read(self, cells: list[pa.Array], notation: Notation, piece: Piece) -> None:
@@ -73,6 +75,7 @@ class CellReader:
             piece.features.append(restore_float32(array, column))
 
 
+@once_per_column
 def has_long_codes(column: InputColumn) -> bool:
     """Tell whether some category is an integer that a float would round."""
     names = column.categories or ()
@@ -211,6 +214,11 @@ class _Spellings:
             if names:
                 return names[0]
         return None if fold(text) in MISSING_WORDS or text.isspace() else text
+
+
+@once_per_column
+def _spellings_of(column: InputColumn) -> _Spellings:
+    return _Spellings(column)
 
 
 def _read_categories(
