@@ -40,7 +40,7 @@ def test_every_type_and_every_cut(content, value):
     decoded = decode(content)
     assert (decoded.tolist() if content.startswith(b"[$") else decoded) == value
     for end in range(len(content)):
-        with pytest.raises(ValueError, match="malformed"):
+        with pytest.raises(ValueError, match=r"ends within|does not fit"):
             decode(content[:end])
 
 
@@ -50,7 +50,7 @@ def test_every_type_and_every_cut(content, value):
         (b"[#" + length(2**62), "does not fit the file"),
         (b"[$d#" + length(-1), "does not fit the file"),
         (b"S" + length(2**40), "does not fit the file"),
-        (b"[$Z#" + length(5), "typed list is unknown"),
+        (b"[$Z#" + length(5), "typed list is of an unknown type"),
         (b"Sd\0\0\0\0", "not an integer"),
         (b"[N]", "unknown type"),
         (b"[" * (MAX_DEPTH + 1) + b"]" * (MAX_DEPTH + 1), "nested more than"),
