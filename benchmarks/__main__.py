@@ -36,6 +36,7 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "shapes": sweeps.shapes,
     "boosted": boosted.run,
     "pipelines": tables.pipelines,
+    "one-row": tables.small_requests,
     "batch": batch.scoring_files,
     "batch-memory": batch.memory_and_start,
     "batch-sources": batch.streams_and_folders,

@@ -25,6 +25,8 @@ from benchmarks.workloads import CACHE, ROOT, TIMED_ROWS, Workload
 FRAME_TARGET = 6
 DICT_TARGET = 200
 NUMERIC_TARGET = 1.2
+LIST_TARGET = 1.5
+ONE_ROW_TARGET = 15
 
 _LAST_STEPS: dict[str, Callable[..., Any]] = {
     "rf": RandomForestClassifier,
@@ -83,6 +85,58 @@ def _time_pipeline(table: Table, name: str, pipeline: Any, frame: Any) -> None:
         *(name, "one row, a dict", 1e6 * seconds["ours"], 1e6 * seconds["theirs"]),
         at_least(seconds["theirs"] / seconds["ours"], target),
     )
+
+
+def small_requests() -> None:
+    """Time one row in each container against the same row as a dict."""
+    table = Table(
+        "One row for a Pipeline: time over that of a dict",
+        *("workload", "a dict, µs", "[row]", "pandas", "pandas, objects"),
+        *("pandas, categories", "Arrow", "Polars"),
+    )
+    for data in ("adult", "flights"):
+        for last in _LAST_STEPS:
+            pipeline, frame = _load(data, last)
+            seconds = _time_one_row(pipeline, frame[:200])
+            base = seconds.pop("dict")
+            targets = dict.fromkeys(seconds, ONE_ROW_TARGET) | {"list": LIST_TARGET}
+            table.add(
+                f"{last}-{data}",
+                1e6 * base,
+                *(
+                    at_most(seconds[form] / base, targets[form], "x")
+                    for form in seconds
+                ),
+            )
+
+
+def _time_one_row(pipeline: Any, frame: Any) -> dict[str, float]:
+    ours = forest.convert(pipeline, n_jobs=1).predict_proba
+    text = frame.select_dtypes(exclude="number").columns
+    records = frame.to_dict("records")
+    wholes = {
+        "list": records,
+        "pandas": frame.astype(dict.fromkeys(text, "str")),
+        "objects": frame.astype(dict.fromkeys(text, object)),
+        "categories": frame.astype(dict.fromkeys(text, "category")),
+        "Arrow": pa.table(frame),
+        "Polars": pl.from_pandas(frame),
+    }
+    requests = [
+        {"dict": record} | {form: X[row : row + 1] for form, X in wholes.items()}
+        for row, record in enumerate(records)
+    ]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        expected = pipeline.predict_proba(frame)
+    for form in requests[0]:
+        results = [ours(request[form])[0] for request in requests]
+        np.testing.assert_allclose(results, expected, 1e-9)
+    contenders = {form: partial(_in_form, ours, form) for form in requests[0]}
+    return seconds_per_call(contenders, requests)
+
+
+def _in_form(predict: Callable[[Any], Any], form: str, request: dict[str, Any]) -> Any:
+    return predict(request[form])
 
 
 def numeric_frames(workloads: Sequence[Workload]) -> None:

@@ -12,14 +12,19 @@ from forest.engine.layout import lay_out
 from forest.errors import ModelFileError
 from forest.importers.files import read_file
 from forest.importers.libraries import to_ensemble
-from forest.model import Forest, forest_of
+from forest.model import Forest, forest_of, predictor_of
 from forest.predictor import Predictor
 from forest.storage.container import MAGIC, ModelFile, StoredModel, decode
 from forest.verification import check_answers
 
 
 def convert(
-    fitted: Any, *, check: Any = None, n_jobs: int | None = -1, device: str = "cpu"
+    fitted: Any,
+    *,
+    check: Any = None,
+    none_is_missing: bool = False,
+    n_jobs: int | None = -1,
+    device: str = "cpu",
 ) -> Forest:
     """Make a `Forest` that gives the same answers as a fitted model, faster.
 
@@ -32,6 +37,11 @@ def convert(
     check : rows, optional
         Compare the answers with those of `fitted` on these rows, and on copies of them
         that are moved to the thresholds of the splits that they pass through.
+    none_is_missing : bool, default=False
+        Treat None in a dict, a list or a column of objects as a file's null is treated,
+        which suits rows that come from JSON. By default None means what it does to the
+        source, whose encoders and imputers may tell it from NaN. Pickles keep this
+        setting, but `Forest.save` does not.
     n_jobs : int or None, default=-1
         The most threads that one call may use. -1 means every usable core, -2 all but
         one, and None one. It never changes an answer.
@@ -55,13 +65,14 @@ def convert(
     model = forest_of(Predictor.of(lay_out(ensemble), n_jobs, gpu))
     if check is not None:
         check_answers(model, ensemble, fitted, check)
-    return model
+    return forest_of(predictor_of(model).with_rules(none_is_missing=none_is_missing))
 
 
 def load(
     path: StrPath | bytes | BinaryIO,
     *,
     verify: bool = False,
+    none_is_missing: bool = False,
     n_jobs: int | None = -1,
     device: str = "cpu",
 ) -> Forest:
@@ -81,9 +92,10 @@ def load(
     verify : bool, default=False
         Check and prepare the whole model now, so that the first prediction neither
         finds damage nor takes longer than the next.
+    none_is_missing : bool, default=False
     n_jobs : int or None, default=-1
     device : str, default="cpu"
-        Both as in `convert`.
+        All three as in `convert`.
 
     Raises
     ------
@@ -106,6 +118,7 @@ def load(
         predictor = Predictor(file.outline, file.read_model, n_jobs, gpu)
     else:
         predictor = Predictor.of(lay_out(read_file(path)), n_jobs, gpu)
+    predictor = predictor.with_rules(none_is_missing=none_is_missing)
     if verify:
         predictor.prepare()
     return forest_of(predictor)

@@ -440,11 +440,13 @@ class Forest:
             "contents": contents,
             "n_jobs": self._n_jobs,
             "gpu": self._predictor.gpu,
+            "rules": self._predictor.unstored_rules,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         stored = container.decode(state["contents"], "The pickled Forest")
-        self._start(Predictor.of(stored, state["n_jobs"], state["gpu"]))
+        predictor = Predictor.of(stored, state["n_jobs"], state["gpu"])
+        self._start(predictor.with_rules(**state.get("rules", {})))
 
     def __repr__(self) -> str:
         return one_line(self._outline)

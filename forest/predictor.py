@@ -1,6 +1,7 @@
 """`Predictor`, the one interface between `Forest` and the rest of the package."""
 
 from collections.abc import Callable
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -63,6 +64,32 @@ class Predictor:
         if gpu == self.gpu:
             return self
         return Predictor(self.outline, self._stored.get, self.n_jobs, gpu)
+
+    @property
+    def unstored_rules(self) -> dict[str, bool]:
+        """The schema's rules that are in force, but that a file does not keep."""
+        schema = self.outline.schema
+        names = (each.name for each in fields(schema) if "stored" in each.metadata)
+        return {name: True for name in names if getattr(schema, name)}
+
+    def with_rules(self, **rules: Any) -> "Predictor":
+        """Return a twin that reads its input by some of the `unstored_rules`."""
+        if not any(rules.values()):
+            return self
+        outline = replace(self.outline, schema=replace(self.outline.schema, **rules))
+        original = self._stored
+
+        def read() -> StoredModel:
+            layouts = original.get().layouts
+            twins = (
+                replace(each, schema=replace(each.schema, **rules)) for each in layouts
+            )
+            return StoredModel(outline, tuple(twins))
+
+        twin = Predictor(outline, read, self.n_jobs, self.gpu)
+        if self.scorer.value is not None:
+            twin.scorer.get()
+        return twin
 
     @property
     def stored(self) -> StoredModel:

@@ -16,7 +16,7 @@ from forest.inputs.meaning import (
 from forest.inputs.rows import Rows
 from forest.transforms import native
 from forest.transforms.faults import Fault, RefusedReadError, bad_value
-from forest.transforms.program import Program, program_for
+from forest.transforms.program import Program, general_program, program_for
 from forest.transforms.tracing import ABSENT, UNTYPED, Form, Signature
 from forest.transforms.values import Unlisted, Vocabulary
 
@@ -76,6 +76,15 @@ class Table(ABC):
         raise NotImplementedError
 
 
+class RowPlan(NamedTuple):
+    """How to read one row from its cells, for every table of one kind."""
+
+    program: Program
+    places: tuple[int, ...]
+    vocabularies: tuple[Vocabulary | None, ...]
+    nulls: list[int]  # the places whose None is NaN to the model
+
+
 class TableRows(Rows):
     """A table whose column ``places[i]`` is the model's column ``i``."""
 
@@ -126,7 +135,36 @@ class TableRows(Rows):
             cells[row, rank] = objects[row if positions is None else positions[row]]
         return cells
 
-    def null_is_nan(self, column: int) -> bool:
+    def plan_for(self, cells: list[Any]) -> RowPlan | None:
+        """Plan for rows with the types of these cells, unless their values matter."""
+        schema, table = self.schema, self._table
+        program = self._program or general_program(schema)
+        lacks_names = any(each.is_partial for each in schema.categories.values())
+        needs_names = table.category_places() and (
+            lacks_names or columns_of_codes(schema)
+        )
+        # In a pandas column of floats, NaN can stand for a learned None.
+        may_hide_none = any(
+            type(cells[self._place_of_column[column]]) is float
+            for column in self._takes_none.intersection(self._columns)
+        )
+        if program.needs_sparse or needs_names or may_hide_none:
+            return None
+        place_of = {
+            read.column: self._place_of_column[read.column] for read in program.reads
+        }
+        return RowPlan(
+            program,
+            tuple(place_of[read.column] for read in program.reads),
+            tuple(read.vocabulary for read in program.reads),
+            [
+                at
+                for c, at in place_of.items()
+                if cells[at] is None and self._null_is_nan(c)
+            ],
+        )
+
+    def _null_is_nan(self, column: int) -> bool:
         """Tell whether None among the table's cells is NaN to the model."""
         place = self._place_of_column[column]
         holds_nulls = self.schema.none_is_missing or self._table.holds_nulls(place)
@@ -135,7 +173,7 @@ class TableRows(Rows):
     def _cells(self, column: int, rows: slice) -> Cells:
         """Return a column's cells, with the model's own missing value for a null."""
         cells = self._table.cells(self._place_of_column[column], rows)
-        if not self.null_is_nan(column):
+        if not self._null_is_nan(column):
             return cells
         values = [np.nan if cell is None else cell for cell in cells.values]
         return Cells(values, cells.positions)

@@ -14,6 +14,7 @@ from forest._runtime.threads import count_threads
 from forest.engine.bit_tables import TILE_ROWS
 from forest.engine.engine import Engine, Output
 from forest.engine.layout import Layout
+from forest.inputs.one_row import OneRowReader, is_table_of_one_row
 from forest.inputs.reading import read_rows
 from forest.inputs.records import RecordReader
 from forest.inputs.rows import Rows
@@ -78,6 +79,7 @@ class TreeScorer(Scorer):
         self._takes_raw_floats = layout.schema.reads_arrays_as_given
         self._margin_bytes = 8 * layout.task.n_margins
         self._records = Lazy(partial(RecordReader, layout.schema))
+        self._tables = OneRowReader(layout.schema)
 
     def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
         spec = self.methods[method]
@@ -88,8 +90,15 @@ class TreeScorer(Scorer):
             result = self._score_few(X, spec.output, spec.flat)
             if result is None and type(X) is np.ndarray and X.ndim == 2:
                 result = self._score_one_block(X, spec)
-        if result is None and type(X) is dict:
-            block = self._records.get().block(X)
+        if result is None:
+            block = None
+            if type(X) is dict:
+                block = self._records.get().block(X)
+            elif type(X) is list:
+                if len(X) == 1 and type(X[0]) is dict:
+                    block = self._records.get().block(X[0])
+            elif is_table_of_one_row(X):
+                block = self._tables.block(X)
             result = self._score_few(block, spec.output, spec.flat)
         if result is not None:
             return result if spec.finish is None else spec.finish(result)

@@ -208,6 +208,14 @@ def score_file(model, path):
         return scores.read_all()["prediction"].to_numpy()
 
 
+def predict(model, X):
+    """One row at a time takes a path of its own, and must give the same."""
+    result = model.predict(X)
+    for row in (0, 3, 0):
+        assert model.predict(X[row : row + 1]) == result[row]
+    return result
+
+
 def own_predictions(fitted, given, kind, files):
     """Return what the source itself makes of the rows in this form."""
     if given in FILES:
@@ -226,7 +234,7 @@ def failures(source, model, fitted, expected, kind, files):
             if given in FILES:
                 result = score_file(model, files / f"{kind}.{given}")
             else:
-                result = model.predict(rows_in(given, kind))
+                result = predict(model, rows_in(given, kind))
         except ValueError as error:
             if isinstance(error, pa.ArrowException):
                 raise
