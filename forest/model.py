@@ -148,7 +148,9 @@ class Forest:
         """
         if base_margin is not None:
             return self._score_from(base_margin, X, "predict")
-        return self._scorer.get().score(X, "predict", self._n_jobs)
+        # One row feels even the call of get.
+        scorer = self._scorer.value or self._scorer.get()
+        return scorer.score(X, "predict", self._n_jobs)
 
     def _score_from(self, base_margin: Any, X: Any, method: str) -> Array:
         scorer = self._predictor.base_margin_scorer.get()
@@ -167,7 +169,8 @@ class Forest:
         array of shape (n_rows, n_classes), or a list of them for several outputs
         """
         if base_margin is None:
-            joined = self._scorer.get().score(X, "predict_proba", self._n_jobs)
+            scorer = self._scorer.value or self._scorer.get()
+            joined = scorer.score(X, "predict_proba", self._n_jobs)
         else:
             joined = self._score_from(base_margin, X, "predict_proba")
         return self._outline.task.by_target(joined)  # type: ignore[attr-defined]
@@ -184,7 +187,8 @@ class Forest:
         """
         if base_margin is not None:
             return self._score_from(base_margin, X, "decision_function")
-        return self._scorer.get().score(X, "decision_function", self._n_jobs)
+        scorer = self._scorer.value or self._scorer.get()
+        return scorer.score(X, "decision_function", self._n_jobs)
 
     @_optional
     def score_samples(self, X: Any) -> Floats:
