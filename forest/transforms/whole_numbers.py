@@ -32,7 +32,6 @@ _INDIFFERENT = (
     function_steps.Power,
     function_steps.Project,
     function_steps.Rank,
-    function_steps.Round,
 )
 
 
@@ -42,13 +41,18 @@ class Widener:
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
         source = schema.preprocessing
-        self._may_widen = source is not None and all(map(_is_indifferent, source.steps))
+        self._exact = [] if source is None else _columns_told_apart(source)
         self._ends_whole = lru_cache(256)(self._trace)
 
     def widen(self, signature: Signature) -> Signature:
         dtypes = signature.dtypes.translate(_AS_FLOATS)
-        if not self._may_widen or dtypes == signature.dtypes:
+        if self._schema.preprocessing is None or dtypes == signature.dtypes:
             return signature
+        if self._exact:
+            chars = list(dtypes)
+            for column in self._exact:
+                chars[column] = signature.dtypes[column]
+            dtypes = "".join(chars)
         if self._schema.integer_arrays_as_float32:
             # If one float column keeps the features from being whole, so do more.
             first = signature.dtypes.find(FLOAT64)
@@ -67,10 +71,23 @@ class Widener:
             return True
 
 
+def _columns_told_apart(preprocessing: steps.Preprocessing) -> list[int]:
+    """Return the raw columns ahead of any step that is not indifferent."""
+    start = preprocessing.n_columns + sum(s.n_outputs for s in preprocessing.steps)
+    matters = np.zeros(start, bool)
+    for step in reversed(preprocessing.steps):
+        start -= step.n_outputs
+        if not _is_indifferent(step) or matters[start : start + step.n_outputs].any():
+            matters[step.inputs] = True
+    return np.flatnonzero(matters[:start]).tolist()
+
+
 def _is_indifferent(step: steps.Step) -> bool:
     if isinstance(step, steps.Impute):
         # It truncates its fill among integers, which hold no gap but a marker.
         return step.reading != "given" or step.gaps != "marker"
     if isinstance(step, function_steps.Apply):
         return step.function not in ("reciprocal", "square")
+    if isinstance(step, function_steps.Round):
+        return step.decimals <= 0
     return isinstance(step, _INDIFFERENT)
