@@ -120,6 +120,12 @@ def _read_spark(path: Path, rounds: Rounds) -> Ensemble:
     return importer_named("pyspark").from_file(path)
 
 
+def _read_cbm(path: Path, rounds: Rounds) -> Ensemble:
+    if rounds is not None:
+        refuse_rounds(path)
+    return importer_named("catboost").from_cbm(path.read_bytes())
+
+
 def _through(package: str) -> _Reader:
     """Make the reader of a format that only its own library can open."""
 
@@ -142,7 +148,7 @@ _FORMATS: list[tuple[bytes, str, _Reader]] = [
     (rb"\s*tree\s*\n", "a LightGBM model", _read_lightgbm),
     (rb"\{[iUIlL]", "an XGBoost model", _read_ubjson),
     (rb"\s*\{", "an XGBoost or CatBoost model", _read_json),
-    (rb"CBM1", "a CatBoost model", _through("catboost")),
+    (rb"CBM1", "a CatBoost model", _read_cbm),
     # Three small version numbers
     (rb"(?s)[\x04-\x09]\0\0\0(.\0\0\0){2}", "a Treelite model", _through("treelite")),
     # The field ir_version, and the tag of a later one

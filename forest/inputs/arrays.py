@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array, Block
+from forest.core.combinations import hashes_cells
 from forest.core.schema import Schema
 from forest.inputs.rows import Rows, check_shape
 from forest.inputs.tables import Cells, Table, TableRows
@@ -15,6 +16,9 @@ from forest.transforms.values import REAL_KINDS
 def read_array(X: Any, schema: Schema) -> Rows:
     """Columns are taken by position."""
     array = _as_array(X)
+    is_list_of_floats = array.dtype.kind == "f" and isinstance(X, list | tuple)
+    if is_list_of_floats and hashes_cells(schema.preprocessing):
+        array = np.asarray(X, dtype=object)  # Its integers must stay integers.
     if isinstance(X, list | tuple) and not X:
         array = array.reshape(0, schema.n_columns)
     check_shape(array.shape, schema)

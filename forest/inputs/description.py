@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array
+from forest.core.combinations import KnownHashes
 from forest.core.schema import Schema
 from forest.inputs.meaning import learned_nulls
 from forest.transforms import native
@@ -37,6 +38,9 @@ class InputColumn:
     refuses_unseen : bool
     allows_missing : bool
         Whether it may hold a null.
+    hashed : KnownHashes or None
+        Present if it holds categories whose names the model does not keep. It is then
+        text, for which integers may stand.
     """
 
     position: int
@@ -46,6 +50,7 @@ class InputColumn:
     categories: tuple[Any, ...] | None = None
     refuses_unseen: bool = False
     allows_missing: bool = True
+    hashed: KnownHashes | None = None
 
 
 def describe_columns(schema: Schema) -> Sequence[InputColumn]:
@@ -117,7 +122,7 @@ def _describe(
 ) -> InputColumn:
     if not reads:
         return InputColumn(position, name)
-    vocabularies = [read.vocabulary for read in reads if read.vocabulary is not None]
+    vocabularies = [read.reading for read in reads if read.reading is not None]
     encoded = [read.vocabulary for read in reads if read.categories and read.vocabulary]
     names = dict.fromkeys(name for vocabulary in encoded for name in vocabulary.names)
     is_text = len(vocabularies) == len(reads) and not (
@@ -136,6 +141,7 @@ def _describe(
             if read.vocabulary
         ),
         allows_missing=null_is_none or not any(map(_refuses_nan, reads)),
+        hashed=next((read.hashed for read in reads if read.hashed), None),
     )
 
 

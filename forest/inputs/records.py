@@ -73,7 +73,7 @@ class RecordReader:
         self._schema = schema
         self._program = program = general_program(schema)
         self._read: Callable[..., Array | None] = program.runner.read_record
-        self._vocabularies = tuple(read.vocabulary for read in program.reads)
+        self._vocabularies = tuple(read.reading for read in program.reads)
         self._keys: tuple[Any, ...] | None = None
         if schema.none_is_missing:
             takes_none = learned_nulls(schema).only_none

@@ -46,6 +46,8 @@ class SparseTable(Table):
         return self.matrix([place], rows, "float64")[:, 0]
 
     def cells(self, place: int, rows: slice) -> Cells:
+        if self._csr.dtype.kind != "f":  # As categories, 1 and 1.0 can differ.
+            return cells_of(self._csr[rows][:, [place]].toarray().ravel())
         return cells_of(self.reals(place, rows))
 
     def matrix(self, places: Sequence[int], rows: slice, dtype: str) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forest._arrays import Array, Block, Floats
+from forest.core.combinations import KnownHashes
 from forest.core.schema import Schema
 from forest.inputs.meaning import (
     columns_of_codes,
@@ -27,7 +28,7 @@ class Cells(NamedTuple):
     values: list[Any]
     positions: Array | None = None
 
-    def spread(self, results: Floats) -> Floats:
+    def spread(self, results: Array) -> Array:
         return results if self.positions is None else results.take(self.positions)
 
 
@@ -118,7 +119,7 @@ class TableRows(Rows):
         rows, program = slice(start, stop), self._program
         if program is None:
             return self._read([], rows, self.schema.precision).T
-        reads = self._read([read.vocabulary for read in program.reads], rows, "float64")
+        reads = self._read([read.reading for read in program.reads], rows, "float64")
         reads = np.require(reads, np.float64, ["C", "A", "W", "O"])
         try:
             return program.run(reads)
@@ -179,9 +180,12 @@ class TableRows(Rows):
         return Cells(values, cells.positions)
 
     def _read(
-        self, vocabularies: list[Vocabulary | None], rows: slice, dtype: str
+        self,
+        vocabularies: list[Vocabulary | KnownHashes | None],
+        rows: slice,
+        dtype: str,
     ) -> Array:
-        """Return a row of numbers or codes for each read."""
+        """Return a row of numbers, codes or hashes for each read."""
         with np.errstate(over="ignore", under="ignore"):
             if not any(vocabularies):
                 matrix = self._table.matrix(self._places, rows, dtype)
@@ -189,7 +193,10 @@ class TableRows(Rows):
                     return matrix.T
             reads = np.empty((len(self._places), rows.stop - rows.start), dtype)
             for read in range(len(reads) if reads.size else 0):
-                if vocabularies and (vocabulary := vocabularies[read]):
+                vocabulary = vocabularies[read] if vocabularies else None
+                if isinstance(vocabulary, KnownHashes):
+                    reads[read] = self._hashes(read, rows)
+                elif vocabulary:
                     reads[read] = self._codes(read, rows, vocabulary)
                 else:
                     reads[read] = self._numbers(read, rows)
@@ -208,6 +215,15 @@ class TableRows(Rows):
             row = rows.start + int(is_refused.argmax())
             raise self._bad_value(Fault.NOT_A_NUMBER, read, row)
         return numbers
+
+    def _hashes(self, read: int, rows: slice) -> Floats:
+        cells = self._cells(self._columns[read], rows)
+        hashes = native.transform.read_hashes(cells.values)
+        is_refused = hashes.view(np.uint64) == native.transform.REFUSED
+        if is_refused.any() and (in_rows := cells.spread(is_refused)).any():
+            row = rows.start + int(in_rows.argmax())
+            raise self._bad_value(Fault.NOT_TEXT_OR_INTEGER, read, row)
+        return cells.spread(hashes)
 
     def _codes(self, read: int, rows: slice, vocabulary: Vocabulary) -> Floats:
         place = self._places[read]

@@ -8,7 +8,7 @@ is therefore left out where it has its default.
 from typing import Any
 
 from forest import reports
-from forest.core import function_steps, schema, steps, tasks
+from forest.core import combinations, function_steps, schema, steps, tasks
 from forest.core.ensemble import LinearLeaves
 from forest.core.outline import Outline
 from forest.engine.layout import Layout
@@ -49,6 +49,9 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
         tasks.OutlierDetection: _TASK + "offset",
     },
     2: {
+        combinations.Combine: _STEP + "known combinations",
+        combinations.Combination: "inputs kinds constants keys values",
+        combinations.KnownHashes: "hashes is_complete",
         reports.CompressionReport: "drops_monotonic_constraints",
         tasks.Regression: "is_monotonic",
         tasks.Classification: "is_monotonic",

@@ -4,12 +4,15 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from forest._arrays import Array, Block, Floats
+from forest.core.combinations import KnownHashes
 from forest.transforms.operations import Operation
 from forest.transforms.stages import Mixer
 from forest.transforms.values import Vocabulary
 
 REFUSED: int
 
+def hash_of(cell: object) -> float: ...
+def read_hashes(cells: list[Any]) -> Floats: ...
 def read_numbers(cells: list[Any]) -> Floats: ...
 def read_codes(cells: list[Any], vocabulary: Vocabulary) -> Floats: ...
 
@@ -50,5 +53,5 @@ class Runner:
         self,
         record: dict[Any, Any],
         keys: tuple[Any, ...],
-        vocabularies: tuple[Vocabulary | None, ...],
+        vocabularies: tuple[Vocabulary | KnownHashes | None, ...],
     ) -> Array | None: ...

@@ -12,6 +12,7 @@ from libc.string cimport memcpy
 
 import numpy as np
 
+from forest.core.combinations import KnownHashes
 from forest.transforms.faults import RefusedReadError
 from forest.transforms.values import as_number
 
@@ -93,6 +94,7 @@ def read_codes(list cells not None, vocabulary):
     return found.base
 
 
+include "hashing.pxi"
 include "operations.pxi"
 include "assembly.pxi"
 
@@ -218,7 +220,7 @@ cdef class Runner:
         """Return the dense block for one row, or None to leave it to another reader.
 
         `keys` and `vocabularies` have an item for each read of a raw column. None marks
-        a read of numbers.
+        a read of numbers, and `KnownHashes` one of hashes.
         """
         if not len(keys) == len(vocabularies) == self.operations.n_reads:
             raise ValueError("Expected a key and a vocabulary for each read.")
@@ -234,10 +236,12 @@ cdef class Runner:
             cell, vocabulary = <object>found, vocabularies[read]
             if type(cell) is FLOAT32:  # which changes the type that steps compute in
                 return None
-            if vocabulary is not None:
+            if vocabulary is None:
+                x[read] = number_of(cell)
+            elif type(vocabulary) is KnownHashes:
+                x[read] = hash_of(cell)
+            else:
                 x[read] = code_of(cell, vocabulary.code_of, vocabulary)
-                continue
-            x[read] = number_of(cell)
             if bits_of(x[read]) == REFUSED_BITS:
                 return None
         if self.operations.apply(x, 1).fault or self.run_stages(x, 1).fault:

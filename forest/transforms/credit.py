@@ -16,11 +16,13 @@ class FeatureSources(NamedTuple):
 
     A feature's SHAP value is divided among its columns by these shares. `mixed_by`
     names the last stage of each feature whose value depends on several raw columns.
+    Features with the same number in `players` count as one, and have the same shares.
     """
 
     bounds: Array
     columns: Array
     shares: Floats
+    players: Array
     mixed_by: Mapping[int, str]
 
 
@@ -57,6 +59,7 @@ def find_sources(features: Sequence[Expression]) -> FeatureSources:
         bounds=np.cumsum([0, *map(len, rows)]),
         columns=np.array([column for row in rows for column in row], np.intp),
         shares=np.array([share for row in rows for share in row.values()]),
+        players=_number_players(features),
         mixed_by=_find_mixed(features, stages),
     )
 
@@ -86,6 +89,19 @@ def _find_mixed(features: Sequence[Expression], stages: list[Stage]) -> dict[int
         for feature, value in enumerate(features)
         if value.stage is not None and shared_column([value]) is None
     }
+
+
+def _number_players(features: Sequence[Expression]) -> Array:
+    numbers: dict[object, int] = {}
+    players = []
+    for index, feature in enumerate(features):
+        stage, player = feature.stage, index
+        if stage is None or stage.players is None:
+            stage = None
+        else:
+            player = stage.players[feature.column]
+        players.append(numbers.setdefault((stage, player), len(numbers)))
+    return np.array(players)
 
 
 def main_column(stage: Stage | None, column: int) -> int:

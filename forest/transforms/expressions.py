@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from forest._arrays import Array, expand_runs
+from forest.core.combinations import KnownHashes
 from forest.core.steps import Encode
 from forest.transforms import native
 from forest.transforms.faults import Fault
@@ -31,7 +32,7 @@ _STAND_INS = [math.nan, None, _TEXT, _NUMBER, math.inf, _UNHASHABLE]
 
 @dataclass(eq=False)
 class ColumnRead:
-    """One reading of a column: as numbers, or as codes of a vocabulary.
+    """One reading of a column: as numbers, as codes of a vocabulary, or as hashes.
 
     Attributes
     ----------
@@ -44,6 +45,8 @@ class ColumnRead:
         The names that its encoder knows.
     stage : Stage or None
         The one among whose outputs `column` counts, if it is not a raw column.
+    hashed : KnownHashes or None
+        Present if its cells are categories that are read as their hashes.
     """
 
     column: int
@@ -52,6 +55,12 @@ class ColumnRead:
     faults: Array = field(default_factory=partial(np.zeros, 0))
     categories: list[object] = field(default_factory=list)
     stage: Stage | None = None
+    hashed: KnownHashes | None = None
+
+    @property
+    def reading(self) -> Vocabulary | KnownHashes | None:
+        """What its cells are matched against, unless they are numbers."""
+        return self.hashed or self.vocabulary
 
     @property
     def n_codes(self) -> int:
@@ -78,6 +87,7 @@ class Computed(NamedTuple):
     operations: tuple[Operation, ...] = ()
     may_hold_none: bool = False
     stage: Stage | None = None
+    hashed: KnownHashes | None = None
 
     @property
     def is_as_given(self) -> bool:
@@ -209,10 +219,12 @@ class Lookup(NamedTuple):
 Expression: TypeAlias = Computed | Lookup
 
 
-def mix(mixer: Mixer, inputs: Sequence[Expression]) -> list[Computed]:
+def mix(
+    mixer: Mixer, inputs: Sequence[Expression], players: Sequence[int] | None = None
+) -> list[Computed]:
     """Return the outputs of a stage that gives these values to a mixer."""
     depth = max((each.stage.depth for each in inputs if each.stage), default=0)
-    stage = Stage(mixer, inputs, depth + 1)
+    stage = Stage(mixer, inputs, depth + 1, players)
     return [Computed(output, stage=stage) for output in range(mixer.n_outputs)]
 
 

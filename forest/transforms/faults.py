@@ -21,6 +21,7 @@ class Fault(IntEnum):
     UNSEEN = 7
     NONE_IS_UNSEEN = 8
     UNDEFINED = 9
+    NOT_TEXT_OR_INTEGER = 10
 
 
 class RefusedReadError(Exception):
@@ -56,6 +57,11 @@ _WORDS = {
         "a category's name, such as {example!r}",
         "",
         "is not the name of a category",
+    ),
+    Fault.NOT_TEXT_OR_INTEGER: (
+        "text or an integer",
+        ": the model takes no other kind of category",
+        "is neither text nor an integer",
     ),
     Fault.UNSEEN: ("a known category", "", "is not a known category"),
     Fault.NONE_IS_UNSEEN: (

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from forest.core.combinations import Combine
 from forest.core.function_steps import (
     Apply,
     Cast,
@@ -37,6 +38,7 @@ from forest.core.steps import (
     Weigh,
 )
 from forest.transforms import functions, mixers
+from forest.transforms.combining import fold_combine
 from forest.transforms.expressions import Expression
 from forest.transforms.operations import (
     GAPS,
@@ -277,6 +279,7 @@ _FOLDERS: dict[type[Step], Callable[[Any, list[TracedColumn]], list[TracedColumn
     Binarize: _binarize,
     Bin: _bin,
     Encode: _encode,
+    Combine: fold_combine,
     Cast: functions.fold_cast,
     Apply: functions.fold_apply,
     Round: functions.fold_round,

@@ -1,5 +1,6 @@
 # The operations on one column of doubles.
-# Uses: NONE_BITS, bits_of and the CODE_ constants of _transform.pyx
+# Uses: hash_whole of hashing.pxi;
+# NONE_BITS, bits_of and the CODE_ constants of _transform.pyx
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -12,7 +13,7 @@ from forest.transforms.floats cimport is_absent, rounded
 cdef enum:
     ADD, MULTIPLY, DIVIDE, CLIP, ROUND, EXCEED, FILL, FLAG, COUNT, FIND
     MARK_ABSENT, MULTIPLY_STORED, ABSENT_AS_NAN, WRAP, REPLACE_INFINITY
-    CALL, BOX_COX, RANK, NORMAL_QUANTILE, BY_SIGN, IF_STORED
+    CALL, BOX_COX, RANK, NORMAL_QUANTILE, BY_SIGN, IF_STORED, HASH
     REFUSE_NAN, REFUSE_INFINITY, REFUSE_OUTSIDE, REFUSE_CODES
 
 cdef enum:
@@ -145,6 +146,9 @@ cdef void compute(const Operation* operation, double* x, Py_ssize_t n) noexcept 
     elif kind == NORMAL_QUANTILE:
         for i in range(n):
             x[i] = normal_quantile(x[i])
+    elif kind == HASH:
+        for i in range(n):
+            x[i] = hash_whole(x[i])
     elif kind == BY_SIGN or kind == IF_STORED:
         branch(operation, x, n)
 

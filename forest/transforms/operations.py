@@ -38,10 +38,11 @@ class Kind(IntEnum):
     NORMAL_QUANTILE = 18
     BY_SIGN = 19  # the first branch if x >= 0, else the second
     IF_STORED = 20  # the first branch, unless x is absent
-    REFUSE_NAN = 21
-    REFUSE_INFINITY = 22  # if it is one as a float of this size
-    REFUSE_OUTSIDE = 23  # below low or above high
-    REFUSE_CODES = 24  # with the fault table[x], unless that is 0
+    HASH = 21  # the hash of an integer's digits, and NaN for any other number
+    REFUSE_NAN = 22
+    REFUSE_INFINITY = 23  # if it is one as a float of this size
+    REFUSE_OUTSIDE = 24  # below low or above high
+    REFUSE_CODES = 25  # with the fault table[x], unless that is 0
 
 
 class Gap(IntEnum):

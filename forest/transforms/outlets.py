@@ -93,7 +93,10 @@ class Outlets:
 def _read_of(expression: Expression) -> ColumnRead:
     if isinstance(expression, Computed):
         return ColumnRead(
-            expression.column, expression.operations, stage=expression.stage
+            expression.column,
+            expression.operations,
+            stage=expression.stage,
+            hashed=expression.hashed,
         )
     return expression.read
 

@@ -163,4 +163,6 @@ def feature_sources(schema: Schema) -> FeatureSources:
     if schema.preprocessing is not None:
         return general_program(schema).sources
     bounds = np.arange(schema.n_features + 1)
-    return FeatureSources(bounds, bounds[:-1], np.ones(schema.n_features), {})
+    return FeatureSources(
+        bounds, bounds[:-1], np.ones(schema.n_features), bounds[:-1], {}
+    )

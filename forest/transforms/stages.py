@@ -49,11 +49,15 @@ class Stage:
     inputs : sequence of Expression
     depth : int
         Greater than that of every stage which it reads.
+    players : sequence of int or None
+        A number for each output, if some count as one feature for SHAP values. Those
+        that share a number must have the same sources.
     """
 
     mixer: Mixer
     inputs: Sequence["Expression"]
     depth: int
+    players: Sequence[int] | None = None
 
 
 def stages_behind(expressions: Iterable["Expression"]) -> list[Stage]:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
 from enum import IntEnum
 from numbers import Real
@@ -65,3 +66,20 @@ def as_number(cell: Any) -> float | None:
         except (OverflowError, ValueError):
             return None
     return np.nan if cell is getattr(sys.modules.get("pandas"), "NA", ()) else None
+
+
+def as_hashed_text(cell: Any) -> bytes | None:
+    """Return the text whose hash stands for a category, if it has any.
+
+    Floats have none, because 1.0 may have been "1.0" or "1" in training.
+    """
+    if isinstance(cell, bytes):
+        return bytes(cell)
+    if isinstance(cell, str):
+        with suppress(UnicodeEncodeError):
+            return cell.encode()
+    number = None if isinstance(cell, float | np.floating) else as_number(cell)
+    if number is None or not abs(number) <= 2**64:
+        return None
+    whole = int(cell)
+    return b"%d" % whole if whole == cell and -(2**63) <= whole < 2**64 else None

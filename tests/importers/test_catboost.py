@@ -169,15 +169,14 @@ def test_refusals(tmp_path):
     for kind, option, column in [
         ("text", "text_features", words),
         ("embedding", "embedding_features", list(X)),
-        ("categorical", "cat_features", words),
     ]:
         frame = pd.DataFrame({"x": X[:, 0], "odd": column})
         fitted = CatBoostClassifier(**SMALL, **{option: ["odd"]}).fit(frame, y > 0)
-        with pytest.raises(forest.UnsupportedModelError, match=f"{kind} features"):
+        message = f"{kind} features are not supported, and column 'odd'"
+        with pytest.raises(forest.UnsupportedModelError, match=message):
             forest.convert(fitted)
-    for kind in ("json", "cbm"):
-        fitted.save_model(str(tmp_path / "model"), format=kind)
-        with pytest.raises(forest.UnsupportedModelError, match="categorical features"):
+        fitted.save_model(str(tmp_path / "model"))
+        with pytest.raises(forest.UnsupportedModelError, match=message):
             forest.load(tmp_path / "model")
     CatBoostRegressor(**SMALL).fit(X, y).save_model(str(tmp_path / "model"), "onnx")
     with pytest.raises(forest.UnsupportedModelError, match="leaf weights"):

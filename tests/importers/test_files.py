@@ -19,9 +19,8 @@ from tests.onnx_export import to_onnx
 from tests.support import run_python
 
 X, SCORE = numbers(0, nan=False, n_levels=6)
-PLAIN = ["xgboost.json", "xgboost.ubj", "lightgbm.txt", "catboost.json"]
+PLAIN = ["xgboost.json", "xgboost.ubj", "lightgbm.txt", "catboost.json", "catboost.cbm"]
 PACKAGES = {
-    "catboost.cbm": "catboost",
     "model.onnx": "onnx",
     "treelite.bin": "treelite",
     "ydf": "ydf",
