@@ -10,6 +10,7 @@ from forest._runtime.loading import import_late
 from forest._runtime.threads import check_n_jobs
 from forest.engine.layout import lay_out
 from forest.errors import ModelFileError
+from forest.importers._common import Rounds, check_rounds, refuse_rounds
 from forest.importers.files import read_file
 from forest.importers.libraries import to_ensemble
 from forest.model import Forest, forest_of, predictor_of
@@ -72,6 +73,7 @@ def load(
     path: StrPath | bytes | BinaryIO,
     *,
     verify: bool = False,
+    rounds: Rounds = None,
     none_is_missing: bool = False,
     n_jobs: int | None = -1,
     device: str = "cpu",
@@ -92,6 +94,10 @@ def load(
     verify : bool, default=False
         Check and prepare the whole model now, so that the first prediction neither
         finds damage nor takes longer than the next.
+    rounds : int or "best", optional
+        Use only the first so many rounds of a file of XGBoost, LightGBM or CatBoost, or
+        those up to the best that early stopping found. By default the model uses the
+        rounds that the object which saved it did.
     none_is_missing : bool, default=False
     n_jobs : int or None, default=-1
     device : str, default="cpu"
@@ -104,6 +110,8 @@ def load(
         trees of a .forest file is raised by the first prediction, unless `verify`.
     UnsupportedModelError
         If some part of the model cannot be reproduced exactly.
+    ValueError
+        If the file does not have the `rounds` that are asked for.
     ImportError
         If the format needs a package that is not installed. The message names it.
     RuntimeError
@@ -111,20 +119,22 @@ def load(
     """
     check_n_jobs(n_jobs)
     gpu = find_device(device)
+    check_rounds(rounds)
     if not isinstance(path, str | os.PathLike):
-        predictor = Predictor.of(_read_contents(path), n_jobs, gpu)
+        predictor = Predictor.of(_read_contents(path, rounds), n_jobs, gpu)
     elif _is_forest_file(Path(path)):
+        refuse_rounds(rounds)
         file = ModelFile(Path(path).open("rb"))  # noqa: SIM115
         predictor = Predictor(file.outline, file.read_model, n_jobs, gpu)
     else:
-        predictor = Predictor.of(lay_out(read_file(path)), n_jobs, gpu)
+        predictor = Predictor.of(lay_out(read_file(path, rounds)), n_jobs, gpu)
     predictor = predictor.with_rules(none_is_missing=none_is_missing)
     if verify:
         predictor.prepare()
     return forest_of(predictor)
 
 
-def _read_contents(source: bytes | BinaryIO) -> StoredModel:
+def _read_contents(source: bytes | BinaryIO, rounds: Rounds) -> StoredModel:
     contents = source.read() if hasattr(source, "read") else source
     if not isinstance(contents, bytes | bytearray | memoryview):
         raise TypeError(
@@ -133,13 +143,14 @@ def _read_contents(source: bytes | BinaryIO) -> StoredModel:
         )
     contents, name = bytes(contents), str(getattr(source, "name", "The given model"))
     if MAGIC.startswith(contents[: len(MAGIC)]):
+        refuse_rounds(rounds)
         return decode(contents, name)
     # Some libraries read their own formats only from a path.
     with import_late("tempfile").TemporaryDirectory() as folder:
         path = Path(folder, "model")
         path.write_bytes(contents)
         try:
-            return StoredModel.of(lay_out(read_file(path)))
+            return StoredModel.of(lay_out(read_file(path, rounds)))
         except ModelFileError as error:
             raise ModelFileError(str(error).replace(str(path), name)) from error
 

@@ -42,6 +42,11 @@ _allow_pickle_option = click.option(
     is_flag=True,
     help="Open a pickle or joblib model. It runs code, so you must trust it.",
 )
+_rounds_option = click.option(
+    "--rounds",
+    metavar="N|best",
+    help="Use only the first N rounds of a booster's file, or those up to its best.",
+)
 _READING_OPTIONS = (
     click.option(
         "--input-format",
@@ -89,9 +94,15 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
     help="First compare the answers with the original's on the rows of this file.",
 )
 @_reading_options
+@_rounds_option
 @_allow_pickle_option
 def convert(
-    model: str, output: str, check: str | None, allow_pickle: bool, **reading: Any
+    model: str,
+    output: str,
+    check: str | None,
+    rounds: str | None,
+    allow_pickle: bool,
+    **reading: Any,
 ) -> None:
     """Save a model as a .forest file.
 
@@ -112,7 +123,7 @@ def convert(
     options = Options(**reading)
     samples = [] if check is None else find_inputs(check, options.input_format)
     refuse_overwriting([output], [model, *(each.path for each in samples)])
-    converted, fitted = open_model(model, allow_pickle)
+    converted, fitted = open_model(model, allow_pickle, rounds)
     if samples:
         from forest.cli.samples import read_sample
 
@@ -134,8 +145,9 @@ def convert(
 @click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with every category."
 )
+@_rounds_option
 @_allow_pickle_option
-def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
+def inspect(model: str, as_json: bool, rounds: str | None, allow_pickle: bool) -> None:
     """Show a model's task, columns, size and kernel.
 
     \b
@@ -147,7 +159,7 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
 
     from forest.inspection import as_text
 
-    opened = open_model(model, allow_pickle)[0]
+    opened = open_model(model, allow_pickle, rounds)[0]
     if as_json:
         json.dump(opened.describe(), sys.stdout, indent=2)
     click.echo("" if as_json else as_text(opened))
@@ -215,6 +227,7 @@ def inspect(model: str, as_json: bool, allow_pickle: bool) -> None:
     metavar="ADDRESS",
     help="Score on this Dask cluster. The outputs are then folders.",
 )
+@_rounds_option
 @_allow_pickle_option
 def predict(
     model: str,
@@ -224,6 +237,7 @@ def predict(
     bad_rows: str | None,
     device: str,
     scheduler: str | None,
+    rounds: str | None,
     allow_pickle: bool,
     **settings: Any,
 ) -> None:
@@ -252,7 +266,7 @@ def predict(
     job = plan_job(
         sources, output, bad_rows, options, model, on_cluster=scheduler is not None
     )
-    opened = open_on(gpu, model, allow_pickle)
+    opened = open_on(gpu, model, allow_pickle, rounds)
     with _progress(sizes, output) as advance:
         if scheduler is None:
             summary = run_job(opened, job, advance)

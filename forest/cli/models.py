@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import forest
+from forest.batch.errors import OptionError
 from forest.errors import ModelFileError
 
 # A pickle's first byte, and those of the compressions that joblib offers
@@ -16,10 +17,19 @@ _PICKLE_STARTS = (
 _PICKLE_ENDINGS = (".pkl", ".pickle", ".joblib")
 
 
-def open_model(path: str, allow_pickle: bool) -> tuple["forest.Forest", Any]:
+def open_model(
+    path: str, allow_pickle: bool, rounds: str | None = None
+) -> tuple["forest.Forest", Any]:
     """Return the model, and the fitted original if the file is a pickle of one."""
-    if not _is_pickle(path):
-        return forest.load(path), None
+    from forest.importers._common import RoundsError, refuse_rounds
+
+    count: Any = int(rounds) if rounds and rounds.isdecimal() else rounds
+    try:
+        if not _is_pickle(path):
+            return forest.load(path, rounds=count), None
+        refuse_rounds(count)
+    except RoundsError as error:
+        raise OptionError(f"--rounds: {error}") from None
     if not allow_pickle:
         raise ModelFileError(
             f"{path} looks like a pickle, which runs code when it is opened. If you "
@@ -35,11 +45,14 @@ def open_model(path: str, allow_pickle: bool) -> tuple["forest.Forest", Any]:
         return forest.convert(fitted), fitted
 
 
-def open_on(gpu: int | None, path: str, allow_pickle: bool) -> "forest.Forest":
+def open_on(
+    gpu: int | None, path: str, allow_pickle: bool, rounds: str | None
+) -> "forest.Forest":
     """Open a model for a GPU, which may be on another machine."""
     from forest.model import forest_of, predictor_of
 
-    return forest_of(predictor_of(open_model(path, allow_pickle)[0]).on_gpu(gpu))
+    model, _ = open_model(path, allow_pickle, rounds)
+    return forest_of(predictor_of(model).on_gpu(gpu))
 
 
 def _is_pickle(path: str) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence, Sized
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -33,6 +34,22 @@ class RoundsError(ValueError):
     """A sound file does not have the rounds that were asked for."""
 
 
+def check_rounds(rounds: object) -> None:
+    is_count = isinstance(rounds, Integral) and rounds is not True and int(rounds) > 0
+    if not (is_count or rounds is None or str(rounds) == "best"):
+        raise RoundsError(
+            f"Expected a positive integer or 'best' as rounds, got {rounds!r}."
+        )
+
+
+def refuse_rounds(rounds: Rounds) -> None:
+    """Raise an error if rounds are asked of a kind of file that does not mark them."""
+    if rounds is not None:
+        raise RoundsError(
+            "Rounds can be chosen only in a file of XGBoost, LightGBM or CatBoost."
+        )
+
+
 def count_rounds(rounds: Rounds, n_saved: int, n_best: int | None) -> int:
     """Say how many of a booster's saved rounds to keep."""
     if rounds is None:
@@ -46,7 +63,7 @@ def count_rounds(rounds: Rounds, n_saved: int, n_best: int | None) -> int:
         return n_best
     if rounds > n_saved:
         raise RoundsError(f"Expected at most {n_saved} rounds, got {rounds}.")
-    return rounds
+    return int(rounds)
 
 
 def boosting_task(

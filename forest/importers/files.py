@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 from forest._runtime.loading import import_late
 from forest.core.ensemble import Ensemble
 from forest.errors import ModelFileError, UnsupportedModelError
 from forest.importers import _ubjson
-from forest.importers._common import Rounds, RoundsError
+from forest.importers._common import Rounds, RoundsError, refuse_rounds
 from forest.importers.libraries import importer_named
 
 MAX_FILE_BYTES = 1 << 34
@@ -44,13 +44,6 @@ def read_file(path: str | PathLike[str], rounds: Rounds = None) -> Ensemble:
         raise ModelFileError(
             f"{path} is damaged or cut off, or is not {name}. {reason}"
         ) from error
-
-
-def refuse_rounds(source: object) -> NoReturn:
-    raise RoundsError(
-        "Rounds can be chosen only in a file of XGBoost, LightGBM or CatBoost, and "
-        f"{source} is none."
-    )
 
 
 def _recognise(path: Path) -> tuple[str, _Reader]:
@@ -98,7 +91,7 @@ def _from_document(document: dict[str, Any], path: Path, rounds: Rounds) -> Ense
     # XGBoost's snapshots of memory hold the model beside its configuration.
     document = document.get("Model", document)
     if "features_info" in document:
-        return importer_named("catboost").from_document(document)
+        return importer_named("catboost").from_document(document, rounds)
     if "boosters" in document:
         raise ModelFileError(
             f"{path} is a LightGBM CVBooster, which holds a model for each fold. Save "
@@ -115,23 +108,19 @@ def _from_document(document: dict[str, Any], path: Path, rounds: Rounds) -> Ense
 
 
 def _read_spark(path: Path, rounds: Rounds) -> Ensemble:
-    if rounds is not None:
-        refuse_rounds(path)
+    refuse_rounds(rounds)
     return importer_named("pyspark").from_file(path)
 
 
 def _read_cbm(path: Path, rounds: Rounds) -> Ensemble:
-    if rounds is not None:
-        refuse_rounds(path)
-    return importer_named("catboost").from_cbm(path.read_bytes())
+    return importer_named("catboost").from_cbm(path.read_bytes(), rounds)
 
 
 def _through(package: str) -> _Reader:
     """Make the reader of a format that only its own library can open."""
 
     def read(path: Path, rounds: Rounds) -> Ensemble:
-        if rounds is not None:
-            refuse_rounds(path)
+        refuse_rounds(rounds)
         try:
             import_late(package)
         except ImportError as error:

@@ -1,5 +1,6 @@
 import warnings
 
+import catboost
 import lightgbm
 import pandas as pd
 import pytest
@@ -16,6 +17,7 @@ from tests.importers.support import numbers
 ROWS, Y = numbers(0, 100, nan=False)
 X = pd.DataFrame(ROWS, columns=[f"f{index}" for index in range(5)])
 SMALL = {"n_estimators": 2, "max_depth": 3}
+QUIET = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
 SOURCES = {
     "tree": lambda signs: DecisionTreeRegressor(max_depth=3, monotonic_cst=signs),
     "forest": lambda signs: ensemble.ExtraTreesRegressor(monotonic_cst=signs, **SMALL),
@@ -29,6 +31,9 @@ SOURCES = {
     ),
     "lightgbm": lambda signs: lightgbm.LGBMRegressor(
         monotone_constraints=signs, verbose=-1, n_jobs=1, **SMALL
+    ),
+    "catboost": lambda signs: catboost.CatBoostRegressor(
+        monotone_constraints=signs, **QUIET, **SMALL
     ),
 }
 

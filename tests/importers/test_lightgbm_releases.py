@@ -4,10 +4,7 @@ import numpy as np
 import pytest
 
 import forest
-from forest.engine.layout import lay_out
-from forest.importers.files import read_file
 from tests.importers.support import assert_close, recorded_cases, response, unpacked
-from tests.support import forest_from
 
 RELEASES = ["2.0.3", "2.0.6", "2.0.7", "2.1.2", "2.2.2", "2.2.3"]
 
@@ -25,7 +22,7 @@ def test_a_file_predicts_as_the_release_that_wrote_it(release, tmp_path):
         model = forest.load(path)
         assert_close(response(model, X), case["predict"], 1e-9)
         assert_close(model.decision_function(X), case["raw"], 1e-9)
-        first = forest_from(lay_out(read_file(path, rounds=1)))
+        first = forest.load(path, rounds=1)
         assert_close(response(first, X), case["one round"], 1e-9)
 
 

@@ -15,9 +15,12 @@ from forest.core.ensemble import Ensemble
 from forest.core.tasks import Classification, Link, Task
 from forest.errors import UnsupportedModelError, require
 from forest.importers._common import (
+    Rounds,
     as_names,
     boosting_task,
     checked_margins,
+    count_rounds,
+    has_constraint,
     leaf_table,
 )
 from forest.importers._overrides import refuse_overrides
@@ -74,17 +77,24 @@ def to_ensemble(model: Any) -> Ensemble:
     return _ensemble_of(document, tables, link, f"CatBoost {catboost.__version__}")
 
 
-def from_cbm(content: bytes) -> Ensemble:
+def from_cbm(content: bytes, rounds: Rounds = None) -> Ensemble:
     """Import what `save_model` wrote in its binary format."""
-    return _from_file(*read_cbm(content))
+    return _from_file(*read_cbm(content), rounds)
 
 
-def from_document(document: Document) -> Ensemble:
+def from_document(document: Document, rounds: Rounds = None) -> Ensemble:
     """Import what `save_model` wrote as JSON."""
-    return _from_file(document, counts_in_json(document, _loss(document)))
+    return _from_file(document, counts_in_json(document, _loss(document)), rounds)
 
 
-def _from_file(document: Document, tables: Mapping[str, Counts]) -> Ensemble:
+def _from_file(
+    document: Document, tables: Mapping[str, Counts], rounds: Rounds
+) -> Ensemble:
+    if rounds is not None:
+        key = "oblivious_trees" if "oblivious_trees" in document else "trees"
+        n_saved = len(document[key])
+        n_trees = count_rounds(rounds, n_saved, _count_best_rounds(document, n_saved))
+        document = document | {key: document[key][:n_trees]}
     loss = _loss(document)
     if loss in _CLASSIFYING or (loss is None and _class_params(document)):
         return _ensemble_of(document, tables, None, "CatBoost")
@@ -95,6 +105,20 @@ def _from_file(document: Document, tables: Mapping[str, Counts]) -> Ensemble:
         _LINKS[loss] if loss and "params" in document["model_info"] else Link.IDENTITY
     )
     return _ensemble_of(document, tables, link, "CatBoost")
+
+
+def _count_best_rounds(document: Document, n_saved: int) -> int | None:
+    info = document.get("model_info", {})
+    metrics = json.loads(info.get("training", "{}")).get("metrics", {})
+    if metrics.get("best_iteration") is None:
+        return None
+    if json.loads(info.get("output_options", "{}")).get("use_best_model"):
+        return n_saved
+    # The history does not number the trees of a model that was continued or shrunk.
+    if len(metrics["learn_metrics_history"]) != n_saved:
+        return None
+    require(0 <= metrics["best_iteration"] < n_saved, "its best round does not exist")
+    return int(metrics["best_iteration"]) + 1
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -175,9 +199,11 @@ def _ensemble_of(
         task, values, offset = _as_classifier(document, values, offset)
     else:
         task = boosting_task(values.shape[1], link)
+    params = document.get("model_info", {}).get("params", {})
+    constraints = params.get("tree_learner_options", {}).get("monotone_constraints")
     return Ensemble(
         schema=schema,
-        task=task,
+        task=replace(task, is_monotonic=has_constraint(constraints)),
         source=source,
         tree_bounds=nodes.bounds,
         left=nodes.left,
