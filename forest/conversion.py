@@ -11,12 +11,12 @@ from forest._runtime.threads import check_n_jobs
 from forest.engine.layout import lay_out
 from forest.errors import ModelFileError
 from forest.importers._common import Rounds, check_rounds, refuse_rounds
+from forest.importers.composite import to_stored
 from forest.importers.files import read_file
-from forest.importers.libraries import to_ensemble
+from forest.importers.libraries import to_model
 from forest.model import Forest, forest_of, predictor_of
 from forest.predictor import Predictor
 from forest.storage.container import MAGIC, ModelFile, StoredModel, decode
-from forest.verification import check_answers
 
 
 def convert(
@@ -33,8 +33,9 @@ def convert(
     ----------
     fitted : model
         A fitted tree model of scikit-learn, XGBoost, LightGBM, CatBoost, ONNX, Spark
-        ML, Treelite or YDF, or a Pipeline that ends in one. It is not changed, and
-        later changes to it do not reach the result.
+        ML, Treelite or YDF, or a Pipeline, wrapper or ensemble around such models. It
+        is not changed, and later changes to it do not reach the result. A `Forest` is
+        returned as it is, unless other settings are given.
     check : rows, optional
         Compare the answers with those of `fitted` on these rows, and on copies of them
         that are moved to the thresholds of the splits that they pass through.
@@ -62,10 +63,16 @@ def convert(
     """
     check_n_jobs(n_jobs)
     gpu = find_device(device)
-    ensemble = to_ensemble(fitted)
-    model = forest_of(Predictor.of(lay_out(ensemble), n_jobs, gpu))
-    if check is not None:
-        check_answers(model, ensemble, fitted, check)
+    if isinstance(fitted, Forest):
+        if (none_is_missing, n_jobs, gpu) == (False, -1, None):
+            return fitted
+        model = forest_of(predictor_of(fitted).with_n_jobs(n_jobs).on_gpu(gpu))
+    else:
+        imported = to_model(fitted)
+        model = forest_of(Predictor.of(to_stored(imported), n_jobs, gpu))
+        if check is not None:
+            verification = import_late("forest.verification.wrappers")
+            verification.check_model(model, imported, fitted, check)
     return forest_of(predictor_of(model).with_rules(none_is_missing=none_is_missing))
 
 

@@ -17,32 +17,34 @@ _MANY_ROWS = 10_000
 
 def describe(predictor: Predictor, max_columns: int | None = None) -> dict[str, Any]:
     """Return plain values that JSON can hold."""
-    engine = predictor.require_engine("inspect")
-    layout = engine.layout
-    task = layout.task
+    outline, engines = predictor.outline, predictor.scorer.get().engines
+    task, surveys = outline.task, [engine.layout.survey for engine in engines]
     classes = [_plain(labels.tolist()) for labels in task.class_labels]
     return {
         "task": task.kind,
         "outputs": task.n_outputs,
         "classes": classes[0] if len(classes) == 1 else classes or None,
-        "source": layout.source,
-        "trees": layout.n_trees,
-        "nodes": layout.n_nodes,
+        "source": outline.source,
+        "trees": outline.n_trees,
+        "nodes": outline.n_nodes,
         "depth": {
-            "max": layout.survey.max_steps,
-            "mean": round(layout.survey.mean_steps / layout.n_trees, 2),
+            "max": max(survey.max_steps for survey in surveys),
+            "mean": round(
+                sum(each.mean_steps for each in surveys) / outline.n_trees, 2
+            ),
         },
         "bytes": container.count_bytes(predictor.stored),
         "kernel": {
-            "one_row": _name_kernel(engine, 1),
-            "many_rows": _name_kernel(engine, _MANY_ROWS),
+            "one_row": _name_kernels(engines, 1),
+            "many_rows": _name_kernels(engines, _MANY_ROWS),
         },
         "columns": list(
-            map(_describe_column, describe_columns(layout.schema)[:max_columns])
+            map(_describe_column, describe_columns(outline.schema)[:max_columns])
         ),
-        "compression": layout.compression and asdict(layout.compression),
-        "preprocessing": predictor.outline.step_names,
-        "metadata": metadata_from_text(predictor.outline.metadata),
+        "compression": outline.compression and asdict(outline.compression),
+        "wrappers": outline.wrapper_names,
+        "preprocessing": outline.step_names,
+        "metadata": metadata_from_text(outline.metadata),
     }
 
 
@@ -55,6 +57,10 @@ def _describe_column(column: InputColumn) -> dict[str, Any]:
         "needed": column.is_needed,
         "allows_missing": column.allows_missing,
     }
+
+
+def _name_kernels(engines: tuple[Engine, ...], n_rows: int) -> str:
+    return ", ".join(dict.fromkeys(_name_kernel(each, n_rows) for each in engines))
 
 
 def _name_kernel(engine: Engine, n_rows: int) -> str:

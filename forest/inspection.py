@@ -26,6 +26,7 @@ def as_text(model: Forest) -> str:
         "depth": f"{depth['max']} at most, {depth['mean']:.1f} for a typical row",
         "size": f"{facts['bytes']:,} bytes as a .forest file",
         "kernel": f"{kernel['one_row']} for one row; {kernel['many_rows']} for many",
+        "wrappers": ", ".join(map(_quote, facts["wrappers"])),
         "steps": ", ".join(facts["preprocessing"]),
         "metadata": facts["metadata"] != {} and json.dumps(facts["metadata"]),
         "columns": f"{n_columns:,}",

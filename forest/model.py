@@ -75,7 +75,7 @@ class Forest:
 
     def _start(self, predictor: Predictor) -> None:
         self._predictor, self._outline = predictor, predictor.outline
-        self._optional_methods = predictor.outline.task.optional_methods
+        self._optional_methods = predictor.optional_methods
         self._scorer, self._n_jobs = predictor.scorer, predictor.n_jobs
 
     @classmethod
@@ -209,6 +209,7 @@ class Forest:
         """
         return self._scorer.get().score(X, "apply", self._n_jobs)
 
+    @_optional
     def predict_per_tree(self, X: Any) -> Floats:
         """Return what each tree gives each row, before they are summed or averaged.
 
@@ -222,6 +223,7 @@ class Forest:
         """
         return self._scorer.get().score(X, "predict_per_tree", self._n_jobs)
 
+    @_optional
     def shap_values(self, X: Any, *, background: Any = None) -> Floats:
         """Return exact SHAP values for each column, and then the bias.
 
@@ -263,6 +265,7 @@ class Forest:
         values = shapley.values(rows, self._n_jobs)
         return values[:, 0] if values.shape[1] == 1 else values
 
+    @_optional
     def shap_interaction_values(self, X: Any) -> Floats:
         """Return exact path-dependent SHAP interaction values.
 
@@ -288,6 +291,7 @@ class Forest:
         values = self._predictor.explainer.get().interactions(rows, self._n_jobs)
         return values[:, 0] if values.shape[1] == 1 else values
 
+    @_optional
     def explain(
         self,
         X: Any,
@@ -344,6 +348,7 @@ class Forest:
         )
         return finder.find(rows, self._n_jobs)
 
+    @_optional
     def shap_explanation(self, X: Any, *, background: Any = None) -> Any:
         """Return `shap_values` as a `shap.Explanation`, for that package's plots."""
         explainer = self._predictor.explainer.get()

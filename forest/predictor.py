@@ -12,6 +12,7 @@ from forest.engine.engine import Engine
 from forest.engine.layout import Layout
 from forest.explain.shapley import Explainer
 from forest.predict.base_margin import BaseMarginScorer
+from forest.predict.composite import CompositeScorer, methods_of_trees, wrapper_error
 from forest.predict.scorer import Scorer, TreeScorer
 from forest.storage import container
 from forest.storage.container import StoredModel
@@ -38,6 +39,8 @@ class Predictor:
         n_jobs: int | None,
         gpu: int | None = None,
     ) -> None:
+        if gpu is not None and outline.composition is not None:
+            raise wrapper_error(outline.composition, "A GPU")
         self.outline, self.n_jobs, self.gpu = outline, n_jobs, gpu
         self._stored = Lazy(read)
         self.scorer = scorer = Lazy(partial(_new_scorer, self._stored, gpu))
@@ -76,20 +79,27 @@ class Predictor:
         """Return a twin that reads its input by some of the `unstored_rules`."""
         if not any(rules.values()):
             return self
-        outline = replace(self.outline, schema=replace(self.outline.schema, **rules))
+        schema = self.outline.schema
+        members = tuple(replace(member, **rules) for member in schema.members)
+        outline = replace(
+            self.outline, schema=replace(schema, members=members, **rules)
+        )
         original = self._stored
 
         def read() -> StoredModel:
-            layouts = original.get().layouts
-            twins = (
-                replace(each, schema=replace(each.schema, **rules)) for each in layouts
-            )
+            pairs = zip(original.get().layouts, outline.layouts, strict=True)
+            twins = (replace(layout, schema=own.schema) for layout, own in pairs)
             return StoredModel(outline, tuple(twins))
 
         twin = Predictor(outline, read, self.n_jobs, self.gpu)
         if self.scorer.value is not None:
             twin.scorer.get()
         return twin
+
+    @property
+    def optional_methods(self) -> frozenset[str]:
+        """Those that apply, of the methods of `Forest` that not every model has."""
+        return self.outline.task.optional_methods | methods_of_trees(self.outline)
 
     @property
     def stored(self) -> StoredModel:
@@ -118,7 +128,10 @@ class Predictor:
 
 
 def _new_scorer(stored: Lazy[StoredModel], gpu: int | None) -> Scorer:
-    (layout,) = stored.get().layouts
+    outline, layouts = stored.get()
+    if outline.composition is not None:
+        return CompositeScorer(outline, layouts)
+    (layout,) = layouts
     if gpu is None:
         return TreeScorer(layout)
     return import_late("forest.gpu.scorer").GpuScorer(layout, gpu)

@@ -15,6 +15,8 @@ def one_line(outline: Outline) -> str:
         f"{outline.n_nodes:,} nodes, {outline.schema.n_columns:,} features, "
         f"from {_printable(outline.source)}"
     )
+    if wrappers := outline.wrapper_names:
+        line += f", in {_printable(', '.join(wrappers))}"
     if steps := outline.step_names:
         line += f", after {', '.join(steps)}"
     return f"<{line}>"
@@ -31,6 +33,7 @@ def html_table(outline: Outline) -> str:
         "source": outline.source,
         "trees": f"{outline.n_trees:,}, with {outline.n_nodes:,} nodes",
         "columns": columns,
+        "wrappers": ", ".join(outline.wrapper_names),
         "preprocessing": ", ".join(outline.step_names),
         "metadata": outline.metadata and str(metadata_from_text(outline.metadata)),
     }

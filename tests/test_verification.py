@@ -16,8 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import forest
-from forest import conversion, verification
+from forest import conversion
 from forest.importers.libraries import to_ensemble
+from forest.verification import wrappers
 from tests.importers.support import numbers, table, target
 from tests.onnx_export import to_onnx
 
@@ -78,8 +79,8 @@ def source(request):
 
 def misread(monkeypatch, change):
     """Make the importers go wrong, as a new release of a library might."""
-    for module in (conversion, verification):
-        monkeypatch.setattr(module, "to_ensemble", lambda m: change(to_ensemble(m)))
+    for module in (conversion, wrappers):
+        monkeypatch.setattr(module, "to_model", lambda m: change(to_ensemble(m)))
 
 
 def with_thresholds_one_step_up(model):

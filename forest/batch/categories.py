@@ -17,9 +17,9 @@ from forest.batch.io.arrays import from_numpy, to_numpy
 from forest.core.schema import Schema
 from forest.inputs.arrow import ArrowTable
 from forest.inputs.description import InputColumn
-from forest.inputs.names import find_columns
+from forest.inputs.joint import read_table
 from forest.inputs.rows import Rows
-from forest.inputs.tables import Cells, TableRows
+from forest.inputs.tables import Cells
 
 T = TypeVar("T")
 
@@ -77,8 +77,7 @@ def _float32_names(column: InputColumn) -> Array | None:
 
 def rows_of(table: pa.Table, by_text: list[dict[str, Any]], schema: Schema) -> Rows:
     """Read a table, given `categories_by_text` for each of its columns."""
-    places = find_columns(table.schema.names, schema)
-    return TableRows(_RestoringTable(table, by_text), places, schema)
+    return read_table(_RestoringTable(table, by_text), table.schema.names, schema)
 
 
 class _RestoringTable(ArrowTable):

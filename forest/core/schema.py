@@ -91,6 +91,9 @@ class Schema:
     spaces_as_underscores : bool
         Whether the source wrote an underscore for each space in `feature_names`.
     preprocessing : Preprocessing or None
+    members : tuple of Schema
+        For a model of several layouts, the ways in which they read the same columns.
+        Only the number and names of this schema's own features then count.
     none_is_missing : bool
         Whether None in a dict or among objects is a null. It is not stored.
     object_arrays_as_float32 : bool
@@ -110,6 +113,7 @@ class Schema:
     category_lists: tuple[Categories, ...] = ()
     spaces_as_underscores: bool = False
     preprocessing: Preprocessing | None = None
+    members: "tuple[Schema, ...]" = ()
     none_is_missing: bool = field(default=False, metadata={"stored": False})
     object_arrays_as_float32: bool = field(default=False, metadata={"stored": False})
 
@@ -138,6 +142,13 @@ class Schema:
             object.__setattr__(self, "missing_ranges", ranges)
         if self.preprocessing and len(self.preprocessing.outputs) != self.n_features:
             raise ValueError("Expected the preprocessing to give every feature.")
+        for member in self.members:
+            if (
+                member.members
+                or member.n_columns != self.n_features
+                or self.preprocessing
+            ):
+                raise ValueError("Expected every member to read the same columns.")
 
     @property
     def n_columns(self) -> int:
@@ -153,6 +164,8 @@ class Schema:
     @cached_property
     def reads_arrays_as_given(self) -> bool:
         """Whether the numbers in an array are the features themselves."""
+        if self.members:
+            return all(member.reads_arrays_as_given for member in self.members)
         return self.preprocessing is None and all(
             categories.arrays_hold_codes for categories in self.categories.values()
         )

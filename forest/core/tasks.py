@@ -80,6 +80,16 @@ class Task:
         return is_scaled and bool(self.class_labels) and not self.shows_margin
 
     @property
+    def n_responses(self) -> int:
+        """The number of predicted values, or of probabilities."""
+        return self.n_margins + self.adds_complement
+
+    @property
+    def decision_cut(self) -> float | None:
+        """The margin above which a target's second class wins, if one decides."""
+        return None
+
+    @property
     def class_labels(self) -> tuple[Array, ...]:
         """The labels of each target. Only a classifier has any."""
         return ()
@@ -113,7 +123,7 @@ class Task:
     def empty_outputs(self) -> list[Array]:
         """The values of `output_columns` for no rows, which have the right dtypes."""
         margins = np.empty((0, self.n_margins))
-        responses = np.empty((0, self.n_margins + self.adds_complement))
+        responses = np.empty((0, self.n_responses))
         return self.output_values(margins, responses)
 
     @property
@@ -147,6 +157,8 @@ class Classification(Task):
     as_indicators : bool
         Whether the label of a target with two margins is given as two columns, with
         1 for the larger margin and 0 for the other.
+    has_probabilities : bool
+        False for a model that gives only labels, or labels and margins.
     """
 
     kind: ClassVar[str] = "classification"
@@ -155,6 +167,7 @@ class Classification(Task):
     classes: tuple[Array, ...]
     cut: float | None = None
     as_indicators: bool = False
+    has_probabilities: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -189,7 +202,16 @@ class Classification(Task):
 
     @property
     def optional_methods(self) -> frozenset[str]:
-        return super().optional_methods | {"predict_proba"}
+        methods = super().optional_methods
+        return methods | {"predict_proba"} if self.has_probabilities else methods
+
+    @property
+    def n_responses(self) -> int:
+        return super().n_responses if self.has_probabilities else 0
+
+    @property
+    def decision_cut(self) -> float | None:
+        return self.cut
 
     @property
     def margin_methods(self) -> dict[str, Callable[[Floats], Array]]:
@@ -198,6 +220,8 @@ class Classification(Task):
     @property
     def output_columns(self) -> list[OutputColumn]:
         names = _numbered("prediction", len(self.classes))
+        if not self.has_probabilities:
+            return list(map(OutputColumn, names, self.classes))
         prefixes = _numbered("probability", len(self.classes))
         # Several targets of one margin each have a column for their second class alone.
         first = 1 if self.cut is not None and not self.adds_complement else 0
@@ -208,7 +232,7 @@ class Classification(Task):
         ]
 
     def output_values(self, margins: Floats, responses: Floats) -> list[Array]:
-        return [*self.choices(margins), *responses.T]
+        return [*self.choices(margins), *responses.T[: self.n_responses]]
 
     @property
     def explained_margins(self) -> Array:

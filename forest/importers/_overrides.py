@@ -4,7 +4,7 @@ A class is known by the package that defines it and by its own name. What a libr
 module binds to that name proves nothing: Intel's `patch_sklearn()` replaces it.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from inspect import isroutine
 
 from forest.errors import UnsupportedModelError
@@ -52,16 +52,20 @@ def library_class(model: object, package: str, names: Container[str]) -> str | N
     return None
 
 
-def refuse_overrides(model: object, package: str, *, strict: bool = False) -> None:
+def refuse_overrides(
+    model: object, package: str, *, strict: bool = False, also: Iterable[str] = ()
+) -> None:
     """Raise an error if a subclass, or the object itself, replaces a library's method.
 
     By default the methods through which trees predict are checked. With `strict`, which
     is for transformers and wrappers, all are checked but those known to be harmless.
+    Those in `also` are checked in any case.
     """
     classes = type(model).__mro__
     library = [cls for cls in classes if package_of(cls) == package]
     names = {name for cls in library for name in vars(cls) if not _is_plumbing(name)}
     names = names - _HARMLESS if strict else names & _PREDICTING
+    names.update(also)
     if package != "sklearn":
         # A converted booster has these even where the library's class has not.
         names |= {"predict_proba", "decision_function"}

@@ -6,6 +6,8 @@ from typing import Any
 from forest._runtime.loading import import_late
 from forest.core.ensemble import Ensemble
 from forest.errors import UnsupportedModelError
+from forest.importers.composite import Composite, Imported
+from forest.model import Forest, predictor_of
 
 # By the package that a model's class, or one of its bases, comes from
 _IMPORTERS = {
@@ -13,7 +15,7 @@ _IMPORTERS = {
     "lightgbm": "forest.importers.lightgbm",
     "onnx": "forest.importers.onnx.model",
     "pyspark": "forest.importers.spark.model",
-    "sklearn": "forest.importers.scikit_learn.trees",
+    "sklearn": "forest.importers.scikit_learn.models",
     "treelite": "forest.importers.treelite",
     "xgboost": "forest.importers.xgboost",
     "ydf": "forest.importers.ydf",
@@ -21,9 +23,18 @@ _IMPORTERS = {
 _METHODS = ("predict", "predict_proba", "decision_function", "score_samples", "apply")
 
 
+def to_model(model: Any) -> Imported:
+    """Import a fitted model of any supported library, or a wrapper around some."""
+    if isinstance(model, Forest):
+        return Composite.from_stored(predictor_of(model).stored)
+    imported: Imported = _importer_of(model).to_ensemble(model)
+    return imported
+
+
 def to_ensemble(model: Any) -> Ensemble:
-    """Import a fitted model of any supported library."""
-    ensemble: Ensemble = _importer_of(model).to_ensemble(model)
+    """Import a model that is known to be one ensemble of trees."""
+    ensemble = to_model(model)
+    assert isinstance(ensemble, Ensemble)
     return ensemble
 
 

@@ -79,13 +79,13 @@ class UnsupportedParts:
     Attributes
     ----------
     parts : list of Part
-    advice : Advice or None
+    advice : Advice, str or None
         What a member that was given a `reached_by` has advised.
     """
 
     def __init__(self) -> None:
         self.parts: list[Part] = []
-        self.advice: Advice | None = None
+        self.advice: Advice | str | None = None
 
     def add(self, name: str | None, member: object, problem: str) -> None:
         """Record a member's problem. The name None stands for the model itself."""

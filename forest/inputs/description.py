@@ -100,10 +100,12 @@ class _ManyColumns(Sequence[InputColumn]):
 
 def _describe_each(schema: Schema) -> tuple[InputColumn, ...]:
     reads: list[list[ColumnRead]] = [[] for _ in range(schema.n_columns)]
-    for read in general_program(schema).reads:
-        reads[read.column].append(read)
+    takes_none: set[int] = set()
+    for member in schema.members or [schema]:
+        takes_none |= learned_nulls(member).only_none
+        for read in general_program(member).reads:
+            reads[read.column].append(read)
     names = schema.column_names or [None] * schema.n_columns
-    takes_none = learned_nulls(schema).only_none
     return tuple(
         _describe(column, name, reads[column], null_is_none=column in takes_none)
         for column, name in enumerate(names)

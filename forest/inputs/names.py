@@ -98,6 +98,8 @@ def fold(text: str) -> str:
 
 def needed_columns(schema: Schema) -> Sequence[int]:
     """Return the positions of the columns that reach the trees."""
+    if schema.members:
+        return sorted(set().union(*map(needed_columns, schema.members)))
     if schema.preprocessing is None:
         return range(schema.n_features)
     return sorted({read.column for read in general_program(schema).reads})

@@ -9,10 +9,11 @@ import numpy as np
 
 from forest._arrays import Array
 from forest.core.schema import Schema
+from forest.inputs.joint import read_table
 from forest.inputs.meaning import learned_nulls
 from forest.inputs.names import find_columns
 from forest.inputs.rows import Rows
-from forest.inputs.tables import Cells, Table, TableRows
+from forest.inputs.tables import Cells, Table
 from forest.transforms.program import general_program
 from forest.transforms.tracing import UNTYPED
 
@@ -20,7 +21,7 @@ from forest.transforms.tracing import UNTYPED
 def read_records(records: Sequence[Any], schema: Schema) -> Rows:
     """The first row's keys say where the columns are, in every row."""
     table = RecordTable(records, schema)
-    return TableRows(table, find_columns(table.keys, schema, "a dict"), schema)
+    return read_table(table, table.keys, schema, "a dict")
 
 
 class RecordTable(Table):

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from forest._arrays import Array, Floats
-from forest.engine.engine import Output
+from forest._arrays import Array, Block, Floats
+from forest.engine.engine import Engine, Output
 from forest.engine.layout import Layout
 
 
@@ -19,6 +19,10 @@ class MethodSpec:
     finish: Callable[[Array], Array] | None = None
     row_bytes: int = 0  # of memory, beyond the kernel's output
     flat: bool = False  # whether a single column loses its axis
+
+    def run(self, engine: Engine, block: Block) -> Array:
+        result = engine.score(block, self.output, self.flat)
+        return result if self.finish is None else self.finish(result)
 
 
 def methods_of(layout: Layout) -> dict[str, MethodSpec]:

@@ -25,6 +25,7 @@ from forest.transforms.program import general_program
 
 # A block's input and results. The kernel's own scratch comes on top.
 _BLOCK_BYTES = 16 << 20
+_MAX_BLOCK_SCALE = 4
 # In estimated cycles: Ctrl-C waits for one block, and waking a thread has its price.
 _MAX_BLOCK_COST = 300e6
 _MIN_THREAD_COST = 0.5e6
@@ -125,18 +126,13 @@ class TreeScorer(Scorer):
 
     def _score_rows(self, rows: Rows, spec: MethodSpec, n_jobs: int | None) -> Array:
         engine, layout = self.engine, self.engine.layout
-
-        def score_block(block: Block) -> Array:
-            result = engine.score(block, spec.output, spec.flat)
-            return result if spec.finish is None else spec.finish(result)
-
         output_bytes = {
             Output.LEAVES: 4 * layout.n_trees,
             Output.LINEAR_VALUES: 8 * layout.n_trees,
         }.get(spec.output, self._margin_bytes + 8)
         cost = engine.route(rows.n_rows, sparse=rows.is_sparse).plan.cost(rows.n_rows)
         row_bytes = output_bytes + spec.row_bytes
-        return score_in_blocks(rows, score_block, cost, row_bytes, n_jobs)
+        return score_in_blocks(rows, partial(spec.run, engine), cost, row_bytes, n_jobs)
 
 
 def score_in_blocks(
@@ -145,6 +141,7 @@ def score_in_blocks(
     cost: float,
     result_bytes: int,
     n_jobs: int | None,
+    n_engines: int = 1,
 ) -> Array:
     """Join the results of blocks that give each thread an equal share.
 
@@ -155,7 +152,9 @@ def score_in_blocks(
     if cost >= 2 * _MIN_THREAD_COST:
         n_threads = min(count_threads(n_jobs), int(cost / _MIN_THREAD_COST), n_rows)
     n_bytes = n_rows * (rows.row_bytes + result_bytes)
-    n_blocks = int(max(n_bytes / _BLOCK_BYTES, cost / _MAX_BLOCK_COST)) + 1
+    # Each engine should meet as many rows at a time as it would alone.
+    max_bytes = _BLOCK_BYTES * min(n_engines, _MAX_BLOCK_SCALE)
+    n_blocks = int(max(n_bytes / max_bytes, cost / n_engines / _MAX_BLOCK_COST)) + 1
     block_rows = max(1, -(-n_rows // round_up(n_blocks, n_threads)))
     if block_rows > 8 * TILE_ROWS:
         block_rows = round_up(block_rows, TILE_ROWS)

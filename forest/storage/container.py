@@ -54,10 +54,10 @@ class _Preamble(NamedTuple):
 def encode(model: StoredModel) -> list[Any]:
     """Return the contents of a model's file, as chunks of bytes."""
     small, tables = Encoder(), Encoder()
-    (layout,) = model.layouts
+    layouts = [tables.encode_fields(layout) for layout in model.layouts]
     description = {
         "outline": small.encode_fields(model.outline),
-        "tables": tables.encode_fields(layout),
+        "tables": layouts if model.outline.composition else layouts[0],
     }
     text = json.dumps(description, separators=(",", ":"), allow_nan=False).encode()
     text += b" " * (-len(text) % ALIGNMENT)
@@ -131,7 +131,7 @@ class ModelFile:
 class _Header(NamedTuple):
     preamble: _Preamble
     outline: Outline
-    tables: dict[str, Any]
+    tables: list[dict[str, Any]]
 
     @classmethod
     def read(cls, preamble: _Preamble, header: memoryview) -> "_Header":
@@ -142,17 +142,28 @@ class _Header(NamedTuple):
             raise ValueError("its header must hold an outline and tables")
         decoder = Decoder(header[preamble.json_bytes :])
         outline = decoder.decode_fields(description["outline"], Outline)
-        return cls(preamble, outline, description["tables"])
+        tables = (
+            description["tables"] if outline.composition else [description["tables"]]
+        )
+        if len(tables) != len(outline.layouts):
+            raise ValueError("its header miscounts the members")
+        return cls(preamble, outline, tables)
 
     def read_model(self, contents: memoryview) -> StoredModel:
         section = contents[_PREAMBLE_BYTES + self.preamble.header_bytes :]
         if zlib.crc32(section) != self.preamble.table_checksum:
             raise ModelFileError("is damaged: its trees fail their checksum")
-        known = {name: getattr(self.outline, name) for name in _IN_OUTLINE}
-        layout: Layout = Decoder(section).decode_fields(self.tables, Layout, **known)
-        if layout.n_trees != self.outline.n_trees:
-            raise ValueError("its header miscounts the trees")
-        return StoredModel(self.outline, (layout,))
+        decoder, layouts = Decoder(section), []
+        for outline, tables in zip(self.outline.layouts, self.tables, strict=True):
+            known = {name: getattr(outline, name) for name in _IN_OUTLINE}
+            layouts.append(decoder.decode_fields(tables, Layout, **known))
+            if layouts[-1].n_trees != outline.n_trees:
+                raise ValueError("its header miscounts the trees")
+        if root := self.outline.composition:
+            leaves = root.leaves(self.outline.schema)
+            for (leaf, _), layout in zip(leaves, layouts, strict=True):
+                leaf.check_width(layout.values.shape[1], layout.linear is not None)
+        return StoredModel(self.outline, tuple(layouts))
 
 
 def _read_preamble(start: bytes, file_bytes: int) -> _Preamble:

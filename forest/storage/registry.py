@@ -8,7 +8,15 @@ is therefore left out where it has its default.
 from typing import Any
 
 from forest import reports
-from forest.core import combinations, function_steps, schema, steps, tasks
+from forest.core import (
+    combinations,
+    composition,
+    function_steps,
+    schema,
+    steps,
+    targets,
+    tasks,
+)
 from forest.core.ensemble import LinearLeaves
 from forest.core.outline import Outline
 from forest.engine.layout import Layout
@@ -16,6 +24,8 @@ from forest.engine.layout import Layout
 VERSION = 2
 
 _STEP = "inputs container "
+_COMPONENT = "task name members "
+_CURVES = _COMPONENT + "reads targets "
 _TASK = "n_margins link scale shows_margin "
 
 # For each version, the fields that it brought, in the order in which they are written
@@ -49,12 +59,13 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
         tasks.OutlierDetection: _TASK + "offset",
     },
     2: {
+        schema.Schema: "members",
         combinations.Combine: _STEP + "known combinations",
         combinations.Combination: "inputs kinds constants keys values",
         combinations.KnownHashes: "hashes is_complete",
         reports.CompressionReport: "drops_monotonic_constraints",
         tasks.Regression: "is_monotonic",
-        tasks.Classification: "is_monotonic",
+        tasks.Classification: "has_probabilities is_monotonic",
         tasks.OutlierDetection: "is_monotonic",
         steps.Join: "keeps_sparse",
         steps.Encode: "none_as_nan refuses_missing labels",
@@ -70,7 +81,25 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
         function_steps.Multiply: _STEP + "factors bounds",
         function_steps.Project: _STEP + "weights width",
         function_steps.Normalize: _STEP + "norm",
-        Outline: "metadata",
+        Outline: "metadata composition",
+        composition.Trees: _COMPONENT + "input source n_trees n_nodes leaf_width",
+        composition.Average: _COMPONENT + "weights",
+        composition.Vote: _COMPONENT + "weights",
+        composition.WeightedMedian: _COMPONENT + "weights",
+        composition.SigmoidCalibration: _CURVES + "slopes intercepts",
+        composition.IsotonicCalibration: _CURVES
+        + "bounds scores probabilities rounds_to_float32",
+        composition.TemperatureCalibration: _COMPONENT
+        + "reads inverse_temperature takes_logarithms",
+        composition.Threshold: _COMPONENT + "reads positive threshold",
+        composition.TargetTransform: _COMPONENT + "steps is_column",
+        composition.MultiOutput: _COMPONENT,
+        composition.OneVsRest: _COMPONENT + "reads cut",
+        composition.Stack: _COMPONENT + "reads passthrough final final_schema",
+        targets.InverseFunction: "function",
+        targets.InverseScale: "multiply add",
+        targets.InversePower: "method lambdas",
+        targets.InverseQuantiles: "levels quantiles is_normal",
     },
 }
 

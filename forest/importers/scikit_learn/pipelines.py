@@ -10,10 +10,10 @@ from sklearn.pipeline import Pipeline
 
 from forest import _sklearn_compat
 from forest._arrays import Array
-from forest.core.ensemble import Ensemble
 from forest.core.schema import Schema
 from forest.core.steps import Preprocessing
 from forest.importers import libraries
+from forest.importers.composite import Imported, with_schemas
 from forest.importers.scikit_learn.containers import (
     active_steps,
     check_order,
@@ -79,12 +79,10 @@ class Front:
         return _behind(preprocessing, schema)
 
 
-def to_ensemble(model: Any) -> Ensemble:
+def to_ensemble(model: Any) -> Imported:
     """Fold the steps of one of the `WRAPPERS` into the model at its end."""
-    front, ensemble = split(model, libraries.to_ensemble)
-    if not front.slots.steps:
-        return ensemble
-    return replace(ensemble, schema=front.ahead_of(ensemble.schema))
+    front, last = split(model, libraries.to_model)
+    return with_schemas(last, front.ahead_of) if front.slots.steps else last
 
 
 def split(model: Any, convert: Callable[[Any], T]) -> tuple[Front, T]:

@@ -18,9 +18,8 @@ from forest.errors import UnsupportedModelError
 from forest.importers._common import has_constraint, marked_monotonic
 from forest.importers._overrides import library_class, package_of, refuse_overrides
 from forest.importers.scikit_learn import categories as category_sets
-from forest.importers.scikit_learn import pipelines
 
-_SOURCE = f"scikit-learn {sklearn.__version__}"
+SOURCE = f"scikit-learn {sklearn.__version__}"
 _TREES = ("DecisionTreeClassifier", "DecisionTreeRegressor")
 _LINKS = {
     "IdentityLink": (Link.IDENTITY, 1.0),
@@ -33,8 +32,6 @@ _LINKS = {
 
 def to_ensemble(model: Any) -> Ensemble:
     """Import a fitted estimator, or refuse it by name."""
-    if isinstance(model, pipelines.WRAPPERS):
-        return pipelines.to_ensemble(model)
     base = library_class(model, "sklearn", _IMPORTERS)
     if base is not None:
         refuse_overrides(model, "sklearn")
@@ -49,8 +46,8 @@ def to_ensemble(model: Any) -> Ensemble:
         )
     raise UnsupportedModelError(
         "Expected a DecisionTree, ExtraTree, RandomForest, ExtraTrees, Bagging, "
-        "GradientBoosting, HistGradientBoosting or IsolationForest model, alone or at "
-        f"the end of a Pipeline, got {type(model).__name__}."
+        "AdaBoost, GradientBoosting, HistGradientBoosting or IsolationForest model, "
+        f"alone or in a supported wrapper, got {type(model).__name__}."
     )
 
 
@@ -108,6 +105,44 @@ def _votes(member: Any, n_classes: int) -> Floats:
     return votes
 
 
+def _from_adaboost_classifier(model: Any) -> Ensemble:
+    """Each tree adds its weight to its own class, and takes from the others."""
+    members, n_classes = model.estimators_, model.n_classes_
+    trees = _trees_of(model, members)
+    if n_classes < 2:
+        raise UnsupportedModelError("An AdaBoostClassifier needs at least two classes.")
+    votes = []
+    for member, weight in zip(members, model.estimator_weights_, strict=False):
+        labels = member.classes_[_leaf_values([member.tree_])[:, 0].argmax(axis=1)]
+        is_chosen = labels[:, np.newaxis] == model.classes_
+        votes.append(np.where(is_chosen, weight, -1 / (n_classes - 1) * weight))
+    values, is_binary = np.concatenate(votes), n_classes == 2
+    task = Classification(
+        n_margins=1 if is_binary else n_classes,
+        link=Link.SIGMOID if is_binary else Link.SOFTMAX,
+        scale=1 / (n_classes - 1),
+        shows_margin=True,
+        classes=(np.array(model.classes_),),
+        cut=0.0 if is_binary else None,
+    )
+    return _ensemble_of(
+        trees,
+        _tree_schema(model, None),
+        task,
+        2 * values[:, 1:] if is_binary else values,
+        divisor=model.estimator_weights_.sum(),
+    )
+
+
+def from_adaboost_regressor(model: Any) -> Ensemble:
+    """Import the trees whose weighted median is the model's prediction."""
+    trees = _trees_of(model, model.estimators_)
+    values = _leaf_values(trees)[:, :, 0]
+    return _ensemble_of(
+        trees, _tree_schema(model, None), Regression(n_margins=1), values
+    )
+
+
 def _from_isolation_forest(model: Any) -> Ensemble:
     trees = _trees_of(model, model.estimators_)
     # These sums are in scikit-learn's own order: labels can hang on the last bit.
@@ -126,7 +161,7 @@ def _from_isolation_forest(model: Any) -> Ensemble:
     sees_nan = hasattr(trees[0], "split_kind")
     return _ensemble_of(
         trees,
-        Schema(**_columns_of(model), stored_nan="missing" if sees_nan else "highest"),
+        Schema(**columns_of(model), stored_nan="missing" if sees_nan else "highest"),
         OutlierDetection(offset=float(model.offset_)),
         np.concatenate(lengths)[:, np.newaxis],
         subsets=model.estimators_features_ if uses_subsets else None,
@@ -183,13 +218,13 @@ def _from_hist_gradient_boosting(model: Any) -> Ensemble:
     n_margins = model.n_trees_per_iteration_
     return Ensemble(
         schema=Schema(
-            **_columns_of(model),
+            **columns_of(model),
             precision="float64",
             absent_entry="refused",
             categories=categories,
         ),
         task=_boosting_task(model, n_margins, cut=0.0),
-        source=_SOURCE,
+        source=SOURCE,
         tree_bounds=bounds_of([len(each.nodes) for each in predictors]),
         **ways,
         feature=order[nodes["feature_idx"]],
@@ -290,7 +325,7 @@ def _ensemble_of(
     return Ensemble(
         schema=schema,
         task=task,
-        source=_SOURCE,
+        source=SOURCE,
         tree_bounds=bounds,
         **ways,
         feature=feature,
@@ -301,7 +336,7 @@ def _ensemble_of(
     )
 
 
-def _columns_of(model: Any) -> dict[str, Any]:
+def columns_of(model: Any) -> dict[str, Any]:
     names = getattr(model, "feature_names_in_", None)
     return {
         "n_features": int(model.n_features_in_),
@@ -316,7 +351,7 @@ def _tree_schema(model: Any, member: Any | None) -> Schema:
         encoder, columns = model._categorical_encoder, model.is_categorical_
         categories = category_sets.encoded_categories(encoder, columns)
     return Schema(
-        **_columns_of(model),
+        **columns_of(model),
         allows_nan=member is not None and member._support_missing_values(np.empty(0)),
         allows_infinity=False,
         stored_nan="refused",
@@ -366,6 +401,7 @@ _IMPORTERS: dict[str, Callable[[Any], Ensemble]] = {
     "ExtraTreesRegressor": _from_forest,
     "BaggingClassifier": _from_bagging,
     "BaggingRegressor": _from_bagging,
+    "AdaBoostClassifier": _from_adaboost_classifier,
     "IsolationForest": _from_isolation_forest,
     "GradientBoostingClassifier": _from_gradient_boosting,
     "GradientBoostingRegressor": _from_gradient_boosting,

@@ -1,4 +1,4 @@
-"""Compare a converted model with its source, for ``convert(check=...)``."""
+"""Compare one model of trees with its source, on given rows and at its thresholds."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,10 +9,10 @@ import numpy as np
 
 from forest._arrays import Array
 from forest.core.ensemble import NO_SET, Ensemble
+from forest.core.schema import Schema
 from forest.core.tasks import Classification, Link
-from forest.engine.layout import lay_out
 from forest.errors import UnsupportedModelError
-from forest.importers.libraries import source_answers, to_ensemble
+from forest.importers.libraries import source_answers
 from forest.inputs.names import find_columns
 from forest.model import Forest
 
@@ -28,18 +28,12 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
     has_last_step = is_pipeline and ensemble.schema.preprocessing is not None
     if not len(model.predict(X)):
         raise ValueError("Expected at least one row to check, got none.")
-    given, X = X, _as_source_takes(X, ensemble, keeps_columns=has_last_step)
+    given, X = X, as_source_takes(X, ensemble.schema, keeps_columns=has_last_step)
     expected = _answers_to_table(fitted, given, ensemble, keeps_columns=has_last_step)
     expected = expected or source_answers(fitted, X)
     _compare(model, ensemble, expected, given, lambda row: f"row {row}")
     if has_last_step:
-        # The thresholds are in the features that the last step is given.
-        from forest.importers.scikit_learn.pipelines import last_step_and_its_input
-
-        last, X = last_step_and_its_input(fitted, X)
-        inner = to_ensemble(last)
-        check_answers(Forest._of(lay_out(inner), 1), inner, last, X)
-        return
+        return  # The thresholds are in the features that the last step is given.
 
     row, feature, value = _probes(model, ensemble, X)
     names = ensemble.schema.column_names or range(ensemble.schema.n_columns)
@@ -79,7 +73,7 @@ def _answers_to_table(
     return None
 
 
-def _as_source_takes(X: Any, ensemble: Ensemble, *, keeps_columns: bool) -> Any:
+def as_source_takes(X: Any, schema: Schema, *, keeps_columns: bool) -> Any:
     """Return CSR, an array, or a pandas frame of the model's columns."""
     if hasattr(X, "tocsr"):
         return X.tocsr()
@@ -99,12 +93,12 @@ def _as_source_takes(X: Any, ensemble: Ensemble, *, keeps_columns: bool) -> Any:
         return np.asarray(X, object) if array.dtype.kind in "SU" else array
     if keeps_columns:
         return X
-    places = find_columns(X.columns.tolist(), ensemble.schema)
-    if ensemble.schema.preprocessing is None:
+    places = find_columns(X.columns.tolist(), schema)
+    if schema.preprocessing is None:
         return X.iloc[:, list(places)]
     # Any column can stand in for an absent one, which nothing reads.
     X = X.iloc[:, [place or 0 for place in places]]
-    return X.set_axis(ensemble.schema.column_names or X.columns, axis=1)
+    return X.set_axis(schema.column_names or X.columns, axis=1)
 
 
 def _compare(
@@ -128,7 +122,7 @@ def _differences(
 ) -> Iterator[tuple[int, str, str, str]]:
     """Give the first row that differs for each method, with the two answers."""
     is_classifier = isinstance(ensemble.task, Classification)
-    expected = {name: _as_table(a) for name, a in answers.items()}
+    expected = {name: as_table(a) for name, a in answers.items()}
     # Rounding in float32 grows with the number of terms.
     rough = 1e-5 * max(1, math.sqrt(ensemble.n_trees / 500))
     is_rough = any(each.dtype == np.float32 for each in expected.values())
@@ -136,7 +130,7 @@ def _differences(
         method = name
         if name == "response":
             method = "predict_proba" if is_classifier else "predict"
-        ours = _as_table(getattr(model, method)(X))
+        ours = as_table(getattr(model, method)(X))
         if name == "response" and ensemble.task.adds_complement:
             ours = ours[:, -theirs.shape[1] :]
         if ours.shape != theirs.shape:
@@ -145,7 +139,7 @@ def _differences(
         if method == "apply" or (method == "predict" and is_classifier):
             differs = (ours != theirs).any(axis=1)
             if is_rough and method == "predict":
-                differs &= ~_is_near_tie(_as_table(model.predict_proba(X)), rough)
+                differs &= ~_is_near_tie(as_table(model.predict_proba(X)), rough)
         else:
             tolerance = rough if is_rough else 1e-9
             size = _size_of_terms(ensemble, method, ours)
@@ -153,15 +147,15 @@ def _differences(
             differs = ~is_close.all(axis=1)
         if differs.any():
             row = int(differs.argmax())
-            yield row, method, _show(ours[row]), _show(theirs[row])
+            yield row, method, show_cells(ours[row]), show_cells(theirs[row])
 
 
-def _as_table(answer: Any) -> Array:
+def as_table(answer: Any) -> Array:
     table = np.hstack(answer) if isinstance(answer, list) else np.asarray(answer)
     return table.reshape(len(table), -1)
 
 
-def _show(cells: Array) -> str:
+def show_cells(cells: Array) -> str:
     return np.array2string(cells.squeeze(), precision=10, threshold=20, separator=", ")
 
 

@@ -1,0 +1,34 @@
+"""Send each of scikit-learn's objects to the importer of its kind."""
+
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from forest.importers._overrides import library_class, refuse_overrides
+from forest.importers.composite import Imported
+from forest.importers.scikit_learn import linear, pipelines, trees, wrappers
+
+
+def to_ensemble(model: Any) -> Imported:
+    model = as_pipeline(model)
+    if isinstance(model, pipelines.WRAPPERS):
+        return pipelines.to_ensemble(model)
+    if wrappers.is_wrapper(model):
+        return wrappers.from_wrapper(model)
+    if library_class(model, "sklearn", linear.LINEAR_MODELS):
+        refuse_overrides(model, "sklearn", also=["_decision_function"])
+        check_is_fitted(model)
+        return linear.from_linear(model)
+    if library_class(model, "sklearn", ["_ConstantPredictor"]):
+        return linear.from_constant(model)
+    return trees.to_ensemble(model)
+
+
+def as_pipeline(model: Any) -> Any:
+    """Restate a recursive feature elimination as a selector and its estimator."""
+    if library_class(model, "sklearn", ["RFE"]) is None:
+        return model
+    refuse_overrides(model, "sklearn")
+    check_is_fitted(model)
+    return Pipeline([("selector", model), ("estimator", model.estimator_)])
