@@ -52,26 +52,25 @@ cdef extern from "edges.h" nogil:
 
 cdef extern from "one_row.h" nogil:
     enum:
-        MAX_ONE_ROW_DEPTH, LEVEL_ARRAYS
+        MAX_ONE_ROW_DEPTH, MAX_PENDING, RULE_ARRAYS, LEVEL_ARRAYS
 
     ctypedef struct Condition:
-        bint holds
-        double share
-        const double* inverse
-        const double* slope
+        pass
 
     ctypedef struct OneRow:
         Trees trees
         Output output
         size_t n_points
-        const double* points
-        const double* inverse_gaps
+        double* scratch
         const int32_t* keys
         const int32_t* target_of_column
         const Condition** condition_of_column
         double* credits
 
-    void explain_one_row(const OneRow*, Py_ssize_t, const double*, double*, bint)
+    void explain_one_row(
+        OneRow*, Py_ssize_t, Condition*, const double*, const double*, const double*,
+        bint,
+    )
 
 
 cdef enum:
@@ -125,7 +124,6 @@ cdef class Quadrature:
         const double[:, ::1] rules
         const int32_t[:, ::1] rule_of_tree
         const int32_t[::1] target_of_column
-        double[:, ::1] at_root  # the inverse and the slope of an unused feature
         Py_ssize_t max_depth, max_points, room, n_targets
         readonly bint takes_single_rows
 
@@ -137,7 +135,6 @@ cdef class Quadrature:
         self.max_depth = layout.survey.max_steps
         self.max_points = rule_of_tree[:, 1].max()
         self.room = self.max_points + (-self.max_points & 3)
-        self.at_root = np.repeat([[1.0], [0.0]], self.room, axis=1)
         self.takes_single_rows = self.max_depth <= MAX_ONE_ROW_DEPTH
 
     def add_row_credits(
@@ -159,9 +156,9 @@ cdef class Quadrature:
         cdef:
             const Trees* trees = &self.trees
             Py_ssize_t tree, root, first, start, stop, at, i, index
-            double[:, ::1] scratch = _aligned_rows(
-                1, (self.max_depth + 2) * LEVEL_ARRAYS * self.room
-            )
+            Py_ssize_t n_levels = self.max_depth + 2
+            Py_ssize_t n_arrays = RULE_ARRAYS + MAX_PENDING + n_levels * LEVEL_ARRAYS
+            double[:, ::1] scratch = _aligned_rows(1, n_arrays * self.room)
             Py_ssize_t[::1] conditions = np.empty(trees.n_columns, np.intp)
             Condition unused
             OneRow row
@@ -172,7 +169,7 @@ cdef class Quadrature:
             or credits.shape[2] != self.n_targets
         ):
             raise ValueError("The keys and the credits must be those of a few rows.")
-        unused = Condition(True, 1, &self.at_root[0, 0], &self.at_root[1, 0])
+        row.scratch = &scratch[0, 0]
         row.trees, row.target_of_column = self.trees, &self.target_of_column[0]
         row.condition_of_column = <const Condition**>&conditions[0]
         with nogil:
@@ -184,7 +181,6 @@ cdef class Quadrature:
                     continue
                 at = self.rule_of_tree[tree, 0]
                 row.n_points = self.rule_of_tree[tree, 1]
-                row.points, row.inverse_gaps = &self.rules[0, at], &self.rules[2, at]
                 first = trees.first_margin[tree] - margin
                 start, stop = wanted_values(trees, tree, margin, credits.shape[1])
                 for index in range(start, stop):
@@ -193,7 +189,8 @@ cdef class Quadrature:
                         row.keys = &keys[i, 0]
                         row.credits = &credits[i, first + index, 0]
                         explain_one_row(
-                            &row, root, &self.rules[1, at], &scratch[0, 0], avx2
+                            &row, root, &unused, &self.rules[0, at], &self.rules[1, at],
+                            &self.rules[2, at], avx2,
                         )
 
     def add_credits(

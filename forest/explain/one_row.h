@@ -11,37 +11,37 @@
 #include "nodes.h"
 
 #define MAX_ONE_ROW_DEPTH 256
+#define MAX_PENDING 64
 #define PREFETCH_NODES 256
+#define GROUPS_OF(n_points) (((n_points) + GROUP_LANES - 1) / GROUP_LANES)
+
+/* The scratch holds arrays with a number for each point, in whole groups: first these,
+ * then MAX_PENDING integrands, and then the arrays of each level of the tree. */
+enum { ZEROS_AT, POINTS_AT, GAPS_AT, LOST_SLOPE_AT, RULE_ARRAYS };
+enum { PATH_AT, SUM_AT, INVERSE_AT, SLOPE_AT, LEVEL_ARRAYS };
 
 /* What the path says of one feature. The rest is set only if the row holds. */
 typedef struct {
     int holds;
     double share;
-    const double *inverse;
-    const double *slope;
+    const double *inverse_and_slope;
 } Condition;
 
 typedef struct {
     Trees trees;
     Output output;
     size_t n_points;
-    const double *points;
-    const double *inverse_gaps;
+    double *scratch;
     const int32_t *keys;
     const int32_t *target_of_column;
     const Condition **condition_of_column;
     double *credits;
+    /* Summing an integrand at once would stall the walk on a long chain of additions. */
+    size_t n_pending;
+    uint32_t pending_columns[MAX_PENDING];
 } OneRow;
 
-/* Each level of the scratch has these arrays, of whole groups of points. */
-enum { PATH_AT, SUM_AT, INVERSE_AT, SLOPE_AT, LEVEL_ARRAYS };
-
-typedef void VisitSplit(const OneRow *, ptrdiff_t, Lanes *);
-
-#define GROUPS_OF(n_points) (((n_points) + GROUP_LANES - 1) / GROUP_LANES)
-/* A feature's factor in the path's polynomial, for one group of points */
-#define FACTOR_AT(row, i, share, held) \
-    ((share) * (1 - LANES_AT((row)->points, i)) + (held) * LANES_AT((row)->points, i))
+typedef void VisitSplit(OneRow *, ptrdiff_t, Lanes *);
 
 /* A split, on the way down */
 typedef struct {
@@ -52,9 +52,19 @@ typedef struct {
     VisitSplit *visit;
 } Split;
 
+ALWAYS_INLINE void credit_pending(OneRow *row, size_t n_points) {
+    const size_t room = GROUPS_OF(n_points) * GROUP_LANES;
+    const double *terms = row->scratch + RULE_ARRAYS * room;
+    for (size_t i = 0; i < row->n_pending; i++, terms += room) {
+        double credit = terms[0];
+        for (size_t point = 1; point < n_points; point++) credit += terms[point];
+        row->credits[row->target_of_column[row->pending_columns[i]]] += credit;
+    }
+    row->n_pending = 0;
+}
+
 /* Add a child's leaves to the split's sum, where the row's own value no longer matters. */
-ALWAYS_INLINE void follow_cover(const OneRow *row, Split split, ptrdiff_t child,
-                                double share) {
+ALWAYS_INLINE void follow_cover(OneRow *row, Split split, ptrdiff_t child, double share) {
     const size_t n = GROUPS_OF(split.n_points);
     const Lanes *path = split.level + PATH_AT * n;
     Lanes *sum = split.level + SUM_AT * n, *below = split.level + LEVEL_ARRAYS * n;
@@ -70,49 +80,49 @@ ALWAYS_INLINE void follow_cover(const OneRow *row, Split split, ptrdiff_t child,
     for (size_t i = 0; i < n; i++) sum[i] += below[SUM_AT * n + i];
 }
 
+/* Add one group of the polynomial below an edge to the split's sum, and make it the
+ * integrand of the feature's credit, less what the earlier edge will wrongly be given. */
+ALWAYS_INLINE void take_up(OneRow *row, Split split, int holds, size_t i, Lanes value) {
+    const size_t n = GROUPS_OF(split.n_points);
+    Lanes *scratch = (Lanes *)row->scratch;
+    const Lanes *const slopes[2] = {scratch + LOST_SLOPE_AT * n, split.level + SLOPE_AT * n};
+    const Lanes taken_back = LANES_AT(split.earlier->inverse_and_slope, n + i);
+    split.level[SUM_AT * n + i] += value;
+    scratch[(RULE_ARRAYS + row->n_pending) * n + i] = value * (slopes[holds][i] - taken_back);
+}
+
 /* Add a child's leaves to the split's sum, and credit its feature with them. `total` is
  * the share of the training rows that meet all the conditions on that feature. */
-ALWAYS_INLINE void follow_row(const OneRow *row, Split split, ptrdiff_t child,
-                              double total, int holds) {
+ALWAYS_INLINE void follow_row(OneRow *row, Split split, ptrdiff_t child, double total,
+                              int holds) {
     const size_t n = GROUPS_OF(split.n_points);
-    const Lanes *path = split.level + PATH_AT * n, *slope = split.level + SLOPE_AT * n;
-    Lanes *sum = split.level + SUM_AT * n, *below = split.level + LEVEL_ARRAYS * n;
-    const Condition *earlier = split.earlier;
-    const double held = holds;
+    const Lanes *path = split.level + PATH_AT * n, *rule = (Lanes *)row->scratch;
+    const Lanes *gaps = rule + GAPS_AT * n, *held = rule + holds * POINTS_AT * n;
+    const Lanes *undone = (const Lanes *)split.earlier->inverse_and_slope;
     if (!has_nonzero(row->output, child)) return;
     const Node node = row->trees.nodes[child];
     if (node.control == CONTROL_LEAF) {
         const double value = value_of(&row->trees, node, row->output);
-        for (size_t i = 0; i < n; i++) {
-            const Lanes undone = value * LANES_AT(earlier->inverse, i);
-            below[SUM_AT * n + i] = path[i] * (undone * FACTOR_AT(row, i, total, held));
-        }
+        for (size_t i = 0; i < n; i++)
+            take_up(row, split, holds, i,
+                    path[i] * (value * undone[i] * (total * gaps[i] + held[i])));
     } else {
-        const Condition condition = {holds, total, (double *)(split.level + INVERSE_AT * n),
-                                     (double *)slope};
-        for (size_t i = 0; i < n; i++) {
-            const Lanes undone = LANES_AT(earlier->inverse, i);
-            below[PATH_AT * n + i] = path[i] * (undone * FACTOR_AT(row, i, total, held));
-        }
+        const Condition condition = {holds, total, (double *)(split.level + INVERSE_AT * n)};
+        Lanes *below = split.level + LEVEL_ARRAYS * n;
+        for (size_t i = 0; i < n; i++)
+            below[PATH_AT * n + i] = path[i] * (undone[i] * (total * gaps[i] + held[i]));
         row->condition_of_column[split.column] = &condition;
         split.visit(row, child, below);
-        row->condition_of_column[split.column] = earlier;
+        row->condition_of_column[split.column] = split.earlier;
+        for (size_t i = 0; i < n; i++) take_up(row, split, holds, i, below[SUM_AT * n + i]);
     }
-    double credit = 0;
-    for (size_t i = 0; i < n; i++) {
-        const Lanes own = held * slope[i] + (held - 1) * LANES_AT(row->inverse_gaps, i);
-        const Lanes value = below[SUM_AT * n + i];
-        const Lanes terms = value * (own - LANES_AT(earlier->slope, i));
-        sum[i] += value;
-        for (size_t lane = 0; lane < GROUP_LANES; lane++)
-            if (i * GROUP_LANES + lane < split.n_points) credit += LANE_OF(terms, lane);
-    }
-    row->credits[row->target_of_column[split.column]] += credit;
+    row->pending_columns[row->n_pending++] = split.column;
+    if (row->n_pending == MAX_PENDING) credit_pending(row, split.n_points);
 }
 
 /* Given the path's polynomial in `level`, leave that of the split's leaves there. */
-ALWAYS_INLINE void visit_split(const OneRow *row, ptrdiff_t at, Lanes *level,
-                               size_t n_points, VisitSplit *visit) {
+ALWAYS_INLINE void visit_split(OneRow *row, ptrdiff_t at, Lanes *level, size_t n_points,
+                               VisitSplit *visit) {
     const size_t n = GROUPS_OF(n_points);
     const Trees *trees = &row->trees;
     at = past_relays(trees, at);
@@ -120,28 +130,29 @@ ALWAYS_INLINE void visit_split(const OneRow *row, ptrdiff_t at, Lanes *level,
     const uint32_t column = column_at(trees, node);
     const Split split = {column, row->condition_of_column[column], level, n_points, visit};
     const ptrdiff_t left = left_of(trees, at);
-    const double shares[2] = {share_of(trees, left, 0), share_of(trees, left, 1)};
+    const double left_share = share_of(trees, left, 0), right_share = share_of(trees, left, 1);
     prefetch(trees->nodes + left + PREFETCH_NODES);
     for (size_t i = 0; i < n; i++) level[SUM_AT * n + i] = (Lanes){0};
     if (!split.earlier->holds) {
-        follow_cover(row, split, left, shares[0]);
-        follow_cover(row, split, left + 1, shares[1]);
+        follow_cover(row, split, left, left_share);
+        follow_cover(row, split, left + 1, right_share);
         return;
     }
     const int side = goes_right(trees, node, row->keys[column]);
-    const double totals[2] = {split.earlier->share * shares[0], split.earlier->share * shares[1]};
+    const double so_far = split.earlier->share, total = so_far * share_of(trees, left, side);
+    const Lanes *rule = (Lanes *)row->scratch;
     for (size_t i = 0; i < n; i++) {
-        const Lanes inverse = 1 / FACTOR_AT(row, i, totals[side], 1);
+        const Lanes inverse = 1 / (total * rule[GAPS_AT * n + i] + rule[POINTS_AT * n + i]);
         level[INVERSE_AT * n + i] = inverse;
-        level[SLOPE_AT * n + i] = (1 - totals[side]) * inverse;
+        level[SLOPE_AT * n + i] = (1 - total) * inverse;
     }
-    follow_row(row, split, left, totals[0], !side);
-    follow_row(row, split, left + 1, totals[1], side);
+    follow_row(row, split, left, so_far * left_share, !side);
+    follow_row(row, split, left + 1, so_far * right_share, side);
 }
 
-#define DEFINE_VISIT(name, target, n_points)                                    \
-    static target void name(const OneRow *row, ptrdiff_t split, Lanes *level) { \
-        visit_split(row, split, level, n_points, name);                         \
+#define DEFINE_VISIT(name, target, n_points)                              \
+    static target void name(OneRow *row, ptrdiff_t split, Lanes *level) { \
+        visit_split(row, split, level, n_points, name);                   \
     }
 
 DEFINE_VISIT(visit_portably, , row->n_points)
@@ -157,18 +168,33 @@ DEFINE_VISIT(visit_8, AVX2, 8)
 DEFINE_VISIT(visit_9, AVX2, 9)
 DEFINE_VISIT(visit_10, AVX2, 10)
 
-/* Credit the features with one tree, whose root is a split. */
-static void explain_one_row(const OneRow *row, ptrdiff_t root, const double *weights,
-                            double *scratch, int avx2) {
+/* Credit the features with one tree, whose root is a split. Every column's condition is
+ * `unused`, which this fills in. The rule may be read up to a whole group. */
+static void explain_one_row(OneRow *row, ptrdiff_t root, Condition *unused,
+                            const double *points, const double *weights,
+                            const double *inverse_gaps, int avx2) {
     static VisitSplit *const by_points[] = {
         visit_any, visit_any, visit_2, visit_3, visit_4, visit_5,
         visit_6,   visit_7,   visit_8, visit_9, visit_10,
     };
     const size_t n_points = row->n_points, n_known = sizeof by_points / sizeof *by_points;
-    for (size_t i = 0; i < GROUPS_OF(n_points) * GROUP_LANES; i++)
-        scratch[i] = i < n_points ? weights[i] : 0;
+    const size_t room = GROUPS_OF(n_points) * GROUP_LANES;
+    double *rule = row->scratch, *above = rule + (RULE_ARRAYS + MAX_PENDING) * room;
+    double *level = above + LEVEL_ARRAYS * room;
+    for (size_t i = 0; i < room; i++) {
+        rule[ZEROS_AT * room + i] = 0;
+        rule[POINTS_AT * room + i] = points[i];
+        rule[GAPS_AT * room + i] = 1 - points[i];
+        rule[LOST_SLOPE_AT * room + i] = -inverse_gaps[i];
+        above[INVERSE_AT * room + i] = 1;
+        above[SLOPE_AT * room + i] = 0;
+        level[PATH_AT * room + i] = weights[i];
+    }
+    *unused = (Condition){1, 1, above + INVERSE_AT * room};
+    row->n_pending = 0;
     VisitSplit *visit = n_points < n_known ? by_points[n_points] : visit_any;
-    (avx2 ? visit : visit_portably)(row, root, (Lanes *)scratch);
+    (avx2 ? visit : visit_portably)(row, root, (Lanes *)level);
+    credit_pending(row, n_points);
 }
 
 #endif
