@@ -8,8 +8,8 @@ from libc.stdint cimport int32_t, uint32_t
 
 from forest._kernels.tables cimport CONTROL_LEAF, Node
 from forest.explain.nodes cimport (
-    Output, Trees, column_at, goes_right, has_nonzero, left_of, output_at, past_relays,
-    read_trees, share_of, value_of, wanted_values,
+    Output, Trees, column_at, first_side, goes_right, has_nonzero, left_of, output_at,
+    past_relays, read_trees, share_of, value_of, wanted_values,
 )
 
 import numpy as np
@@ -80,7 +80,7 @@ cdef enum:
 cdef struct Frame:
     # A node on the path from the root, and the edge that leads to it
     Py_ssize_t node
-    int next_side  # 0, 1 or BOTH_SEEN
+    int n_seen  # of its children
     bint has_sum
     uint32_t column
     int32_t earlier  # the depth of the path's last edge on that column, or 0
@@ -274,25 +274,26 @@ cdef void add_tree(
     if trees.nodes[frame.node].control == CONTROL_LEAF:
         return
     while True:
-        side = frame.next_side
+        side = frame.n_seen
         if side == BOTH_SEEN:
             if frame == tile.frames:
                 return
             leave(tile, frame)
             frame -= 1
             continue
-        frame.next_side += 1
+        frame.n_seen += 1
         column = column_at(trees, trees.nodes[frame.node])
         if side == 0 and tile.frames[tile.last_depth[column]].edge.is_held:
             route(trees, tile, frame)
         left = left_of(trees, frame.node)
+        side ^= first_side(trees, left)
         if not has_nonzero(output, left + side):
             continue
         child = frame + 1
         child.node, child.column = past_relays(trees, left + side), column
-        child.next_side, scale = 0, 1
+        child.n_seen, scale = 0, 1
         if trees.nodes[child.node].control == CONTROL_LEAF:
-            child.next_side = BOTH_SEEN
+            child.n_seen = BOTH_SEEN
             scale = value_of(trees, trees.nodes[child.node], output)
         enter(tile, child, side, share_of(trees, left, side), scale)
         frame = child
@@ -334,7 +335,7 @@ cdef inline void start_at_root(Tile* tile, Py_ssize_t node) noexcept nogil:
         Frame* root = tile.frames
         double* path = root.edge.path
         Py_ssize_t i, point, n_points = tile.grid.n_points
-    root.node, root.next_side, root.has_sum = node, 0, False
+    root.node, root.n_seen, root.has_sum = node, 0, False
     root.edge.share, root.edge.is_held = 1, True
     for i in range(tile.n_rows):
         root.edge.holds[i] = 1
@@ -355,7 +356,7 @@ cdef inline void enter(
         Edge* parent = &(frame - 1).edge
         Edge* earlier = &tile.frames[tile.last_depth[frame.column]].edge
         # A leaf's polynomial, times its value, is already the sum below its edge.
-        double* longer = edge.sum if frame.next_side == BOTH_SEEN else edge.path
+        double* longer = edge.sum if frame.n_seen == BOTH_SEEN else edge.path
     frame.earlier, frame.has_sum = tile.last_depth[frame.column], False
     tile.last_depth[frame.column] = frame - tile.frames
     if tile.avx2:

@@ -55,6 +55,12 @@ ALWAYS_INLINE ptrdiff_t left_of(const Trees *trees, ptrdiff_t split) {
     return split + (trees->nodes[split].control >> trees->jump_shift);
 }
 
+/* Of two children, the one to visit first: a split before a leaf, and else the one whose
+ * own children come sooner. A walk then reads the tables in their order. */
+ALWAYS_INLINE int first_side(const Trees *trees, ptrdiff_t left) {
+    return trees->nodes[left + 1].control - 1 < trees->nodes[left].control - 1;
+}
+
 ALWAYS_INLINE uint32_t column_at(const Trees *trees, Node split) {
     return (split.control & ((1u << trees->jump_shift) - 1)) >> CONTROL_COLUMN_SHIFT;
 }
@@ -62,10 +68,11 @@ ALWAYS_INLINE uint32_t column_at(const Trees *trees, Node split) {
 /* Of the training rows at a split, the share that went to one side */
 ALWAYS_INLINE double share_of(const Trees *trees, ptrdiff_t left, int side) {
     const float *narrow = trees->narrow_cover;
-    const double on_left = narrow ? narrow[left] : trees->wide_cover[left];
-    const double on_right = narrow ? narrow[left + 1] : trees->wide_cover[left + 1];
-    const double total = on_left + on_right;
-    return total > 0 ? (side ? on_right : on_left) / total : 0.5;
+    const double *wide = trees->wide_cover;
+    const double own = narrow ? narrow[left + side] : wide[left + side];
+    const double total = narrow ? (double)narrow[left] + narrow[left + 1]
+                                : wide[left] + wide[left + 1];
+    return total > 0 ? own / total : 0.5;
 }
 
 ALWAYS_INLINE int is_in_set(const int32_t *counted_cuts, int32_t key) {

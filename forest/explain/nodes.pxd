@@ -26,6 +26,7 @@ cdef extern from "nodes.h" nogil:
     double value_of(const Trees*, Node leaf, Output)
     Py_ssize_t past_relays(const Trees*, Py_ssize_t node)
     Py_ssize_t left_of(const Trees*, Py_ssize_t split)
+    int first_side(const Trees*, Py_ssize_t left)
     uint32_t column_at(const Trees*, Node split)
     double share_of(const Trees*, Py_ssize_t left, int side)
     bint goes_right(const Trees*, Node split, int32_t key)

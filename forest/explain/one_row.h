@@ -12,7 +12,6 @@
 
 #define MAX_ONE_ROW_DEPTH 256
 #define MAX_PENDING 64
-#define PREFETCH_NODES 256
 #define GROUPS_OF(n_points) (((n_points) + GROUP_LANES - 1) / GROUP_LANES)
 
 /* The scratch holds arrays with a number for each point, in whole groups: first these,
@@ -130,12 +129,12 @@ ALWAYS_INLINE void visit_split(OneRow *row, ptrdiff_t at, Lanes *level, size_t n
     const uint32_t column = column_at(trees, node);
     const Split split = {column, row->condition_of_column[column], level, n_points, visit};
     const ptrdiff_t left = left_of(trees, at);
-    const double left_share = share_of(trees, left, 0), right_share = share_of(trees, left, 1);
-    prefetch(trees->nodes + left + PREFETCH_NODES);
+    const int first = first_side(trees, left);
+    const double shares[2] = {share_of(trees, left, first), share_of(trees, left, !first)};
     for (size_t i = 0; i < n; i++) level[SUM_AT * n + i] = (Lanes){0};
     if (!split.earlier->holds) {
-        follow_cover(row, split, left, left_share);
-        follow_cover(row, split, left + 1, right_share);
+        follow_cover(row, split, left + first, shares[0]);
+        follow_cover(row, split, left + !first, shares[1]);
         return;
     }
     const int side = goes_right(trees, node, row->keys[column]);
@@ -146,8 +145,8 @@ ALWAYS_INLINE void visit_split(OneRow *row, ptrdiff_t at, Lanes *level, size_t n
         level[INVERSE_AT * n + i] = inverse;
         level[SLOPE_AT * n + i] = (1 - total) * inverse;
     }
-    follow_row(row, split, left, so_far * left_share, !side);
-    follow_row(row, split, left + 1, so_far * right_share, side);
+    follow_row(row, split, left + first, so_far * shares[0], side == first);
+    follow_row(row, split, left + !first, so_far * shares[1], side != first);
 }
 
 #define DEFINE_VISIT(name, target, n_points)                              \
