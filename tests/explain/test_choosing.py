@@ -3,6 +3,7 @@
 import datetime
 import json
 import pickle
+import runpy
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 import forest
 from forest.explain.reasons import Reasons
+from tests.support import ROOT
 
 
 @pytest.mark.parametrize(("direction", "sign"), [("up", 1), ("down", -1)])
@@ -177,3 +179,12 @@ def test_the_first_releases_pickled_reasons_still_work():
             }
         ],
     }
+
+
+def test_the_example_gives_only_reasons_against_the_applicant(capsys):
+    found = runpy.run_path(str(ROOT / "examples" / "declined_applications.py"))
+    table, lines = found["reasons"].to_frame(), capsys.readouterr().out.splitlines()
+    assert (table["contribution"] < 0).all()
+    assert set(table["row"]) == set(range(len(found["declined"])))
+    assert set(table["column"]) == set(found["REASONS"].values())
+    assert lines[1] == f"  - {json.loads(lines[-1])['reasons'][0]['column']}"
