@@ -30,6 +30,9 @@ ON_WORKLOADS = {
     "files": serving.files,
     "frames": tables.numeric_frames,
     "shap": explanations.against_peers,
+    "shap-backgrounds": explanations.backgrounds,
+    "shap-interactions": explanations.interactions,
+    "shap-one-row": explanations.one_row,
 }
 ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "headline": sweeps.headline,

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from forest._runtime.files import StrPath
 from forest._runtime.threads import count_threads
+from forest.batch.background import with_background_read
 from forest.batch.errors import OptionError
 from forest.batch.io.finding import find_inputs
 from forest.batch.io.formats import Format, check_writable, format_in, parse_format
@@ -30,6 +31,8 @@ from forest.batch.provenance import provenance
 from forest.batch.scoring import PieceScorer
 from forest.batch.summary import Summary
 from forest.conversion import convert, load
+from forest.explain.groups import Groups
+from forest.explain.ranking import Direction
 from forest.model import Forest, predictor_of
 
 
@@ -41,6 +44,9 @@ def score_file(
     keep: str | Iterable[str] | None = None,
     keep_all: bool = False,
     reasons: int = 0,
+    direction: Direction = "both",
+    background: Any = None,
+    groups: Groups | None = None,
     base_margin: str | Iterable[str] | None = None,
     bad_rows: StrPath | None = None,
     input_format: str | None = None,
@@ -77,6 +83,10 @@ def score_file(
         Pass every column through.
     reasons : int, default=0
         Add this many of each row's strongest reasons, as `Forest.explain` gives them.
+    direction, groups
+        For the reasons, as in `Forest.explain`.
+    background : path or rows, optional
+        The rows that the reasons compare with. A path is read as the inputs are.
     base_margin : str or iterable of str, optional
         The column that holds each row's offset, which `Forest.predict` describes. A
         model with several margins takes a column for each, in order.
@@ -117,6 +127,9 @@ def score_file(
         keep=names_to_keep(keep),
         keep_all=keep_all,
         reasons=reasons,
+        direction=direction,
+        background=background,
+        groups=groups,
         base_margin=names_of_offsets(base_margin),
         input_format=input_format,
         output_format=output_format,
@@ -146,6 +159,9 @@ def score_batches(
     keep: str | Iterable[str] | None = None,
     keep_all: bool = False,
     reasons: int = 0,
+    direction: Direction = "both",
+    background: Any = None,
+    groups: Groups | None = None,
     base_margin: str | Iterable[str] | None = None,
 ) -> pa.RecordBatchReader:
     """Score a stream or a table a batch at a time, in bounded memory.
@@ -158,7 +174,7 @@ def score_batches(
         A DuckDB relation, a lazy Polars frame, a PyArrow dataset, a table or data frame
         in memory, or anything else that offers an Arrow stream. The first three are
         asked only for the columns that are needed.
-    keep, keep_all, reasons, base_margin
+    keep, keep_all, reasons, direction, background, groups, base_margin
         As in `score_file`.
 
     Returns
@@ -188,6 +204,9 @@ def score_batches(
         keep=names_to_keep(keep),
         keep_all=keep_all,
         reasons=reasons,
+        direction=direction,
+        background=background,
+        groups=groups,
         base_margin=names_of_offsets(base_margin),
     )
     scorer = make_scorer(model, [stream], options)
@@ -222,6 +241,8 @@ def plan_job(
     bad_rows = STANDARD_STREAM if bad_rows == "/dev/stdout" else bad_rows
     paths = [output] if bad_rows is None else [output, bad_rows]
     files = [source.path for source in inputs if isinstance(source, Input)]
+    if isinstance(options.background, str | os.PathLike):
+        files.append(os.fspath(options.background))
     refuse_overwriting(paths, filter(None, [model_path, *files]))
     for path in paths:
         if os.path.isdir(path) or names_a_folder(path):
@@ -274,6 +295,7 @@ def make_scorer(
 ) -> PieceScorer:
     """Prepare to score some inputs, whose columns are looked up if all are kept."""
     from_pandas = isinstance(inputs[0], PandasStream)
+    options = with_background_read(model, options)
     if options.keep_all:
         needs = PieceScorer(model, options, from_pandas=from_pandas).needs
         options = replace(options, all_columns=all_column_names(inputs, needs, options))

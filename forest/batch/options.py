@@ -1,15 +1,41 @@
 """What the user asks of a run, beyond the model and the paths."""
 
+import hashlib
+import pickle
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
+from typing import Any
 
 from forest.batch.errors import OptionError
 from forest.batch.io.formats import parse_format
+from forest.explain.groups import Groups
+from forest.explain.ranking import Direction
 
 # Each adds three columns to every piece in memory.
 MAX_REASONS = 25
+
+
+@dataclass(frozen=True)
+class Background:
+    """The rows that reasons compare with. The digest stands for them in receipts."""
+
+    rows: Any = field(repr=False, compare=False)
+    is_from_file: bool
+    digest: str
+
+    @classmethod
+    def of(cls, rows: Any, *, is_from_file: bool) -> "Background":
+        try:
+            return cls(
+                rows, is_from_file, hashlib.sha256(pickle.dumps(rows)).hexdigest()
+            )
+        except (TypeError, pickle.PicklingError):
+            raise OptionError(
+                "Expected the background to be a path or rows in memory, got "
+                f"{type(rows).__name__}."
+            ) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,12 +46,17 @@ class Options:
     ----------
     all_columns : tuple of str
         For `keep_all`, the columns of the inputs, once they have been looked up.
+    background : object
+        What the user gave, until `with_background_read` makes it a `Background`.
     """
 
     keep: tuple[str, ...] = ()
     keep_all: bool = False
     all_columns: tuple[str, ...] = ()
     reasons: int = 0
+    direction: Direction = "both"
+    background: Any = None
+    groups: Groups | None = None
     base_margin: tuple[str, ...] = ()
     input_format: str | None = None
     output_format: str | None = None
@@ -57,6 +88,12 @@ class Options:
         ):
             raise OptionError(
                 f"Expected from 0 to {MAX_REASONS} reasons, got {self.reasons!r}."
+            )
+        has_rows_or_groups = self.background is not None or self.groups is not None
+        if not self.reasons and (has_rows_or_groups or self.direction != "both"):
+            raise OptionError(
+                "A background, a direction and groups apply to reasons. Say how many "
+                "to give, as in --reasons 3."
             )
         if self.decimal not in (None, ".", ","):
             raise OptionError(

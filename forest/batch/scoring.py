@@ -57,7 +57,7 @@ class PieceScorer:
             self._offsets = OffsetColumns(model, options, self.needs)
         self._reasons = None
         if options.reasons:
-            self._reasons = ReasonColumns(model, options.reasons)
+            self._reasons = ReasonColumns(model, options)
         last = self._reasons.names if self._reasons else []
         self.names = self._results.names_after(keep, *last)
         self.bad_names = list(keep)

@@ -76,6 +76,20 @@ _READING_OPTIONS = (
 )
 
 
+def _parse_groups(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str | None] | None:
+    groups: dict[str, str | None] = {}
+    for each in given:
+        column, mark, name = each.rpartition("=")
+        if not mark:
+            raise click.BadParameter(f"Expected COLUMN=REASON, got {each!r}.")
+        if column in groups:
+            raise click.BadParameter(f"The column {column!r} is given twice.")
+        groups[column] = name or None
+    return groups or None
+
+
 def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that a message about an input may ask for."""
     for option in reversed(_READING_OPTIONS):
@@ -189,6 +203,26 @@ def inspect(model: str, as_json: bool, rounds: str | None, allow_pickle: bool) -
     default=0,
     metavar="N",
     help="Add each row's N strongest reasons: column, value and SHAP contribution.",
+)
+@click.option(
+    "--direction",
+    type=click.Choice(["both", "up", "down"]),
+    default="both",
+    help="Give only the reasons that raise, or that lower, the score. [default: both]",
+)
+@click.option(
+    "--background",
+    metavar="FILE",
+    help="The rows that reasons compare with. [default: the training rows]",
+)
+@click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="COLUMN=REASON",
+    callback=_parse_groups,
+    help="Count this column toward the reason of that name. COLUMN= leaves it out of "
+    "the reasons. Repeat it for more.",
 )
 @click.option(
     "--base-margin",

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from forest._runtime.files import StrPath, replacing
 from forest.batch.api import as_forest
+from forest.batch.background import with_background_read
 from forest.batch.dask.shipping import import_dask, pickled_for_workers
 from forest.batch.errors import InputError
 from forest.batch.io.arrays import from_texts
@@ -22,6 +23,8 @@ from forest.batch.parts import PartFolder, part_in, plan_folder
 from forest.batch.pieces import Piece
 from forest.batch.required_columns import Positions
 from forest.batch.scoring import PieceScorer
+from forest.explain.groups import Groups
+from forest.explain.ranking import Direction
 from forest.model import Forest
 
 
@@ -32,6 +35,9 @@ def score_dask(
     keep: str | Iterable[str] | None = None,
     keep_all: bool = False,
     reasons: int = 0,
+    direction: Direction = "both",
+    background: Any = None,
+    groups: Groups | None = None,
     base_margin: str | Iterable[str] | None = None,
     bad_rows: StrPath | None = None,
 ) -> Any:
@@ -43,7 +49,7 @@ def score_dask(
         As in `score_file`. Each worker receives it once.
     frame : dask.dataframe.DataFrame
         Its partitions are read as `Forest.predict` reads a pandas frame.
-    keep, keep_all, reasons, base_margin
+    keep, keep_all, reasons, direction, background, groups, base_margin
         As in `score_file`.
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its
@@ -68,8 +74,12 @@ def score_dask(
         keep=names_to_keep(keep),
         all_columns=tuple(header) if keep_all else (),
         reasons=reasons,
+        direction=direction,
+        background=background,
+        groups=groups,
         base_margin=names_of_offsets(base_margin),
     )
+    options = with_background_read(model, options)
     needs = PieceScorer(model, options, from_pandas=True).needs
     positions = needs.locate(header, "The frame", lenient=False)
     # Chosen here, so that Dask reads no other columns from the frame's source.
