@@ -130,6 +130,7 @@ def _describe(
     is_text = len(vocabularies) == len(reads) and not (
         names and all(isinstance(name, int | float) for name in names)
     )
+    is_text &= not all(read.takes_any_type for read in reads)
     unseen = Unlisted.TEXT if is_text else Unlisted.NUMBER
     return InputColumn(
         position,

@@ -45,6 +45,8 @@ class ColumnRead:
         The names that its encoder knows.
     stage : Stage or None
         The one among whose outputs `column` counts, if it is not a raw column.
+    takes_any_type : bool
+        Whether it only looks for missing values, in a column of unknown type.
     hashed : KnownHashes or None
         Present if its cells are categories that are read as their hashes.
     """
@@ -55,6 +57,7 @@ class ColumnRead:
     faults: Array = field(default_factory=partial(np.zeros, 0))
     categories: list[object] = field(default_factory=list)
     stage: Stage | None = None
+    takes_any_type: bool = False
     hashed: KnownHashes | None = None
 
     @property

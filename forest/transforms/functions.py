@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from forest.core.function_steps import Apply, Cast, Clip, Fill, Flag, Power, Rank, Round
-from forest.transforms.expressions import Computed
+from forest.transforms.expressions import Computed, Lookup
 from forest.transforms.operations import (
     GAPS,
     MARK_ABSENT,
@@ -110,7 +110,8 @@ def fold_round(step: Round, slots: list[TracedColumn]) -> list[TracedColumn]:
         unit = round_to(10.0 ** abs(step.decimals), size)
         chain = [Operation(there, unit), *roundings(size), call(np.rint, size)]
         chain += [Operation(back, unit), *roundings(size), *overflow(slot.dtype)]
-        outputs.append(slot if slot.dtype == BOOL else slot.then(*chain))
+        is_exact = slot.dtype == BOOL or (is_whole(slot.dtype) and step.decimals >= 0)
+        outputs.append(slot if is_exact else slot.then(*chain))
     return outputs
 
 
@@ -181,6 +182,8 @@ def fold_flag(step: Flag, slots: list[TracedColumn]) -> list[TracedColumn]:
         is_untyped = isinstance(expression, Computed) and expression.may_hold_none
         if dtype == OBJECT or (is_untyped and not looks_for_number):
             flags = expression.flag_objects(flag)
+            if is_untyped and dtype != OBJECT and isinstance(flags, Lookup):
+                flags.read.takes_any_type = gap != Gap.MARKER
         else:
             flags = expression.then(flag)
         if form == "sparse":

@@ -34,6 +34,7 @@ def _imputer(step: Any, inputs: Array, slots: Slots) -> Array:
     if fills:
         filling = Fill(
             inputs=_slots_of(fills, columns),
+            container="pandas",
             fills=cells,
             widened=np.flatnonzero([_widens_float32(fill) for fill in fills.values()]),
         )
@@ -80,7 +81,7 @@ def _capper(step: Any, inputs: Array, slots: Slots) -> Array:
     high = np.array([step.right_tail_caps_.get(name, np.inf) for name in names], float)
     if not (low <= high).all():
         raise UnsupportedModelError("Its lower and upper caps are not in order.")
-    clip = Clip(inputs=given, low=low, high=high)
+    clip = Clip(inputs=given, container="pandas", low=low, high=high)
     columns.update(zip(names, slots.add(clip).tolist(), strict=True))
     outputs = _slots_of(columns, columns)
     if not getattr(step, "add_indicators", False):
