@@ -10,6 +10,7 @@ class Quadrature:
         rules: Floats,
         rule_of_tree: Ints,
         target_of_column: Ints,
+        player_of_column: Ints,
     ) -> None: ...
     def add_row_credits(
         self, keys: Ints, margin: int, credits: Floats, avx2: bool

@@ -64,6 +64,7 @@ cdef extern from "one_row.h" nogil:
         double* scratch
         const int32_t* keys
         const int32_t* target_of_column
+        const int32_t* player_of_column
         const Condition** condition_of_column
         double* credits
 
@@ -91,6 +92,7 @@ cdef struct Tile:
     Py_ssize_t n_rows, n_targets
     const int32_t* keys  # of shape (columns, rows)
     const int32_t* target_of_column
+    const int32_t* player_of_column
     Frame* frames
     int32_t* last_depth  # of an edge on each column, or 0
     const double* weights  # of the points
@@ -116,6 +118,8 @@ cdef class Quadrature:
         Where each tree's rule starts, and its number of points.
     target_of_column : array of shape (columns,)
         Where among the credits each one goes.
+    player_of_column : array of shape (columns,)
+        The column that stands for each one on a path, which is usually itself.
     """
 
     cdef:
@@ -123,14 +127,17 @@ cdef class Quadrature:
         list held
         const double[:, ::1] rules
         const int32_t[:, ::1] rule_of_tree
-        const int32_t[::1] target_of_column
+        const int32_t[::1] target_of_column, player_of_column
         Py_ssize_t max_depth, max_points, room, n_targets
         readonly bint takes_single_rows
 
-    def __init__(self, layout, nonzero, rules, rule_of_tree, target_of_column):
+    def __init__(
+        self, layout, nonzero, rules, rule_of_tree, target_of_column, player_of_column
+    ):
         self.held = read_trees(&self.trees, layout, nonzero)
         self.rules, self.rule_of_tree = rules, rule_of_tree
         self.target_of_column = target_of_column
+        self.player_of_column = player_of_column
         self.n_targets = target_of_column.max() + 1
         self.max_depth = layout.survey.max_steps
         self.max_points = rule_of_tree[:, 1].max()
@@ -171,6 +178,7 @@ cdef class Quadrature:
             raise ValueError("The keys and the credits must be those of a few rows.")
         row.scratch = &scratch[0, 0]
         row.trees, row.target_of_column = self.trees, &self.target_of_column[0]
+        row.player_of_column = &self.player_of_column[0]
         row.condition_of_column = <const Condition**>&conditions[0]
         with nogil:
             for i in range(trees.n_columns):
@@ -235,6 +243,7 @@ cdef class Quadrature:
         tile.n_rows, tile.keys, tile.avx2 = n_rows, &keys[0, 0], avx2
         tile.frames, tile.last_depth = <Frame*>&frames[0], &last_depth[0]
         tile.n_targets, tile.target_of_column = shape[1], &self.target_of_column[0]
+        tile.player_of_column = &self.player_of_column[0]
         tile.partners, tile.pairs = <Partner*>&partners[0], NULL
         tile.grid.n_groups = n_rows // GROUP_LANES
         tile.grid.if_holds = &scratch[n_levels, 0]
@@ -283,6 +292,7 @@ cdef void add_tree(
             continue
         frame.n_seen += 1
         column = column_at(trees, trees.nodes[frame.node])
+        column = tile.player_of_column[column]
         if side == 0 and tile.frames[tile.last_depth[column]].edge.is_held:
             route(trees, tile, frame)
         left = left_of(trees, frame.node)

@@ -101,7 +101,7 @@ class Interventional:
                     keys, self._sets[at], self._members[at], first, values, has_avx2()
                 )
         values /= self._n_rows * divisor[:, np.newaxis]
-        return values
+        return trees.by_column(values)
 
 
 class _Kept(NamedTuple):

@@ -33,6 +33,7 @@ typedef struct {
     double *scratch;
     const int32_t *keys;
     const int32_t *target_of_column;
+    const int32_t *player_of_column;
     const Condition **condition_of_column;
     double *credits;
     /* Summing an integrand at once would stall the walk on a long chain of additions. */
@@ -127,7 +128,8 @@ ALWAYS_INLINE void visit_split(OneRow *row, ptrdiff_t at, Lanes *level, size_t n
     at = past_relays(trees, at);
     const Node node = trees->nodes[at];
     const uint32_t column = column_at(trees, node);
-    const Split split = {column, row->condition_of_column[column], level, n_points, visit};
+    const uint32_t player = row->player_of_column[column];
+    const Split split = {player, row->condition_of_column[player], level, n_points, visit};
     const ptrdiff_t left = left_of(trees, at);
     const int first = first_side(trees, left);
     const double shares[2] = {share_of(trees, left, first), share_of(trees, left, !first)};

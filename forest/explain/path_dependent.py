@@ -37,7 +37,14 @@ class PathDependent:
         rules, rule_of_tree = _choose_rules(n_distinct)
         self._kernel: Quadrature = load_extension(
             "forest.explain._quadrature"
-        ).Quadrature(layout, trees.nonzero, rules, rule_of_tree, trees.target_of_column)
+        ).Quadrature(
+            layout,
+            trees.nonzero,
+            rules,
+            rule_of_tree,
+            trees.target_of_column,
+            trees.player_of_column,
+        )
         self.bias = trees.score_of_leaves(trees.sum_by_margin(means))
 
         n_points = rule_of_tree[:, 1:]

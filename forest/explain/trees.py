@@ -54,6 +54,9 @@ class Trees:
         Those of them that some split reads. Any other has no effect.
     target_of_column : int32 array
         The target of each of the engine's key columns.
+    player_of_column : int32 array
+        For each key column, the first of those that count as the same feature, as
+        CatBoost's statistics of the same categories do.
     n_targets : int
     mixing_steps : list of str
         Those that make some tested feature from several of the user's columns.
@@ -78,8 +81,11 @@ class Trees:
 
         sources = feature_sources(layout.schema)
         self.columns = np.unique(sources.columns)
-        self.tested, targets, self._shares = _find_targets(sources, layout.features)
-        self.target_of_column = np.append(0, targets).astype(np.int32)
+        _, first, player = np.unique(sources.players[layout.features], True, True)
+        leading = layout.features[first]
+        self.tested, targets, self._shares = _find_targets(sources, leading)
+        self.target_of_column = np.append(0, targets[player]).astype(np.int32)
+        self.player_of_column = np.append(0, first[player] + 1).astype(np.int32)
         self.n_targets = len(self.tested) + len(self._shares)
         mixed = sources.mixed_by.keys() & set(layout.features.tolist())
         self.mixing_steps = sorted({sources.mixed_by[feature] for feature in mixed})

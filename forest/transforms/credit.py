@@ -77,7 +77,14 @@ def _find_mixed(features: Sequence[Expression], stages: list[Stage]) -> dict[int
 
     for stage in stages:
         mixer, inputs = stage.mixer, stage.inputs
-        if mixer.reads_every_input:
+        if stage.players is not None:
+            # Its library divides a player among its sources, with a background too.
+            columns = [shared_column([each]) for each in inputs]
+            only_column[stage] = []
+            for output in range(mixer.n_outputs):
+                found = [columns[index] for index in mixer.sources(output)]
+                only_column[stage].append(None if None in found else found[0])
+        elif mixer.reads_every_input:
             only_column[stage] = [shared_column(inputs)] * mixer.n_outputs
         else:
             only_column[stage] = [

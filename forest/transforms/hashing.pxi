@@ -139,7 +139,9 @@ cdef inline int32_t hash_integer(int64_t number) noexcept nogil:
 
 cdef inline double hash_whole(double x) noexcept nogil:
     """Hash an integer that a step has computed. Any other number gives NaN."""
-    return hash_integer(<int64_t>x) if x == floor(x) and fabs(x) < 2.0**53 else NAN
+    if x == floor(x) and fabs(x) < 2.0**53:
+        return hash_integer(<int64_t>x)
+    return NAN
 
 
 cpdef double hash_of(cell) except? -1:
