@@ -66,11 +66,11 @@ def scoring_files(models: Sequence[str] = MODELS) -> None:
     )
     with TemporaryDirectory() as scratch:
         for name in models:
-            pickled = _pickled_model(name)
+            pickled = pickled_model(name)
             saved = Path(scratch, f"{name}.forest")
             forest.convert(joblib.load(pickled)).save(saved)
             for kind in FORMATS:
-                source = _flights(kind, copies=1)
+                source = flights_file(kind, copies=1)
                 theirs, ours = (Path(scratch, f"{who}.{kind}") for who in "ab")
                 usual = measure("-c", USUAL_SCRIPT, pickled, source, theirs)
                 cost = min(_predict(saved, source, ours) for _ in range(2))
@@ -90,10 +90,10 @@ def memory_and_start() -> None:
     )
     with TemporaryDirectory() as scratch:
         saved = Path(scratch, "model.forest")
-        forest.convert(joblib.load(_pickled_model("lightgbm"))).save(saved)
+        forest.convert(joblib.load(pickled_model("lightgbm"))).save(saved)
         for kind in FORMATS:
             output = Path(scratch, f"out.{kind}")
-            costs = [_predict(saved, _flights(kind, n), output) for n in (1, 10)]
+            costs = [_predict(saved, flights_file(kind, n), output) for n in (1, 10)]
             peaks = (at_most(cost.megabytes, MEGABYTES_TARGET, " MB") for cost in costs)
             table.add(kind, *peaks)
     ours, numpy = (
@@ -119,11 +119,11 @@ def streams_and_folders() -> None:
     )
     with TemporaryDirectory() as scratch:
         saved, output = Path(scratch, "model.forest"), Path(scratch, "out.parquet")
-        forest.convert(joblib.load(_pickled_model("lightgbm"))).save(saved)
+        forest.convert(joblib.load(pickled_model("lightgbm"))).save(saved)
         model_megabytes = saved.stat().st_size / 2**20
 
         def score(source: str, copies: int) -> Cost:
-            path = _flights("parquet", copies)
+            path = flights_file("parquet", copies)
             if source == "partitioned folder":
                 path = _partitioned_flights(copies)
             script = DUCKDB_SCRIPT if source == "DuckDB" else FILE_SCRIPT
@@ -165,17 +165,17 @@ def _check_same(ours: Path, theirs: Path) -> None:
     np.testing.assert_allclose(first, second, rtol=1e-9, atol=1e-12)
 
 
-def _shuffled_flights() -> Any:
+def shuffled_flights() -> Any:
     return pd.read_parquet(ROOT / "data" / "flights.parquet").sample(
         frac=1, random_state=0
     )
 
 
-def _pickled_model(name: str) -> Path:
+def pickled_model(name: str) -> Path:
     """Train a model with its library's default settings on 100,000 rows."""
     path = CACHE / f"batch-{name}.joblib"
     if not path.exists():
-        X = _shuffled_flights()[:100_000]
+        X = shuffled_flights()[:100_000]
         y = X.pop("target")
         if name == "forest":
             encoder = OrdinalEncoder(
@@ -198,25 +198,25 @@ def _pickled_model(name: str) -> Path:
     return path
 
 
-def _flights(kind: str, copies: int) -> Path:
+def flights_file(kind: str, copies: int) -> Path:
     """Draw rows that the models were not trained on, and save them as pandas does."""
     path = CACHE.parent / f"batch-flights-x{copies}.{kind}"
     if path.exists():
         return path
     with replacing(_made(path)) as file:
         if copies == 1:
-            rest = _shuffled_flights()[100_000:].drop(columns="target")
+            rest = shuffled_flights()[100_000:].drop(columns="target")
             frame = rest.sample(N_ROWS, replace=True, random_state=0)
             frame.insert(0, "id", [f"{number:08}" for number in range(N_ROWS)])
             getattr(frame, f"to_{kind}")(file, index=False)
         elif kind == "csv":
             for copy in range(copies):
-                with _flights(kind, 1).open("rb") as once:
+                with flights_file(kind, 1).open("rb") as once:
                     header = once.readline()
                     file.write(b"" if copy else header)
                     shutil.copyfileobj(once, file)
         else:
-            table = pq.read_table(_flights(kind, 1))
+            table = pq.read_table(flights_file(kind, 1))
             with pq.ParquetWriter(file, table.schema) as writer:
                 for _ in range(copies):
                     writer.write_table(table)
@@ -227,7 +227,7 @@ def _partitioned_flights(copies: int) -> Path:
     """Partition the rows by two of the features, a number and a category."""
     path = CACHE.parent / f"batch-flights-x{copies}-partitioned"
     if not (path / "_SUCCESS").exists():
-        table = pq.read_table(_flights("parquet", 1))
+        table = pq.read_table(flights_file("parquet", 1))
         for copy in range(copies):
             pq.write_to_dataset(
                 table,

@@ -156,7 +156,7 @@ def installed_versions() -> str:
     """Name each installed peer with its version."""
     packages = (
         *("scikit-learn", "xgboost-cpu", "lightgbm", "catboost", "onnxruntime"),
-        *("treelite", "tl2cgen", "lleaves", "scikit-learn-intelex", "ydf"),
+        *("treelite", "tl2cgen", "lleaves", "scikit-learn-intelex", "ydf", "pyspark"),
     )
     return ", ".join(
         f"{each.name} {each.version}"

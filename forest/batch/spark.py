@@ -78,7 +78,7 @@ def score_spark(
     if not hasattr(type(frame), "mapInArrow"):
         raise ValueError(f"Expected a Spark DataFrame, got {type(frame).__name__}.")
     from pyspark.sql.functions import spark_partition_id
-    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+    from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType
 
     model, header = as_forest(model), frame.columns
@@ -90,7 +90,8 @@ def score_spark(
     scorer = PieceScorer(model, options)
     positions = scorer.needs.locate(header, _NAME, lenient=False)
     fields = frame.schema.fields
-    given = to_arrow_schema(StructType([fields[place] for place in positions.all]))
+    # The types of the columns that are added do not depend on those of the input.
+    given = pa.schema((header[place], pa.null()) for place in positions.all)
     stream = ArrowStream.of_batches(given, [], _NAME)
     [empty], _ = scorer.score_stream(stream, 1, sets_aside=False)
     added = _signed(empty).drop_columns(options.kept).schema

@@ -21,7 +21,7 @@ def main() -> None:
     """Fast, exact inference for random forests and other tree ensembles.
 
     MODEL is a .forest file, or a model file of XGBoost, LightGBM, CatBoost, ONNX,
-    Treelite or YDF.
+    Spark ML, Treelite or YDF.
 
     \b
     Examples:

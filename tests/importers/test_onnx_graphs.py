@@ -118,7 +118,8 @@ def test_a_classifier_scores_files_by_the_names_of_its_inputs(tmp_path):
     forest.score_file(model, tmp_path / "in.csv", tmp_path / "out.csv")
     expected = run(proto, FRAME.loc[rows.index])["output_label"]
     assert_array_equal(pd.read_csv(tmp_path / "out.csv")["prediction"], expected)
-    forest.convert(proto, check=rows)
+    for table in (rows, polars.from_pandas(rows)):
+        forest.convert(proto, check=table)
 
 
 def test_one_matrix_with_columns_of_codes():

@@ -239,3 +239,13 @@ def test_a_forest_of_votes_is_compressed_to_probabilities():
     probabilities = small.predict_proba(table)
     assert_close(probabilities.sum(axis=1), np.ones(len(table)), 1e-3)
     assert np.abs(probabilities - model.predict_proba(table)).mean() < 0.1
+
+
+def test_shap_values_add_up_to_the_probabilities():
+    table, model = (
+        recorded("forest_classifier"),
+        forest.load(FOLDER / "forest_classifier"),
+    )
+    for options in ({}, {"background": table[:20]}):
+        totals = model.shap_values(table[:30], **options).sum(axis=-1)
+        assert_close(totals, model.predict_proba(table[:30]), 1e-9)

@@ -42,7 +42,10 @@ def spark_session(master, java_options=QUICK_START, **settings):
             "spark.local.dir": scratch,
             "spark.log.level": "OFF",
             "spark.master.rest.enabled": "false",
-            "spark.sql.shuffle.partitions": "2",
+            # Planning and compiling queries takes far longer than running these.
+            "spark.sql.adaptive.enabled": "false",
+            "spark.sql.codegen.wholeStage": "false",
+            "spark.sql.shuffle.partitions": "1",
             "spark.sql.warehouse.dir": scratch,
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",

@@ -46,6 +46,8 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
 
 def _feeds(graph: Graph, X: Any) -> dict[str, Array]:
     """Divide the columns among the inputs, and make up those that nothing needs."""
+    if not (isinstance(X, np.ndarray) or hasattr(X, "iloc")):
+        raise TypeError(f"Expected an array or a pandas frame, got {type(X).__name__}.")
     n_rows, start = len(X), 0
     feeds = {
         each.name: _blank(each, n_rows)

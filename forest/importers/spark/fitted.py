@@ -1,7 +1,7 @@
 """Read PySpark's fitted objects, and ask them for their own predictions."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -75,9 +75,7 @@ def _trees(model: Any, kind: str) -> Trees:
 
     Saving the model would need a folder that the driver shares with the executors.
     """
-    from pyspark.sql import SparkSession
-
-    jvm = getattr(SparkSession.active(), "_jvm", None)
+    jvm = getattr(_session(), "_jvm", None)
     if jvm is None:
         raise UnsupportedModelError(
             "A model of Spark Connect keeps its trees on the server. Save it, and give "
@@ -90,6 +88,10 @@ def _trees(model: Any, kind: str) -> Trees:
     jackson = jvm.com.fasterxml.jackson
     mapper = jackson.databind.ObjectMapper()
     mapper.registerModule(jackson.module.scala.DefaultScalaModule())
+    # A split's getter fails for a leaf, and the fields are all that is needed.
+    visibility = getattr(jackson.annotation, "JsonAutoDetect$Visibility")
+    mapper.setVisibility(jackson.annotation.PropertyAccessor.GETTER, visibility.NONE)
+    mapper.setVisibility(jackson.annotation.PropertyAccessor.FIELD, visibility.ANY)
 
     is_one_tree = kind.startswith("DecisionTree")
     tables = []
@@ -103,29 +105,39 @@ def _trees(model: Any, kind: str) -> Trees:
     return Trees(pa.concat_tables(tables), weights, model.numFeatures, n_classes)
 
 
-def predict(
-    model: Any, X: Any, columns: list[str], vector: str | None, outputs: dict[str, str]
-) -> dict[str, Any]:
-    """Transform rows that hold these columns, or that are one column of vectors."""
+def frame_of_vectors(X: Any, name: str) -> Any:
     from pyspark.ml.functions import array_to_vector
-    from pyspark.sql import SparkSession
 
-    spark = SparkSession.active()
-    if vector is not None:
-        rows = np.asarray(X, np.float64)
-        lists = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
-        frame = spark.createDataFrame(
-            pa.table({"v": lists.cast(pa.list_(pa.float64()))})
-        )
-        frame = frame.select(array_to_vector("v").alias(vector))
-    else:
-        cells = X.items() if hasattr(X, "iloc") else enumerate(X.T.tolist())
-        arrays = [pa.array(column, from_pandas=True) for _, column in cells]
-        plain = [a.dictionary_decode() if hasattr(a, "indices") else a for a in arrays]
-        frame = spark.createDataFrame(pa.table(plain, names=columns))
+    rows = pa.array(np.asarray(X, np.float64).tolist())
+    frame = _session().createDataFrame(pa.table({"row": rows}))
+    return frame.select(array_to_vector("row").alias(name))
+
+
+def frame_of_columns(X: Any, names: list[str], integers: Container[str]) -> Any:
+    """Take a pandas frame or an array, in which a null makes floats of integers."""
+    columns = X.items() if hasattr(X, "iloc") else enumerate(X.T.tolist())
+    arrays = []
+    for name, (_, cells) in zip(names, columns, strict=True):
+        array = pa.array(cells, from_pandas=True)
+        if pa.types.is_dictionary(array.type):
+            array = array.cast(array.type.value_type)
+        if name in integers and pa.types.is_floating(array.type):
+            array = array.cast(pa.int64())
+        arrays.append(array)
+    return _session().createDataFrame(pa.table(arrays, names=names))
+
+
+def predict(model: Any, frame: Any, outputs: dict[str, str]) -> dict[str, Any]:
+    """Transform a frame, and return the column that `outputs` names for each method."""
     result = model.transform(frame)
     collected = result.select(*(f"`{name}`" for name in outputs.values())).collect()
     return {
         method: np.array([row[place] for row in collected])
         for place, method in enumerate(outputs)
     }
+
+
+def _session() -> Any:
+    from pyspark.sql import SparkSession
+
+    return SparkSession.active()

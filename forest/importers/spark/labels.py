@@ -25,8 +25,12 @@ def codes_of(labels: list[str]) -> dict[Any, int]:
     return codes
 
 
+def are_integers(labels: list[str]) -> bool:
+    return all(map(_INTEGER.fullmatch, labels))
+
+
 def _values(labels: list[str]) -> list[Any]:
-    if all(map(_INTEGER.fullmatch, labels)):
+    if are_integers(labels):
         return [int(label) for label in labels]
     if all(map(_REAL.fullmatch, labels)):
         return [float(label) for label in labels]

@@ -10,6 +10,7 @@ from forest.importers._common import as_names
 from forest.importers.spark import fitted
 from forest.importers.spark.features import Features, find_inputs, takes_vectors
 from forest.importers.spark.folders import read_folder
+from forest.importers.spark.labels import are_integers
 from forest.importers.spark.stages import TRANSFORMERS, Stage, Trees
 from forest.importers.spark.trees import read_trees
 
@@ -47,10 +48,17 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
     if parts.trees.n_classes is not None and params["probabilityCol"]:
         outputs["predict_proba"] = params["probabilityCol"]
     columns, _ = find_inputs(parts.transformers, parts.features)
-    is_vector = takes_vectors(
-        parts.transformers, parts.features, parts.trees.n_features
-    )
-    return fitted.predict(model, X, columns, columns[0] if is_vector else None, outputs)
+    if takes_vectors(parts.transformers, parts.features, parts.trees.n_features):
+        return fitted.predict(model, fitted.frame_of_vectors(X, columns[0]), outputs)
+    integers = {
+        name
+        for stage in parts.transformers
+        for name, labels in zip(
+            stage.columns("input"), stage.fitted.get("labelsArray", ()), strict=False
+        )
+        if are_integers(labels)
+    }
+    return fitted.predict(model, fitted.frame_of_columns(X, columns, integers), outputs)
 
 
 def _stages_of(model: Any) -> list[Stage]:
