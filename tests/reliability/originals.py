@@ -21,6 +21,7 @@ from sklearn.pipeline import make_pipeline, make_union
 
 import forest
 from tests.importers import onnx_graphs
+from tests.importers.support import recorded_cases, unpacked
 from tests.importers.test_onnx import graph_of, random_trees
 from tests.onnx_export import to_onnx
 from tests.reliability.trials import sample_frame
@@ -49,6 +50,19 @@ def make_originals():
     return {
         "forest": [saved(model.save) for model in models],
         "xgboost-json": [saved(m.save_model, ".json") for m in boosters["xgboost"]],
+        "xgboost-early": [
+            unpacked(recorded_cases(f"xgboost-{release}")[case]["file"])
+            for release in ("1.0.2", "1.5.2")
+            for case in ("two labels", "dart")
+        ],
+        "lightgbm-early": [
+            unpacked(recorded_cases(f"lightgbm-{release}")["cases"][case]["file"])
+            for release, case in [
+                ("2.0.3", "poisson"),
+                ("2.0.6", "forest"),
+                ("2.2.3", "forest"),
+            ]
+        ],
         "xgboost-ubjson": [saved(m.save_model, ".ubj") for m in boosters["xgboost"]],
         "lightgbm": [saved(model.save_model) for model in boosters["lightgbm"]],
         "catboost": [saved(m.save_model, format="json") for m in boosters["catboost"]],
