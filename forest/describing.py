@@ -52,7 +52,7 @@ def _describe_column(column: InputColumn) -> dict[str, Any]:
     categories = None if column.categories is None else _plain(list(column.categories))
     return {
         "name": column.name,
-        "type": "number" if categories is None else "category",
+        "type": "number" if categories is None and not column.hashed else "category",
         "categories": categories,
         "needed": column.is_needed,
         "allows_missing": column.allows_missing,

@@ -1,5 +1,6 @@
 """Check the features of a piece, and present them to the model."""
 
+from collections.abc import Container
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from forest._arrays import Array, Floats
 from forest._runtime.loading import import_late
 from forest.batch.categories import categories_by_text, once_per_column, rows_of
+from forest.batch.hashed import HashedCategories
 from forest.batch.io.arrays import from_numpy, take_rows, to_numpy, value_type
 from forest.batch.pieces import Piece, show
 from forest.batch.required_columns import RequiredColumns
@@ -61,7 +63,9 @@ class ArrowFeatures:
             if not column.allows_missing:
                 for row in np.flatnonzero(_find_missing(cells)).tolist():
                     piece.refuse(row, name, _MISSING)
-            if column.categories is not None:
+            if column.categories is not None or (
+                column.hashed and column.hashed.is_complete
+            ):
                 unseen[name] = rows = _find_unseen(cells, _known_to(column))
                 if column.refuses_unseen:
                     _refuse(piece, name, cells, rows, "is not a known category")
@@ -132,7 +136,9 @@ def _takes_any_type(column: InputColumn) -> bool:
 
 
 @once_per_column
-def _known_to(column: InputColumn) -> frozenset[Any]:
+def _known_to(column: InputColumn) -> Container[Any]:
+    if column.hashed:
+        return HashedCategories(column.hashed)
     return frozenset([*(column.categories or ()), *categories_by_text(column)])
 
 
@@ -149,11 +155,14 @@ def _check_type(
     if not column.is_text:
         tests = (pa.types.is_floating, pa.types.is_integer)
         tests += (pa.types.is_boolean, pa.types.is_decimal)
+    elif column.hashed:
+        tests += (pa.types.is_integer, pa.types.is_boolean)
     if any(test(kind) for test in tests):
         return cells
     present = np.flatnonzero(~_find_missing(cells))
     if len(present) and column.is_needed:
         expected = "text" if column.is_text else "a number"
+        expected += " or an integer" if column.hashed else ""
         piece.faults.clear()
         reason = f"is not {expected}: the column holds {kind}"
         _refuse(piece, name, cells, present[:1], reason)
@@ -183,7 +192,7 @@ def _find_missing(cells: pa.Array) -> Array:
     return to_numpy(pc.is_null(cells, nan_is_null=True))
 
 
-def _find_unseen(cells: pa.Array, known: frozenset[Any]) -> Array:
+def _find_unseen(cells: pa.Array, known: Container[Any]) -> Array:
     encoded = cells.dictionary_encode()
     is_unseen = [
         name is not None and name == name and name not in known

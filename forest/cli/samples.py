@@ -39,7 +39,7 @@ def read_sample(model: Forest, inputs: Sequence[Input], options: Options) -> Any
     cells = {}
     for column in describe_columns(schema):
         name = str(column.position + 1) if column.name is None else column.name
-        cells[name] = np.zeros(n_rows)
+        cells[name] = np.zeros(n_rows, int)
         if name in scorer.needs.names:
             values = [value for table in tables for value in table[name].to_pylist()]
             restored: dict[Any, Any] = {None: np.nan, **categories_by_text(column)}

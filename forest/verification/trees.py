@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array
+from forest.core.combinations import Combine, hashes_cells
 from forest.core.ensemble import NO_SET, Ensemble
 from forest.core.schema import Schema
 from forest.core.tasks import Classification, Link
@@ -38,6 +39,8 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
     row, feature, value = _probes(model, ensemble, X)
     names = ensemble.schema.column_names or range(ensemble.schema.n_columns)
     if len(row):
+        if hashes_cells(ensemble.schema.preprocessing) and isinstance(X, np.ndarray):
+            X = X.astype(object)  # Its integers must stay integers.
         X = _with_cells(X, row, feature, value)
         _compare(
             model,
@@ -87,7 +90,8 @@ def as_source_takes(X: Any, schema: Schema, *, keeps_columns: bool) -> Any:
             X[name] = objects[name]
     X = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not hasattr(X, "iloc") or X.ndim != 2:
-        array = np.asarray(X)
+        keeps_types = isinstance(X, list) and hashes_cells(schema.preprocessing)
+        array = np.asarray(X, object if keeps_types else None)
         if np.ma.is_masked(X):
             array = X.astype(float if X.dtype.kind in "biu" else X.dtype).filled(np.nan)
         return np.asarray(X, object) if array.dtype.kind in "SU" else array
@@ -246,6 +250,11 @@ def _plain_columns(X: Any, ensemble: Ensemble) -> Array:
     columns = np.flatnonzero(holds)
     if source is None:
         return np.where(holds, np.arange(len(holds)), -1)
+    if source.steps and isinstance(step := source.steps[0], Combine):
+        copied = np.full(step.n_outputs, -1)
+        if not hasattr(X, "tocsr"):  # whose integers would all become floats
+            copied[: step.n_numbers] = step.inputs[: step.n_numbers]
+        return np.where(np.isin(copied, columns), copied, -1)
     for step in source.steps:
         columns = np.setdiff1d(columns, step.inputs)
     return np.where(np.isin(source.outputs, columns), source.outputs, -1)

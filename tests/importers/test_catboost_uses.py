@@ -1,5 +1,7 @@
 """CatBoost models with categories in explanations, Pipelines and files."""
 
+import numpy as np
+import pandas as pd
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor, Pool
 from numpy.testing import assert_allclose
@@ -9,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, OrdinalEncoder, StandardScaler
 
 import forest
+from forest.importers.catboost import features
 from tests.importers.support import target
 from tests.importers.test_catboost_categories import (
     CATEGORIES,
@@ -109,3 +112,80 @@ def test_a_category_that_a_pipeline_computes():
     fitted = make_pipeline(columns, last).fit(X, SCORE + 3 * (X["visits"] > 3))
     model = forest.convert(fitted, check=ROWS)
     assert_allclose(model.predict(ROWS.iloc[1].to_dict()), fitted.predict(ROWS[1:2]))
+
+
+def score(fitted, source, **options):
+    target = source.with_name("scored.parquet")
+    summary = forest.score_file(forest.convert(fitted), source, target, **options)
+    return pd.read_parquet(target)["prediction"].to_numpy(), summary
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "arrow", "xlsx"])
+def test_scoring_a_file(suffix, tmp_path):
+    path, rows = tmp_path / f"rows.{suffix}", ROWS[:200].round(6)
+    if suffix == "xlsx":  # whose numbers are floats
+        rows = rows[rows["shop"] < 2**53]
+    {
+        "csv": lambda: rows.to_csv(path, index=False),
+        "jsonl": lambda: rows.to_json(path, orient="records", lines=True),
+        "parquet": lambda: rows.astype({"city": "category"}).to_parquet(path),
+        "arrow": lambda: rows.to_feather(path),
+        "xlsx": lambda: rows.to_excel(path, index=False),
+    }[suffix]()
+    predictions, summary = score(regressor(), path, reasons=1)
+    assert_allclose(predictions, regressor().predict(rows), 0, 1e-12)
+    assert summary.unseen["city"] == (rows["city"] == "paris").sum()
+    assert summary.unseen["shop"] == (rows["shop"] == 31).sum()
+
+
+def test_a_file_as_people_type_it(tmp_path):
+    lines = ["city,age,shop,member,visits,user", " ROME,1,030,TRUE,2,User 7"]
+    lines += ["Oslo ,1,-7.0,false,2,user 3", "NA,1,+2,1,2,user 4", "bern,1,,0,2,user 4"]
+    (tmp_path / "rows.csv").write_text("\n".join(lines))
+    meant = [["rome", 1, 30, True, 2, "user 7"], ["oslo", 1, -7, False, 2, "user 3"]]
+    meant += [["NA", 1, 2, True, 2, "user 4"]]
+    predictions, summary = score(
+        regressor(), tmp_path / "rows.csv", bad_rows=tmp_path / "bad.csv"
+    )
+    assert_allclose(predictions, regressor().predict(meant), 0, 1e-12)
+    assert summary.bad_cells == {"shop": 1}
+
+
+@pytest.mark.parametrize("one_hot_max_size", [0, 9])
+def test_spellings_that_are_categories_of_their_own(one_hot_max_size, tmp_path):
+    names = np.resize(["7", "007", "male", "Male", "True", "1", "?"], len(X))
+    rows = pd.DataFrame({"name": names, "age": X["age"].round(3)})
+    options = {"cat_features": ["name"], "one_hot_max_size": one_hot_max_size}
+    fitted = CatBoostRegressor(**OPTIONS | options | {"iterations": 3, "depth": 2})
+    fitted.fit(rows, 3.0 * (names == "male") + 2 * (names == "007") + (names == "True"))
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    assert_allclose(score(fitted, tmp_path / "rows.csv")[0], fitted.predict(rows))
+
+
+def test_a_column_of_floats_is_refused(tmp_path):
+    ROWS.astype({"shop": float}).to_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(ValueError, match="is not text or an integer"):
+        score(regressor(), tmp_path / "rows.parquet")
+
+
+def test_what_is_said_of_the_columns():
+    fitted = CatBoostRegressor(**OPTIONS, ignored_features=["user"]).fit(X, SCORE)
+    columns = {
+        each["name"]: each for each in forest.convert(fitted).describe()["columns"]
+    }
+    facts = ("type", "categories", "needed", "allows_missing")
+    assert [columns["shop"][fact] for fact in facts] == ["category", None, True, False]
+    assert [columns["age"][fact] for fact in facts] == ["number", None, True, True]
+    assert not columns["user"]["needed"]
+
+
+def test_the_check_probes_the_borders_of_numbers(monkeypatch):
+    read = features._borders
+
+    def misread(feature):
+        is_age = feature.get("feature_id") == "age"
+        return np.nextafter(read(feature), np.float32(9)) if is_age else read(feature)
+
+    monkeypatch.setattr(features, "_borders", misread)
+    with pytest.raises(forest.UnsupportedModelError, match="column 'age' set to"):
+        forest.convert(regressor(), check=ROWS)

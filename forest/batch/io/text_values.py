@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from forest._arrays import Array
 from forest.batch.categories import categories_by_text, once_per_column, restore_float32
+from forest.batch.hashed import HashedCategories
 from forest.batch.io.arrays import (
     from_numpy,
     from_texts,
@@ -23,6 +24,7 @@ from forest.batch.io.arrays import (
 )
 from forest.batch.pieces import Piece, show
 from forest.batch.required_columns import RequiredColumns, fold
+from forest.core.combinations import KnownHashes
 from forest.inputs.description import InputColumn
 
 MISSING_WORDS = frozenset(
@@ -207,18 +209,41 @@ class _Spellings:
             return None
         for spell, names_of in self._near:
             names = names_of.get(spell(text), [])
-            if len(names) > 1:
-                raise BadCellError(
-                    f"could be {show(names[0])} or {show(names[1])}; spell it exactly"
-                )
             if names:
-                return names[0]
+                return _only(names)
         return None if fold(text) in MISSING_WORDS or text.isspace() else text
+
+
+class _HashedSpellings(_Spellings):
+    """The same for categories that the model knows only by their hashes."""
+
+    def __init__(self, column: InputColumn, known: KnownHashes) -> None:
+        super().__init__(column)
+        self._known = HashedCategories(known)
+        # A word such as "NA" may be a category that is not among the known ones.
+        self._keeps_words = not (known.is_complete or column.allows_missing)
+
+    def match(self, text: str) -> str | None:
+        if text in self._known:
+            return text
+        if names := self._known.near(text):
+            return _only(names)
+        return text if self._keeps_words and text.strip() else super().match(text)
+
+
+def _only(names: list[str]) -> str:
+    if len(names) > 1:
+        raise BadCellError(
+            f"could be {show(names[0])} or {show(names[1])}; spell it exactly"
+        )
+    return names[0]
 
 
 @once_per_column
 def _spellings_of(column: InputColumn) -> _Spellings:
-    return _Spellings(column)
+    return (
+        _HashedSpellings(column, column.hashed) if column.hashed else _Spellings(column)
+    )
 
 
 def _read_categories(

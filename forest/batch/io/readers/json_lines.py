@@ -207,6 +207,8 @@ def _feature(
     for row, value in enumerate(values):
         if value is None or value != value:
             values[row] = None
+        elif column.hashed and isinstance(value, int) and value.bit_length() <= 64:
+            values[row] = str(int(value))
         elif not (isinstance(value, str) if column.is_text else _is_number(value)):
             reason = "is not text" if column.is_text else "is not a number"
             if isinstance(value, str):
