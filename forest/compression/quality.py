@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
+from scipy.stats import rankdata
 
 from forest._arrays import Array, Floats
 from forest.core.tasks import Classification, Link
@@ -72,9 +72,7 @@ class Examples:
             hits.append(np.mean(predicted[:, target] == classes[codes]))
             squares.append(np.square(chances - truth).sum(axis=1).mean())
             if len(found := np.unique(codes)) > 1:
-                # Given all at once, scikit-learn checks every class for each.
-                each = [roc_auc_score(truth[:, at], chances[:, at]) for at in found]
-                areas.append(np.mean(each))
+                areas.append(_areas(truth[:, found], chances[:, found]).mean())
         return replace(
             size,
             accuracy=float(np.mean(hits)),
@@ -91,6 +89,16 @@ def with_report(layout: Layout, report: CompressionReport) -> Layout:
         if n_bytes == report.after.bytes:
             return layout
         report = replace(report, after=replace(report.after, bytes=n_bytes))
+
+
+def _areas(truth: Array, chances: Floats) -> Floats:
+    """Return the area under each class's ROC curve, from the ranks of its rows.
+
+    The time of scikit-learn's roc_auc_score grows with the square of the classes.
+    """
+    n_true = truth.sum(axis=0)
+    rank_sums = rankdata(chances, axis=0).sum(axis=0, where=truth)
+    return (rank_sums - n_true * (n_true + 1) / 2) / (n_true * (len(truth) - n_true))
 
 
 def _probabilities(model: Forest, task: Classification, X: Any) -> list[Floats]:

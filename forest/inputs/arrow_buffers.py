@@ -5,6 +5,8 @@ installed, which takes longer than scoring a million rows. So does a Python valu
 to a compute function.
 """
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 
@@ -24,13 +26,17 @@ def to_numpy(array: pa.Array, null: float = 0) -> Array:
     """Return numbers or booleans, with `null` for nulls. It may be a read-only view."""
     if pa.types.is_boolean(array.type):
         return to_numpy(array.cast(pa.uint8()), int(null)).view(bool)
-    data = array.buffers()[1] or b""
-    values = np.frombuffer(data, dtype_of(array.type), array.offset + len(array))
-    if array.null_count:
-        return np.where(to_numpy(array.is_valid()), values[array.offset :], null)
-    return values[array.offset :]
+    validity, data = array.buffers()
+    start, stop = array.offset, array.offset + len(array)
+    values = np.frombuffer(data or b"", dtype_of(array.type), stop)[start:]
+    if not array.null_count:
+        return values
+    packed = np.frombuffer(validity, np.uint8)[start // 8 : (stop + 7) // 8]
+    present = np.unpackbits(packed, bitorder="little")[start % 8 :][: len(array)]
+    return np.where(present.view(bool), values, null)
 
 
+@cache  # Reading a type's name takes longer than the rest of `to_numpy`.
 def dtype_of(kind: pa.DataType) -> np.dtype[np.number]:
     return np.dtype(f"f{kind.byte_width}" if pa.types.is_floating(kind) else str(kind))
 
