@@ -93,14 +93,13 @@ def fold_apply(step: Apply, slots: list[TracedColumn]) -> list[TracedColumn]:
         chain += overflow(dtype)
         if slot.form == "sparse":
             with np.errstate(all="ignore"):
-                require_dense(function(0.0) == 0, f"a step, np.{step.function},")
+                require_dense(function(0.0) == 0, f"an np.{step.function} step")
             chain = [if_stored(*chain)]
         outputs.append(slot.then(*before, *chain, *after)._replace(dtype=dtype))
     return outputs
 
 
 def fold_round(step: Round, slots: list[TracedColumn]) -> list[TracedColumn]:
-    require_dense(slots[0].form != "sparse", "a step, np.round,")
     there, back = Kind.MULTIPLY, Kind.DIVIDE
     if step.decimals < 0:
         there, back = back, there
@@ -110,13 +109,15 @@ def fold_round(step: Round, slots: list[TracedColumn]) -> list[TracedColumn]:
         unit = round_to(10.0 ** abs(step.decimals), size)
         chain = [Operation(there, unit), *roundings(size), call(np.rint, size)]
         chain += [Operation(back, unit), *roundings(size), *overflow(slot.dtype)]
+        if slot.form == "sparse":
+            chain = [if_stored(*chain)]
         is_exact = slot.dtype == BOOL or (is_whole(slot.dtype) and step.decimals >= 0)
         outputs.append(slot if is_exact else slot.then(*chain))
     return outputs
 
 
 def fold_clip(step: Clip, slots: list[TracedColumn]) -> list[TracedColumn]:
-    require_dense(slots[0].form != "sparse", "a step that clips, and")
+    require_dense(slots[0].form != "sparse", "a clipping step")
     outputs = []
     for (expression, dtype, form), low, high in zip(
         _as_numpy_sees(slots), step.low.tolist(), step.high.tolist(), strict=True
@@ -137,7 +138,7 @@ def fold_clip(step: Clip, slots: list[TracedColumn]) -> list[TracedColumn]:
 
 
 def fold_fill(step: Fill, slots: list[TracedColumn]) -> list[TracedColumn]:
-    require_dense(slots[0].form != "sparse", "a step that fills gaps, and")
+    require_dense(slots[0].form != "sparse", "a filling step")
     widened, outputs = set(step.widened.tolist()), []
     for index, (expression, dtype, form) in enumerate(slots):
         fill = step.fills[index]

@@ -180,6 +180,7 @@ def test_sums_differ_in_their_last_bits_at_most(step, dtype):
     [
         FunctionTransformer(np.log1p),
         FunctionTransformer(np.abs),
+        FunctionTransformer(np.round),
         pre.QuantileTransformer(n_quantiles=20, output_distribution="normal"),
         pre.PolynomialFeatures(3),
         pre.Normalizer(),
@@ -299,3 +300,48 @@ def test_the_shares_of_raw_columns_in_mixed_features():
     _, matrix, mixed = shares(pre.Normalizer())
     assert_array_equal(matrix, np.eye(3))
     assert mixed == dict.fromkeys(range(3), "Normalizer")
+
+
+EXACT_STEPS = [
+    FunctionTransformer(np.arcsinh),
+    FunctionTransformer(np.abs),
+    FunctionTransformer(np.square),
+    FunctionTransformer(np.nan_to_num),
+    FunctionTransformer(np.round, kw_args={"decimals": 1}),
+    FunctionTransformer(np.clip, kw_args={"a_min": -0.5, "a_max": 30}),
+    FunctionTransformer(np.float32),
+    MissingIndicator(features="all"),
+    SimpleImputer(),
+    SimpleImputer(strategy="median", add_indicator=True),
+    pre.MaxAbsScaler(),
+    pre.PowerTransformer(),
+    pre.QuantileTransformer(n_quantiles=9, output_distribution="normal"),
+    pre.PolynomialFeatures(interaction_only=True),
+    pre.Normalizer("max"),
+    pre.KBinsDiscretizer(2, strategy="uniform"),
+]
+
+
+def random_step(random, depth):
+    if not depth or random.random() < 0.3:
+        return clone(EXACT_STEPS[random.integers(len(EXACT_STEPS))])
+    nest = make_union if random.random() < 0.4 else make_pipeline
+    return nest(random_step(random, depth - 1), random_step(random, depth - 1))
+
+
+def test_random_nestings():
+    n_nestings, n_compared = 40, 0
+    for seed in range(n_nestings):
+        random = np.random.default_rng(seed)
+        X = FRESH[NUMBERS] if seed % 2 else FRESH_FILLED
+        given = X.astype([{}, *NARROW[:2]][seed % 3])
+        try:
+            pipeline = fit(random_step(random, 3), pre.MaxAbsScaler(), X=X)
+            pipeline.predict(given)
+        except (ValueError, TypeError, AttributeError):
+            continue  # One of its steps does not take what another gives.
+        model = converted(pipeline)
+        assert_same_features(model, pipeline, given)
+        assert_same_for_dicts(model, X)
+        n_compared += 1
+    assert n_compared > n_nestings / 3

@@ -12,6 +12,7 @@ from forest import _sklearn_compat
 from forest._arrays import Array
 from forest.core.schema import Schema
 from forest.core.steps import Preprocessing
+from forest.errors import UnsupportedModelError
 from forest.importers import libraries
 from forest.importers.composite import Imported, with_schemas
 from forest.importers.scikit_learn.containers import (
@@ -156,7 +157,12 @@ def _column_names(first: object) -> tuple[str, ...] | None:
 def _behind(preprocessing: Preprocessing, schema: Schema) -> Schema:
     """Give the trees rules under which a wide block can always be sparse."""
     dense_input = Signature.untyped(preprocessing.n_columns)
-    is_sparse = follow(preprocessing, dense_input)[0].form == "sparse"
+    try:
+        is_sparse = follow(preprocessing, dense_input)[0].form == "sparse"
+    except ValueError as error:
+        raise UnsupportedModelError(
+            f"One of this Pipeline's steps does not take what another gives. {error}"
+        ) from None
     skips_absent = is_sparse and preprocessing.absent_entry == "missing"
     ranks_nan = is_sparse and preprocessing.stored_nan == "highest"
     return replace(
