@@ -18,6 +18,7 @@ from benchmarks import (
     spark,
     sweeps,
     tables,
+    transformers,
     workloads,
 )
 from benchmarks.peers import installed_versions
@@ -40,6 +41,7 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "shapes": sweeps.shapes,
     "boosted": boosted.run,
     "pipelines": tables.pipelines,
+    "transformers": transformers.run,
     "one-row": tables.small_requests,
     "batch": batch.scoring_files,
     "batch-memory": batch.memory_and_start,
