@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import (
     batch,
     boosted,
+    catboost_categories,
     compression,
     explanations,
     growth,
@@ -40,6 +41,7 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "headline": sweeps.headline,
     "shapes": sweeps.shapes,
     "boosted": boosted.run,
+    "catboost": catboost_categories.run,
     "pipelines": tables.pipelines,
     "transformers": transformers.run,
     "one-row": tables.small_requests,

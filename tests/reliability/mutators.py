@@ -48,6 +48,18 @@ def in_bytes(contents, random):
     return contents[:at] + added + contents[at + n_removed :]
 
 
+def in_words(contents, random):
+    """Change one number in place, outside the long JSON text that a .cbm file holds."""
+    texts = [found.span() for found in re.finditer(rb"[ -~]{40,}", contents)]
+    form = random.choice(["<H", "<I", "<I"])
+    size = struct.calcsize(form)
+    places = range(0, len(contents) - size + 1, size)
+    at = random.choice([p for p in places if not any(a <= p < b for a, b in texts)])
+    [old] = struct.unpack_from(form, contents, at)
+    new = random.choice([old + 1, old - 1, old + 4, old - 4, random.choice(INTEGERS)])
+    return contents[:at] + struct.pack(form, new % 256**size) + contents[at + size :]
+
+
 def in_text(contents, random):
     """Change a word or a number, or repeat or drop a line."""
     pattern = random.choice([rb"-?\d[\d.e+-]*"] * 3 + [rb"\w+", rb".*\n"])
@@ -167,6 +179,7 @@ MUTATORS = {
     "lightgbm": [in_lightgbm],
     "lightgbm-early": [in_lightgbm],
     "catboost": [in_json] * 4 + [in_text, in_bytes],
+    "catboost-cbm": [in_words] * 3 + [in_bytes],
     "onnx": [in_onnx] * 3 + [in_bytes],
     "spark": [in_spark],
     "csv": [in_text, in_bytes, in_bytes],

@@ -41,7 +41,7 @@ def make_originals():
     boosters = {
         "xgboost": list(xgboost_models()),
         "lightgbm": list(lightgbm_models()),
-        "catboost": list(catboost_models()),
+        "catboost": [*catboost_models(), *catboost_models_with_categories()],
         "onnx": list(onnx_models()),
     }
     fitted = [*scikit_learn_models(), *pipelines()]
@@ -66,6 +66,7 @@ def make_originals():
         "xgboost-ubjson": [saved(m.save_model, ".ubj") for m in boosters["xgboost"]],
         "lightgbm": [saved(model.save_model) for model in boosters["lightgbm"]],
         "catboost": [saved(m.save_model, format="json") for m in boosters["catboost"]],
+        "catboost-cbm": [saved(m.save_model) for m in boosters["catboost"]],
         "onnx": [model.SerializeToString() for model in boosters["onnx"]],
         "spark": list(spark_folders()),
         "csv": list(delimited_files()),
@@ -189,6 +190,20 @@ def catboost_models():
     yield catboost.CatBoostClassifier(**small).fit(CODES, TWO.astype(str))
     yield catboost.CatBoostClassifier(**small, nan_mode="Max").fit(CODES, THREE)
     yield catboost.CatBoostRegressor(**small, grow_policy="Depthwise").fit(CODES, SCORE)
+
+
+def catboost_models_with_categories():
+    small = {"iterations": 6, "depth": 3, "thread_count": 1, "border_count": 4}
+    small |= {"verbose": 0, "allow_writing_files": False, "model_size_reg": 0}
+    small |= {"max_ctr_complexity": 3, "cat_features": ["visits", "city"]}
+    frame = FRAME.assign(city=FRAME["city"].cat.add_categories("?").fillna("?"))
+    yield catboost.CatBoostClassifier(**small, nan_mode="Max").fit(frame, TWO)
+    # A column of two values is one-hot encoded, and so a condition in combinations.
+    frame["visits"] = frame["visits"].clip(0, 1)
+    score = SCORE + 4 * (frame["visits"] == 1) * (frame["city"] == "rome")
+    yield catboost.CatBoostRegressor(**small).fit(frame, score)
+    small |= {"grow_policy": "Lossguide", "iterations": 3}
+    yield catboost.CatBoostRegressor(**small).fit(frame, score)
 
 
 def onnx_models():
