@@ -226,17 +226,17 @@ def flights_file(kind: str, copies: int) -> Path:
 def _partitioned_flights(copies: int) -> Path:
     """Partition the rows by two of the features, a number and a category."""
     path = CACHE.parent / f"batch-flights-x{copies}-partitioned"
-    if not (path / "_SUCCESS").exists():
+    if (path / "_SUCCESS").exists():
+        return path
+    shutil.rmtree(path, ignore_errors=True)
+    if copies == 1:
         table = pq.read_table(flights_file("parquet", 1))
+        keys = ["month", "origin"]
+        pq.write_to_dataset(table, path, keys, min_rows_per_group=1 << 20)
+    else:
         for copy in range(copies):
-            pq.write_to_dataset(
-                table,
-                path,
-                ["month", "origin"],
-                basename_template=f"{copy}-{{i}}.parquet",
-                min_rows_per_group=1 << 20,
-            )
-        (path / "_SUCCESS").touch()
+            shutil.copytree(_partitioned_flights(1), path / f"copy={copy}")
+    (path / "_SUCCESS").touch()
     return path
 
 

@@ -60,6 +60,9 @@ class ArrowFeatures:
             # Dates, for one, may come in their own type as well as in text.
             if not _takes_any_type(column) or not _is_scalar(cells):
                 cells = piece.features[index] = _check_type(cells, name, column, piece)
+            if column.categories and _is_plain_text(cells.type):
+                # Once, rather than here and again as the model reads it
+                cells = piece.features[index] = cells.dictionary_encode()
             if not column.allows_missing:
                 for row in np.flatnonzero(_find_missing(cells)).tolist():
                     piece.refuse(row, name, _MISSING)
@@ -168,6 +171,10 @@ def _check_type(
         _refuse(piece, name, cells, present[:1], reason)
         raise piece.first_error()
     return pa.nulls(len(cells), pa.string() if column.is_text else pa.float64())
+
+
+def _is_plain_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def _is_scalar(cells: pa.Array) -> bool:

@@ -91,6 +91,13 @@ def test_a_files_own_column_comes_before_its_folders(model, people, expected):
     assert_holds("out.csv", expected)
 
 
+def test_a_key_may_begin_with_an_underscore(model, people):
+    for folder in ("in/_day=1", "in/_temporary"):
+        os.makedirs(folder)
+        write(people, f"{folder}/a.parquet")
+    assert forest.score_file(model, "in", "out.csv", keep="_day").rows == 300
+
+
 def test_a_bad_value_in_a_folders_name(model, people):
     for age in ("4x", "NULL"):
         os.makedirs(f"in/age={age}")

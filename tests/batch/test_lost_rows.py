@@ -98,6 +98,16 @@ def test_kept_values_never_change(model, people, first, second, expected):
     assert pq.read_table("out.parquet")["id"].to_pylist() == expected
 
 
+def test_a_kept_json_number_with_more_digits_than_a_float():
+    fitted = DecisionTreeRegressor().fit(pd.DataFrame({"x": [0, 1]}), [0, 1])
+    numbers = ["12345678901234567891.25", "0.30000000000000004"]
+    Path("in.jsonl").write_text("".join(f'{{"x":{x}}}\n' for x in numbers))
+    forest.score_file(fitted, "in.jsonl", "out.parquet", keep="x")
+    assert read("out.parquet").values.tolist() == [[numbers[0], 1], [numbers[1], 0]]
+    forest.score_file(fitted, "in.jsonl", "out.jsonl", keep="x")
+    assert Path("out.jsonl").read_text().startswith(f'{{"x":{numbers[0]},')
+
+
 @pytest.mark.usefixtures("small_pieces")
 @pytest.mark.parametrize("kind", ["csv", "tsv", "xlsx"])
 def test_empty_rows_are_counted_or_scored(model, people, expected, kind):

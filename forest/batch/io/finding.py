@@ -89,7 +89,10 @@ def _walk(roots: Iterable[str], skipped: tuple[str, ...]) -> Iterator[str]:
         seen.add(target)
         yield folder
         for path in sorted(Path(folder).iterdir()):
-            if path.name.startswith(skipped) or not path.is_dir():
+            is_partition = path.name.startswith("_") and "=" in path.name
+            if (
+                path.name.startswith(skipped) and not is_partition
+            ) or not path.is_dir():
                 continue
             if not path.is_symlink():
                 waiting.appendleft(str(path))

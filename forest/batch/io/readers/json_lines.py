@@ -1,9 +1,11 @@
 """JSON Lines: an object on each line."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -27,6 +29,8 @@ DAMAGE_ERRORS = TEXT_DAMAGE_ERRORS
 _EXACT_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64()}
 _MAX_SPARE_KEYS = 10_000
 _NAMED_AT_ONCE = 1000
+_FLOAT_DIGITS = 17
+_LONG_NUMBER = re.compile(rb"[1-9](\.?[0-9]){%d}" % _FLOAT_DIGITS)
 
 
 class _Block(NamedTuple):
@@ -156,6 +160,9 @@ def _parse(block: _Block, needs: RequiredColumns, keys: list[str], file: str) ->
     for key, name, column in zip(keys, needs.names, needs.columns, strict=True):
         values = [record.get(key) for record in records]
         piece.features.append(_feature(values, name, column, piece))
+    for row, line in enumerate(block.lines if needs.keep else ()):
+        if records[row] and _LONG_NUMBER.search(line):
+            records[row] = _load(line, _exact_number) or records[row]
     piece.kept = [_kept([record.get(key) for record in records]) for key in needs.keep]
     return piece
 
@@ -193,12 +200,20 @@ def _parse_with_arrow(
     return None
 
 
-def _load(line: bytes) -> dict[str, Any] | None:
+def _load(
+    line: bytes, parse_float: Callable[[str], object] | None = None
+) -> dict[str, Any] | None:
     try:
-        record = json.loads(line.decode())
-    except (ValueError, RecursionError):
+        record = json.loads(line.decode(), parse_float=parse_float)
+    except (ValueError, ArithmeticError, RecursionError):
         return None
     return record if isinstance(record, dict) else None
+
+
+def _exact_number(text: str) -> float | Decimal:
+    """Keep a number whole if it has more digits than a float is ever written with."""
+    digits = text.lower().partition("e")[0].replace(".", "").strip("-0")
+    return Decimal(text) if len(digits) > _FLOAT_DIGITS else float(text)
 
 
 def _feature(
@@ -228,6 +243,10 @@ def _is_number(value: Any) -> bool:
     )
 
 
+def _as_json(value: Any) -> str:
+    return str(value) if isinstance(value, Decimal) else to_json(value)
+
+
 def _kept(values: list[Any]) -> pa.Array:
     """Give values the type that holds them all exactly, or else keep them as JSON."""
     kinds = set(map(type, values)) - {type(None)}
@@ -244,7 +263,9 @@ def _kept(values: list[Any]) -> pa.Array:
     elif kinds <= {int, float} and bits <= 53:
         dtype = "float64"
     if dtype is None:
-        texts = from_texts([None if each is None else to_json(each) for each in values])
+        texts = from_texts(
+            [None if each is None else _as_json(each) for each in values]
+        )
         return pa.ExtensionArray.from_storage(pa.json_(), texts)
     numbers = np.array([0 if each is None else each for each in values], dtype)
     return from_numpy(numbers, np.array([each is not None for each in values]))
