@@ -93,7 +93,7 @@ def backgrounds(workloads: Sequence[Workload]) -> None:
         "SHAP values against 100 background rows: one thread, ms a row",
         *("workload", "rows", "forest", "peer", "speed-up"),
     )
-    boosted = list(map(boosted_workloads.load, BOOSTED))
+    boosted: list[Workload] = list(map(boosted_workloads.load, BOOSTED))
     for workload in boosted:
         _compare_backgrounds(table, workload, 5000, {"shap": 50, "woodelf": 3})
     notes = ["forest's times include preparing the background."]
@@ -159,8 +159,8 @@ def interactions(workloads: Sequence[Workload]) -> None:
         "SHAP interaction values: one thread, ms a row",
         *("workload", "rows", "forest", "fastest peer", "speed-up"),
     )
-    for workload in map(boosted_workloads.load, BOOSTED):
-        _compare_interactions(table, workload, 512, 4)
+    for name in BOOSTED:
+        _compare_interactions(table, boosted_workloads.load(name), 512, 4)
     for workload in (each for each in workloads if each.name in DEEP):
         _compare_interactions(table, _with_fewer_trees(workload), 64, 1)
     print_notes([f"The forests are cut to {FEWER_TREES} trees, since shap is so slow."])

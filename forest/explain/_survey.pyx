@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t
 
 from forest._kernels.tables cimport CONTROL_LEAF, CONTROL_RELAY, Node
 from forest.explain.nodes cimport (
-    Trees, column_at, left_of, past_relays, read_trees, share_of,
+    Trees, column_at, goes_right, left_of, past_relays, read_trees, share_of,
 )
 
 import numpy as np
@@ -106,6 +106,30 @@ def survey_paths(layout, marks):
                     path[depth], next_side[depth] = past_relays(&trees, left + side), 0
                     share[depth] = share[depth - 1] * share_of(&trees, left, side)
     return np.asarray(n_distinct), np.asarray(means), np.asarray(steps)
+
+
+def sum_leaves(layout, marks, const int32_t[:, ::1] keys):
+    """Sum the leaves that some rows reach, into an array of shape (n_trees, width)."""
+    cdef:
+        Trees trees
+        list _held = read_trees(&trees, layout, marks)
+        double[:, ::1] sums = np.zeros((trees.n_trees, trees.width))
+        Py_ssize_t tree, row, at, i
+        Node node
+    if keys.shape[1] != trees.n_columns:
+        raise ValueError("The keys must be those of this layout.")
+    with nogil:
+        for tree in range(trees.n_trees):
+            for row in range(keys.shape[0]):
+                at = past_relays(&trees, trees.bounds[tree])
+                node = trees.nodes[at]
+                while node.control != CONTROL_LEAF:
+                    i = goes_right(&trees, node, keys[row, column_at(&trees, node)])
+                    at = past_relays(&trees, left_of(&trees, at) + i)
+                    node = trees.nodes[at]
+                for i in range(trees.width):
+                    sums[tree, i] += trees.values[node.threshold * trees.width + i]
+    return np.asarray(sums)
 
 
 cdef struct Tally:

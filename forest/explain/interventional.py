@@ -1,8 +1,6 @@
 """SHAP values in which an unknown column takes its values from background rows."""
 
-from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,18 +8,13 @@ import numpy as np
 from forest._arrays import Array, Floats, Ints
 from forest._runtime.cpu import has_avx2
 from forest._runtime.loading import Lazy, load_extension
-from forest.engine.engine import Output
 from forest.engine.layout import CONTROL_LEAF
 from forest.errors import UnsupportedModelError
 from forest.explain.trees import MAX_PATH_FEATURES, Trees
-from forest.inputs.rows import Rows
-from forest.predict.blocks import cut_rows, naming_cells
 
 if TYPE_CHECKING:
     from forest.explain._interventional import Hybrids, PatternTables
 
-# A background's rows times the features that the trees test
-MAX_BACKGROUND_KEYS = 250_000_000
 MAX_TABLE_BYTES = 256 << 20
 # The backgrounds that were used last stay prepared, within both of these.
 MAX_KEPT = 16
@@ -31,7 +24,6 @@ _MAX_TABLED_PLAYERS = 16  # as in patterns.h
 _SET_ROWS = 64  # as in hybrids.h
 # Just short of a power of two, at which the players' credits would share cache sets
 _TILE_ROWS = 1008
-_BLOCK_BYTES = 8 << 20
 # The kernels return after this much, so that Ctrl-C is noticed.
 _SETS_AT_ONCE = 16
 _LEAVES_AT_ONCE = 512
@@ -48,9 +40,9 @@ class Interventional:
         Roughly the memory that it holds.
     """
 
-    def __init__(self, trees: Trees, players: Array, rows: Rows, keys: Ints) -> None:
+    def __init__(self, trees: Trees, players: Array, keys: Ints) -> None:
         self._trees, self._n_rows, layout = trees, len(keys), trees.layout
-        self.bias = trees.score_of_margins(_mean_margins(trees, rows))
+        self.bias = trees.score_of_leaves(_mean_leaves(trees, keys))
         self.n_bytes = keys.nbytes
         native = load_extension("forest.explain._interventional")
         model = layout, trees.nonzero, trees.target_of_column
@@ -143,48 +135,27 @@ class Backgrounds:
         # Replaced whole and so without a lock. A race can only cost a preparation.
         self._kept: list[_Kept] = []
 
-    def prepare(self, rows: Rows) -> Interventional:
-        keys, kept = _read_keys(self._trees, rows), self._kept
+    def prepare(self, keys: Ints) -> Interventional:
+        kept = self._kept
         entry = next((each for each in kept if np.array_equal(each.keys, keys)), None)
         if entry is None:
-            make = partial(Interventional, self._trees, self._players, rows, keys)
+            make = partial(Interventional, self._trees, self._players, keys)
             entry = _Kept(keys, Lazy(make))
-        self._kept = kept = [entry, *(each for each in kept if each is not entry)]
-        try:
-            method = entry.method.get()
-        except BaseException:
-            # It refers to the caller's rows, which may change before the next call.
-            self._kept = kept[1:]
-            raise
+        kept = [entry, *(each for each in kept if each is not entry)]
+        self._kept = kept[:MAX_KEPT]  # Other threads now wait for this preparation.
+        method = entry.method.get()
         sizes = np.cumsum([each.n_bytes for each in kept[:MAX_KEPT]])
         self._kept = kept[: max(int(np.sum(sizes <= MAX_KEPT_BYTES)), 1)]
         return method
 
 
-def _score_blocks(trees: Trees, rows: Rows, output: Output) -> Iterator[Array]:
-    layout = trees.layout
-    row_bytes = rows.row_bytes + 4 * len(layout.features) + 8 * layout.task.n_margins
-    bounds = cut_rows(rows, _BLOCK_BYTES // row_bytes + 1)
-    for start, stop in pairwise(bounds):
-        with naming_cells(rows, start):
-            scores = trees.engine.score(rows.block(start, stop), output)
-        yield scores
-
-
-def _read_keys(trees: Trees, rows: Rows) -> Ints:
-    most = MAX_BACKGROUND_KEYS // len(trees.target_of_column)
-    if rows.n_rows > most:
-        raise ValueError(
-            f"Expected at most {most:,} rows for this model, got {rows.n_rows:,}. A "
-            "random sample of a few thousand gives nearly the same values."
-        )
-    return np.concatenate(list(_score_blocks(trees, rows, Output.KEYS)))
-
-
-def _mean_margins(trees: Trees, rows: Rows) -> Floats:
-    sums = [each.sum(axis=0) for each in _score_blocks(trees, rows, Output.MARGINS)]
-    total: Floats = np.sum(sums, axis=0)
-    return total / rows.n_rows
+def _mean_leaves(trees: Trees, keys: Ints) -> Floats:
+    survey = load_extension("forest.explain._survey")
+    sums = sum(
+        survey.sum_leaves(trees.layout, trees.nonzero, keys[start : start + _TILE_ROWS])
+        for start in range(0, len(keys), _TILE_ROWS)
+    )
+    return trees.sum_by_margin(np.asarray(sums)) / len(keys)
 
 
 def _table_cost(n_players: Array) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from forest._arrays import Array, Floats
 from forest.explain.groups import Candidates, Groups, is_integer
 from forest.explain.reasons import Reasons
-from forest.explain.shapley import Explainer, each_block
+from forest.explain.shapley import Explainer, ReadBlock, each_block
 from forest.inputs.rows import Rows
 
 Direction = Literal["both", "up", "down"]
@@ -72,10 +72,11 @@ class ReasonFinder:
         if self._output is None:
             predict = self._explainer.predicted_outputs(rows, n_jobs)
 
-        def rank(at: slice) -> None:
+        def rank(block: ReadBlock) -> None:
+            at = block.at
             if predict is not None:
-                outputs[at] = predict(at)
-            values = self._shapley.values_for(rows, at, outputs[at])
+                outputs[at] = predict(block)
+            values = self._shapley.values_for(block, outputs[at])
             chosen, contributions[at] = self._choose(values)
             names[at], cells[at] = self._candidates.describe(rows, at, chosen)
 

@@ -2,27 +2,30 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from forest._arrays import Array, Floats, Ints, round_up
 from forest._runtime.loading import Lazy
-from forest._runtime.threads import count_threads, run_tasks
+from forest._runtime.threads import count_threads
 from forest.core.outline import Outline
 from forest.engine.engine import Output
-from forest.errors import UnsupportedModelError
+from forest.errors import RefusedValueError, UnsupportedModelError
 from forest.explain.interventional import Backgrounds
 from forest.explain.path_dependent import LANES, MAX_TILE_ROWS, PathDependent
 from forest.explain.trees import Method, Trees
+from forest.inputs.joint import JointRows
 from forest.inputs.reading import read_rows
 from forest.inputs.rows import Rows
-from forest.predict.blocks import cut_rows, naming_cells
+from forest.predict.blocks import cut_rows, run_blocks
 from forest.predict.explained import Term
 from forest.predict.scorer import Scorer
 
 # At this many, one row's interactions take 32 MB for each output.
 MAX_INTERACTION_COLUMNS = 2000
+# A background's rows times the features that the trees test
+MAX_BACKGROUND_KEYS = 250_000_000
 
 _BLOCK_BYTES = 8 << 20
 # In rough cycles: Ctrl-C waits for one block, and waking a thread has its price.
@@ -45,6 +48,14 @@ class Sizes(NamedTuple):
         return cls(row_cost, most // unit * unit or most or 1)
 
 
+class ReadBlock(NamedTuple):
+    """Some of the rows, and their features: a list of them if the model has members."""
+
+    rows: Rows
+    at: slice
+    features: Any
+
+
 class _Part:
     """One term of the explained score, and all that is prepared for it."""
 
@@ -54,13 +65,17 @@ class _Part:
         self.path_dependent = Lazy(partial(PathDependent, self.trees))
         self.backgrounds = Lazy(partial(Backgrounds, self.trees))
 
-    def rows_of(self, rows: Rows) -> Rows:
-        return rows if self.member is None else rows.members[self.member]
-
-    def score(self, rows: Rows, at: slice, output: Output) -> Array:
-        own = self.rows_of(rows)
-        with naming_cells(own, at.start):
-            return self.trees.engine.score(own.block(at.start, at.stop), output)
+    def score(self, block: ReadBlock, output: Output) -> Array:
+        rows, features = block.rows, block.features
+        if self.member is not None:
+            rows, features = (
+                cast(JointRows, rows).members[self.member],
+                features[self.member],
+            )
+        try:
+            return self.trees.engine.score(features, output)
+        except RefusedValueError as refused:
+            raise rows.explain(refused, block.at.start) from None
 
     def weigh(self, by_margin: Floats) -> Floats:
         return by_margin if self.weights is None else by_margin @ self.weights
@@ -113,26 +128,45 @@ class Explainer:
                 methods = [part.path_dependent.get() for part in self.parts]
                 self._path_dependent = Shapley(self, methods)
             return self._path_dependent
-        preparers = [(part, part.backgrounds.get()) for part in self.parts]
+        preparers = [part.backgrounds.get() for part in self.parts]
         try:
-            if isinstance(background, list | tuple) and not background:
-                raise ValueError("It is empty.")
-            rows = read_rows(background, self.outline.schema)
-            if not rows.n_rows:
-                raise ValueError("It is empty.")
-            prepared = [each.prepare(part.rows_of(rows)) for part, each in preparers]
+            keys = self._read_keys(background)
         except ValueError as error:
             raise ValueError(f"The background cannot be used. {error}") from None
-        return Shapley(self, prepared)
+        return Shapley(self, list(map(Backgrounds.prepare, preparers, keys)))
+
+    def _read_keys(self, background: Any) -> list[Ints]:
+        """Return each part's keys of all the rows."""
+        is_empty = isinstance(background, list | tuple) and not background
+        if is_empty or not (rows := read_rows(background, self.outline.schema)).n_rows:
+            raise ValueError("It is empty.")
+        n_keys = sum(len(part.trees.target_of_column) for part in self.parts)
+        if rows.n_rows > (most := MAX_BACKGROUND_KEYS // n_keys):
+            raise ValueError(
+                f"Expected at most {most:,} rows for this model, got {rows.n_rows:,}. "
+                "A random sample of a few thousand gives nearly the same values."
+            )
+        keys = [
+            np.empty((rows.n_rows, len(part.trees.target_of_column)), np.int32)
+            for part in self.parts
+        ]
+
+        def fill(block: ReadBlock) -> None:
+            for part, into in zip(self.parts, keys, strict=True):
+                into[block.at] = part.score(block, Output.KEYS)
+
+        each_block(rows, Sizes.of(n_keys, 4 * n_keys), None, fill)
+        return keys
 
     def predicted_outputs(
         self, rows: Rows, n_jobs: int | None
-    ) -> Callable[[slice], Array]:
-        """Return a function that finds the predicted classes of a block of rows."""
+    ) -> Callable[[ReadBlock], Array]:
+        """Return a function that finds the predicted classes of a block of the rows."""
         part = self.parts[0]
-        if part.member is None and self.score.description is None:
-            return lambda at: part.score(rows, at, Output.MARGINS).argmax(axis=1)
-        return self._scorer.choices(rows, n_jobs).__getitem__
+        if part.member is None:
+            return lambda block: part.score(block, Output.MARGINS).argmax(axis=1)
+        choices = self._scorer.choices(rows, n_jobs)
+        return lambda block: choices[block.at]
 
     def interactions(self, rows: Rows, n_jobs: int | None) -> Floats:
         """Return an array of shape (rows, outputs, columns + 1, columns + 1)."""
@@ -147,12 +181,12 @@ class Explainer:
         result = np.zeros((rows.n_rows, self.n_outputs, n_columns + 1, n_columns + 1))
         result[:, :, -1, -1] = shapley.bias
 
-        def fill(at: slice) -> None:
+        def fill(block: ReadBlock) -> None:
             for part in self.parts:
                 method, tested = part.path_dependent.get(), part.trees.tested
-                keys = part.score(rows, at, Output.KEYS)
+                keys = part.score(block, Output.KEYS)
                 for output in range(self.n_outputs):
-                    into = result[at, output]
+                    into = result[block.at, output]
                     for margin, weight in part.margins_of(output):
                         pairs = method.interactions(keys, margin)
                         into[:, tested[:, np.newaxis], tested] += weight * pairs
@@ -195,21 +229,21 @@ class Shapley:
         values = np.zeros((rows.n_rows, self._n_outputs, rows.schema.n_columns + 1))
         values[:, :, -1] = self.bias
 
-        def fill(at: slice) -> None:
+        def fill(block: ReadBlock) -> None:
             for part, method in self._terms:
-                keys = part.score(rows, at, Output.KEYS)
+                keys = part.score(block, Output.KEYS)
                 own = part.values(method, keys, slice(0, self._n_outputs))
-                values[at, :, part.trees.tested] += own
+                values[block.at, :, part.trees.tested] += own
 
         each_block(rows, self.for_all_outputs, n_jobs, fill)
         return values
 
-    def values_for(self, rows: Rows, at: slice, outputs: Array) -> Floats:
+    def values_for(self, block: ReadBlock, outputs: Array) -> Floats:
         """Explain one output for each row, in an array of shape (rows, tested)."""
         values = np.zeros((len(outputs), len(self._tested)))
         distinct = set(outputs.tolist())
         for part, method in self._terms:
-            keys = part.score(rows, at, Output.KEYS)
+            keys = part.score(block, Output.KEYS)
             own = np.empty((len(keys), len(part.trees.tested)))
             for output in distinct:
                 alike = outputs == output if len(distinct) > 1 else slice(None)
@@ -223,16 +257,18 @@ class Shapley:
 
 
 def each_block(
-    rows: Rows, sizes: Sizes, n_jobs: int | None, work: Callable[[slice], None]
+    rows: Rows, sizes: Sizes, n_jobs: int | None, work: Callable[[ReadBlock], None]
 ) -> None:
     """Share the rows among threads, in blocks of bounded size and time."""
     n_rows = rows.n_rows
-    if n_rows == 1:
-        work(slice(0, 1))
+    if n_rows == 1:  # as a service asks, and which feels each call
+        work(ReadBlock(rows, slice(0, 1), rows.block(0, 1)))
         return
     worthwhile = int(n_rows * sizes.row_cost / _MIN_THREAD_COST)
     n_threads = min(count_threads(n_jobs), worthwhile) if worthwhile > 1 else 1
     size = min(sizes.block_rows, _BLOCK_BYTES // (rows.row_bytes + 1) + 1)
     size = min(size, round_up(-(-n_rows // n_threads) or 1, LANES))
     bounds = cut_rows(rows, size)
-    run_tasks(lambda i: work(slice(*bounds[i : i + 2])), len(bounds) - 1, n_threads)
+    run_blocks(
+        rows, bounds, n_threads, lambda at, read: work(ReadBlock(rows, at, read))
+    )

@@ -113,14 +113,6 @@ class Trees:
         start, offset = self.layout.start, self.layout.offset
         return (start[self.margins] + sums) / self.divisor + offset[self.margins]
 
-    def score_of_margins(self, margins: Floats) -> Floats:
-        """Return the explained score, given all the engine's margins."""
-        if not self._is_path_length:
-            return margins[self.margins]
-        layout = self.layout
-        sums = (margins - layout.offset) * layout.divisor - layout.start
-        return self.score_of_leaves(sums)
-
 
 def _find_targets(
     sources: FeatureSources, features: Ints

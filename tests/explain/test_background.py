@@ -31,6 +31,7 @@ from tests.explain.definition import (
     random_tree,
     shapley_values,
 )
+from tests.onnx_export import to_onnx
 from tests.support import stump
 
 
@@ -130,6 +131,21 @@ def test_values_equal_those_of_shap(estimator, rows):
     assert_allclose(ours.base_values[0], expected, 0, 1e-5)
 
 
+def test_an_onnx_model_needs_only_a_background(rows, tmp_path):
+    X = rows.astype(np.float32)
+    fitted = ensemble.RandomForestRegressor(3, random_state=0).fit(X, X[:, 0] * X[:, 1])
+    (tmp_path / "model.onnx").write_bytes(to_onnx(fitted, X[:1]).SerializeToString())
+    model = forest.load(tmp_path / "model.onnx")
+    with pytest.raises(forest.UnsupportedModelError, match="as the background"):
+        model.explain(X[:5])
+    expected = shapley_values(
+        partial(mean_of_hybrids, fitted.predict, X[:5], X[-20:]), 5
+    )
+    assert_allclose(
+        model.shap_values(X[:5], background=X[-20:]), expected[:, 0], 0, 1e-6
+    )
+
+
 def test_each_raw_column_of_a_pipeline_is_one_player(penguins):
     frame, pipeline = penguins
     used = ["island", "bill_length_mm", "body_mass_g", "sex"]
@@ -182,9 +198,9 @@ def test_a_column_that_equals_the_background_gets_exactly_zero(
 def test_a_background_is_prepared_once_unless_it_changes(fitted, rows, monkeypatch):
     prepare, sizes = interventional.Interventional.__init__, []
 
-    def counted(self, trees, players, rows, keys):
+    def counted(self, trees, players, keys):
         sizes.append(len(keys))
-        prepare(self, trees, players, rows, keys)
+        prepare(self, trees, players, keys)
 
     monkeypatch.setattr(interventional.Interventional, "__init__", counted)
     monkeypatch.setattr(interventional, "MAX_KEPT", 2)
@@ -203,7 +219,7 @@ def test_a_background_is_prepared_once_unless_it_changes(fitted, rows, monkeypat
 
 
 def test_a_bad_background_is_named(fitted, rows, monkeypatch):
-    monkeypatch.setattr(interventional, "MAX_BACKGROUND_KEYS", 600)
+    monkeypatch.setattr(shapley, "MAX_BACKGROUND_KEYS", 600)
     model, infinite = forest.convert(fitted), rows[:9].copy()
     infinite[4, 2] = np.inf
     for background, cause in [
@@ -254,7 +270,7 @@ def test_ctrl_c_stops_a_long_call(monkeypatch):
 
 
 @pytest.mark.usefixtures("_hears_ctrl_c")
-def test_an_interrupted_preparation_is_not_kept(fitted, rows, monkeypatch):
+def test_an_interrupted_preparation_is_begun_again(fitted, rows, monkeypatch):
     model, background = forest.convert(fitted), rows[:50].copy()
     with monkeypatch.context() as patch:
         patch.setattr(
