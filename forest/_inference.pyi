@@ -16,23 +16,3 @@ class Kernel:
         self, X: object, output: int, flat: bool, schedule: Schedule | None = None
     ) -> Array | None: ...
     def responses(self, margins: Array) -> Array: ...
-
-class PlainTree:
-    def __init__(
-        self,
-        nodes: Array,
-        thresholds: Array,
-        weights: Array,
-        enough: float,
-        is_categorical: Array | None,
-        n_features: int,
-    ) -> None: ...
-    def predict(
-        self,
-        values: Array,
-        features: Array | None,
-        bounds: Array | None,
-        out: Array,
-        start: int,
-        stop: int,
-    ) -> None: ...

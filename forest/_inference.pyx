@@ -11,8 +11,8 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from forest._kernels.tables cimport (  # no-cython-lint: used by the included files
-    INFINITY_BITS, KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, CONTROL_LEAF, CONTROL_MISSING_LEFT,
-    CONTROL_RELAY, CONTROL_SPECIAL, MAX_CURSORS, MAX_PAGE_LADDERS, PAGE_PLACES,
+    CONTROL_LEAF, CONTROL_MISSING_LEFT, CONTROL_RELAY, CONTROL_SPECIAL, INFINITY_BITS,
+    KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, MAX_CURSORS, MAX_PAGE_LADDERS, PAGE_PLACES,
     PAGES_AT_ONCE, ROW_SET_BYTES, TAG_NUMBER_SHIFT, TAG_ROW_MASK, TILE_ROWS, Cursors,
     Node, Page, RowSet, TopSplit, column_of,
 )
@@ -58,7 +58,7 @@ cdef enum:
     CACHE_LINE = 64
     MAX_PREFETCH_BYTES = 1 << 20
 
-# As in forest.engine.Output
+# As in forest.engine.engine.Output
 cdef enum:
     MARGINS, RESPONSES, LEAVES, LINEAR_VALUES, KEYS
 
@@ -69,7 +69,6 @@ include "_kernels/sums.pxi"
 include "_kernels/pages.pxi"
 include "_kernels/linear.pxi"
 include "_kernels/schedule.pxi"
-include "_kernels/plain_tree.pxi"
 
 cnp.import_array()
 prepare_vector_loops()
@@ -235,13 +234,23 @@ cdef class Kernel(_Holder):
 
     def responses(self, margins):
         """Return what `score` gives as responses for the rows with these margins."""
-        cdef Py_ssize_t row, n_margins = self.transform.n_margins
-        result = np.empty((len(margins), n_margins + self.transform.adds_complement))
-        result[:, :n_margins] = margins
-        cdef double[:, ::1] rows = result
+        cdef:
+            cnp.ndarray given = cnp.PyArray_FROMANY(
+                margins, cnp.NPY_DOUBLE, 2, 2, cnp.NPY_ARRAY_CARRAY_RO
+            )
+            const double* source = <double*>cnp.PyArray_DATA(given)
+            Py_ssize_t row, n_margins = self.transform.n_margins
+            cnp.npy_intp shape[2]
+        if cnp.PyArray_DIM(given, 1) != n_margins:
+            raise ValueError(f"Expected {n_margins} margins in each row.")
+        shape[0] = cnp.PyArray_DIM(given, 0)
+        shape[1] = n_margins + self.transform.adds_complement
+        result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
+        cdef double* rows = <double*>cnp.PyArray_DATA(result)
         with nogil:
-            for row in range(rows.shape[0]):
-                link_row(&self.transform, &rows[row, 0])
+            for row in range(shape[0]):
+                memcpy(rows + row * shape[1], source + row * n_margins, 8 * n_margins)
+                link_row(&self.transform, rows + row * shape[1])
         return result
 
     def score(self, X, Schedule schedule not None, int output, bint flat=False):
@@ -293,7 +302,8 @@ cdef class Kernel(_Holder):
 
     cdef inline void start_job(self, Job* job, Schedule schedule) noexcept:
         job.reader, job.trees = &self.reader, &self.trees
-        job.values, job.linear, job.transform = &self.values, &self.linear, &self.transform
+        job.values, job.linear = &self.values, &self.linear
+        job.transform = &self.transform
         job.tops = &schedule.tops if schedule.tops.split_bounds else NULL
         job.pages = &schedule.pages if schedule.pages.pages else NULL
         job.pace = schedule.pace
@@ -335,12 +345,13 @@ cdef Block sparse_block(
     with nogil:
         for row in range(n_rows):
             is_valid &= indptr[row] <= indptr[row + 1]
-        for row in range(n_rows if is_valid else 0):
-            previous = -1
-            for entry in range(indptr[row], indptr[row + 1]):
-                is_valid &= previous < indices[entry]
-                previous = indices[entry]
-            is_valid &= previous < n_features
+        if is_valid:
+            for row in range(n_rows):
+                previous = -1
+                for entry in range(indptr[row], indptr[row + 1]):
+                    is_valid &= previous < indices[entry]
+                    previous = indices[entry]
+                is_valid &= previous < n_features
     if not is_valid:
         raise ValueError("A sparse block must be CSR with sorted, distinct indices.")
     return Block(
@@ -366,7 +377,8 @@ cdef cnp.ndarray new_result(Job* job, int output, bint flat):
         job.linear_values = <double*>cnp.PyArray_DATA(result)
     else:
         job.as_responses = output == RESPONSES
-        job.stride = job.transform.n_margins + (job.as_responses & job.transform.adds_complement)
+        job.stride = job.transform.n_margins
+        job.stride += job.as_responses & job.transform.adds_complement
         shape[0], shape[1] = job.block.n_rows, job.stride
         flat &= job.stride == 1
         result = cnp.PyArray_EMPTY(2 - flat, shape, cnp.NPY_DOUBLE, 0)

@@ -22,7 +22,7 @@ from forest._runtime.loading import Lazy
 from forest._runtime.threads import check_n_jobs
 from forest.conversion import convert
 from forest.engine.engine import FEW_ROWS
-from forest.model import Forest
+from forest.model import Forest, forest_of, predictor_of
 from forest.training import fitting
 from forest.training.out_of_bag import predict_out_of_bag
 
@@ -36,6 +36,7 @@ class _Conversion(NamedTuple):
     trees: list[Any]
     attributes: list[Any]
     forest: Lazy[Forest]
+    by_n_jobs: dict[int | None, Forest]
 
 
 # By each estimator's id. They are kept outside it, so that its pickles, copies and
@@ -141,8 +142,10 @@ class _EngineMixin(_TrainerMixin):
     def forest_(self: Any) -> Forest:
         """The engine for the present `estimators_`. It is made on first use."""
         model: Forest = self._current_forest()
-        model._n_jobs = self._n_threads()
-        return model
+        twins, n_jobs = _conversions[id(self)].by_n_jobs, self._n_threads()
+        if n_jobs not in twins:
+            twins[n_jobs] = forest_of(predictor_of(model).with_n_jobs(n_jobs))
+        return twins[n_jobs]
 
     def apply(self, X: Any) -> Array:
         return self._answer("apply", X)
@@ -167,7 +170,7 @@ class _EngineMixin(_TrainerMixin):
             or not all(map(is_, made.attributes, attributes))
         ):
             forest = Lazy(partial(convert, _as_namesake(self)))
-            made = _conversions[id(self)] = _Conversion(trees, attributes, forest)
+            made = _conversions[id(self)] = _Conversion(trees, attributes, forest, {})
         return made.forest.get()
 
     def _answer(self: Any, method: str, X: Any) -> Any:

@@ -78,17 +78,6 @@ class Forest:
         self._optional_methods = predictor.optional_methods
         self._scorer, self._n_jobs = predictor.scorer, predictor.n_jobs
 
-    @classmethod
-    def _of(cls, layout: Any, n_jobs: int | None, gpu: int | None = None) -> "Forest":
-        return forest_of(Predictor.of(layout, n_jobs, gpu))
-
-    def _on(self, gpu: int | None) -> "Forest":
-        return forest_of(self._predictor.on_gpu(gpu))
-
-    @property
-    def _layout(self) -> Any:
-        return self._predictor.stored.layouts[0]
-
     @property
     def is_loaded(self) -> bool:
         """Whether the trees are ready. A file's are read by the first prediction."""

@@ -26,6 +26,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 import forest
+from forest.model import predictor_of
 
 NAMES = [
     "RandomForestClassifier",
@@ -205,10 +206,10 @@ def test_copies_have_engines_of_their_own_and_none_outlives_its_estimator(rows):
 
 def test_the_engines_threads_follow_n_jobs(rows):
     ours, _ = fitted_pair(NAMES[1], rows)
-    assert ours.forest_._n_jobs == 1
+    assert predictor_of(ours.forest_).n_jobs == 1
     with joblib.parallel_config(n_jobs=3):
-        assert ours.forest_._n_jobs == 3
-    assert ours.set_params(n_jobs=-2).forest_._n_jobs == -2
+        assert predictor_of(ours.forest_).n_jobs == 3
+    assert predictor_of(ours.set_params(n_jobs=-2).forest_).n_jobs == -2
 
 
 def test_a_users_subclass_may_override_predict(rows):

@@ -11,6 +11,7 @@ from sklearn.inspection import permutation_importance
 from sklearn.utils.validation import check_is_fitted
 
 import forest
+from tests.support import layout_of
 
 OPTIONAL = {"predict_proba", "decision_function", "score_samples", "classes_"}
 
@@ -53,7 +54,7 @@ def test_it_shares_nothing_with_its_source(fitted, rows):
 def test_it_is_freed_without_the_cycle_collector(fitted, rows):
     model = forest.convert(fitted)
     model.predict_proba(np.tile(rows, (99, 1)))
-    layout = weakref.ref(model._layout)
+    layout = weakref.ref(layout_of(model))
     gc.disable()
     try:
         del model

@@ -3,6 +3,8 @@
 # The cuts that the tops of the trees make in one column form a ladder. For each tile,
 # every ladder gives the set of rows above each of its cuts. Cut c has two tests: 2c
 # sends missing values right, and 2c + 1 left.
+#
+# Uses: keys.pxi, and the declarations in _inference.pyx.
 
 cdef enum:
     # Up to here, comparing every key with each cut is faster than searching for it.

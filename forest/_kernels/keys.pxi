@@ -2,6 +2,8 @@
 #
 # A float32 model's key is the value's own bit pattern, made monotonic. A float64
 # model's is the value's rank among the thresholds of its column.
+#
+# Uses: the declarations in _inference.pyx.
 
 cdef enum:
     SEARCH_LANES = 8

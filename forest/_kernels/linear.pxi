@@ -1,4 +1,6 @@
 # Leaves that give a constant plus a weighted sum of the row's own values.
+#
+# Uses: keys.pxi, and the declarations in _inference.pyx.
 
 cdef struct Linear:
     const double* constants  # NULL for a model with plain leaves

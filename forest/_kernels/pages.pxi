@@ -3,6 +3,8 @@
 # A page holds one or more small trees, a byte for each split. Shuffles fetch each
 # split's rank and choose its child. Shuffling those children by themselves then doubles
 # the steps taken, until each split, and so each root, knows the row's leaf.
+#
+# Uses: keys.pxi, sums.pxi, and the declarations in _inference.pyx.
 
 cdef enum:
     TURN_PLACES = PAGES_AT_ONCE * PAGE_PLACES

@@ -3,6 +3,9 @@
 # A block is cut into stretches, which go through the tops of all trees; a stretch into
 # spans, whose keys are held together and meet one tree after another; and a span into
 # groups of at most GROUP_SIZE pairs of a row and a tree, which walk together.
+#
+# Uses: bits.pxi, keys.pxi, linear.pxi, pages.pxi, sums.pxi, walk.pxi, and the
+# declarations in _inference.pyx.
 
 cdef enum:
     GROUP_SIZE = 2048

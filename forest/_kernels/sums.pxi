@@ -1,4 +1,6 @@
 # Add leaves to margins, always in the order of the trees, and apply the link.
+#
+# Uses: the declarations in _inference.pyx.
 
 cdef enum:
     FUSED_TREES = 4
@@ -214,18 +216,21 @@ cdef inline void link_row(const OutputTransform* transform, double* row) noexcep
         Py_ssize_t i
     for i in range(transform.n_margins):
         row[i] = linked(transform.link, transform.scale * row[i], i)
-    for i in range(transform.n_targets if transform.link == SOFTMAX else 0):
-        softmax(row + bounds[i], bounds[i + 1] - bounds[i])
-    if transform.link == SORTED:
+    if transform.link == SOFTMAX:
+        for i in range(transform.n_targets):
+            softmax(row + bounds[i], bounds[i + 1] - bounds[i])
+    elif transform.link == SORTED:
         sort_few(row, transform.n_margins)
-    for i in range(1, transform.n_margins if transform.link == SOFTPLUS_GAPS else 0):
-        row[i] = row[i - 1] + (1e-6 + linked(SOFTPLUS, row[i], i))
+    elif transform.link == SOFTPLUS_GAPS:
+        for i in range(1, transform.n_margins):
+            row[i] = row[i - 1] + (1e-6 + linked(SOFTPLUS, row[i], i))
     if transform.adds_complement:
         row[0], row[1] = 1 - row[0], row[0]
 
 
 cdef void finish_rows(
-    const OutputTransform* transform, bint as_responses, double* sums, Py_ssize_t n_rows,
+    const OutputTransform* transform, bint as_responses, double* sums,
+    Py_ssize_t n_rows,
     Py_ssize_t stride,
 ) noexcept nogil:
     """Turn rows of sums into margins or responses, in place."""

@@ -1,6 +1,8 @@
 # The interleaved walk: many cursors, each one row in one tree, take a step together.
 #
 # The cursors may be many rows in one tree, one row in many trees, or anything between.
+#
+# Uses: the declarations in _inference.pyx.
 
 cdef enum:
     WALKING_CURSORS = 128  # at most MAX_CURSORS
@@ -59,7 +61,9 @@ cdef inline uint32_t advance_portable(
         control = nodes[at[i]].control
         key = keys[(cursors.tag[i] & TAG_ROW_MASK) + column_of(control, jump_shift)]
         key += control & CONTROL_MISSING_LEFT
-        to[i] = at[i] + (control >> jump_shift) + (<int32_t>key > nodes[at[i]].threshold)
+        to[i] = (
+            at[i] + (control >> jump_shift) + (<int32_t>key > nodes[at[i]].threshold)
+        )
         cursors.control[i] = control
         all_controls |= control
     return all_controls
@@ -74,7 +78,8 @@ cdef inline size_t retire_portable(
         uint32_t node, tag
         size_t i, is_done, n_walking = 0
     for i in range(count):
-        node, tag, is_done = nodes[i], cursors.tag[i], cursors.control[i] == CONTROL_LEAF
+        node, tag = nodes[i], cursors.tag[i]
+        is_done = cursors.control[i] == CONTROL_LEAF
         nodes[n_walking] = cursors.done_node[n_done] = node
         cursors.tag[n_walking] = cursors.done_tag[n_done] = tag
         n_done += is_done
@@ -105,7 +110,9 @@ cdef void redo_special_steps(
         cuts = trees.set_cuts + trees.nodes[at].threshold
         searches[n_sets] = Search(
             cuts + 1, cuts + 1, cuts[0],
-            keys[(cursors.tag[i] & TAG_ROW_MASK) + column_of(control, trees.jump_shift)],
+            keys[
+                (cursors.tag[i] & TAG_ROW_MASK) + column_of(control, trees.jump_shift)
+            ],
         )
         special[n_sets] = i
         n_sets += 1

@@ -5,13 +5,13 @@ Importers settle each source's quirks by choosing what to put here, and
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from forest._arrays import Array, Floats, Ints, read_only
 from forest._runtime.loading import cached_property
+from forest.core._fields import freeze, freeze_bounds
 from forest.core.schema import Schema
 from forest.core.tasks import Task
 from forest.errors import UnsupportedModelError, require
@@ -34,8 +34,8 @@ class ValueSets:
     cuts: Floats
 
     def __post_init__(self) -> None:
-        cuts = _freeze(self, "cuts", np.float64, (np.size(self.cuts),))
-        bounds = _freeze_bounds(self, "bounds", len(cuts), least=1)
+        cuts = freeze(self, "cuts", np.float64, (np.size(self.cuts),))
+        bounds = freeze_bounds(self, "bounds", len(cuts), least=1)
         descends = cuts[1:] < cuts[:-1]
         descends[bounds[1:-1] - 1] = False
         require(not descends.any(), "the cuts of a set must ascend")
@@ -60,10 +60,10 @@ class LinearLeaves:
 
     def __post_init__(self) -> None:
         n_terms = np.size(self.features)
-        _freeze(self, "features", np.int32, (n_terms,))
-        _freeze(self, "weights", np.float64, (n_terms,))
-        bounds = _freeze_bounds(self, "bounds", n_terms, least=0)
-        _freeze(self, "constants", np.float64, (len(bounds) - 1,))
+        freeze(self, "features", np.int32, (n_terms,))
+        freeze(self, "weights", np.float64, (n_terms,))
+        bounds = freeze_bounds(self, "bounds", n_terms, least=0)
+        freeze(self, "constants", np.float64, (len(bounds) - 1,))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,11 +131,11 @@ class Ensemble:
             raise UnsupportedModelError(
                 f"A model may have {MAX_NODES:,} nodes, this one has {n_nodes:,}."
             )
-        _freeze_bounds(self, "tree_bounds", n_nodes, least=1)
+        freeze_bounds(self, "tree_bounds", n_nodes, least=1)
         require(self.n_trees > 0, "it has no trees")
         for name, dtype in _NODE_ARRAYS.items():
             if getattr(self, name) is not None:
-                _freeze(self, name, dtype, (n_nodes,))
+                freeze(self, name, dtype, (n_nodes,))
         self._check_shape_of_trees()
         self._check_splits()
         self._check_leaves()
@@ -193,14 +193,14 @@ class Ensemble:
         n_leaves = np.count_nonzero(self.is_leaf)
         require(np.ndim(self.values) == 2, "values must have two dimensions")
         width = np.shape(self.values)[1]
-        _freeze(self, "values", np.float64, (int(n_leaves), width))
-        first = _freeze(self, "first_margin", np.int32, (self.n_trees,))
+        freeze(self, "values", np.float64, (int(n_leaves), width))
+        first = freeze(self, "first_margin", np.int32, (self.n_trees,))
         require(
             width > 0 and _within(first, n_margins - width + 1).all(),
             "a tree adds to a margin that does not exist",
         )
         for name in ("start", "divisor", "offset"):
-            _freeze(self, name, np.float64, (n_margins,))
+            freeze(self, name, np.float64, (n_margins,))
         require(np.all(self.divisor), "a divisor is zero")
         if self.linear is not None:
             require(
@@ -225,27 +225,3 @@ _NODE_ARRAYS: dict[str, DTypeLike] = {
 
 def _within(indices: Array, size: int) -> NDArray[np.bool_]:
     return (indices >= 0) & (indices < size)
-
-
-def _freeze(owner: Any, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> Array:
-    """Replace a field by a read-only array of the given type and shape."""
-    given = np.asarray(getattr(owner, name))
-    array = read_only(np.full(shape, given) if given.ndim == 0 else given, dtype)
-    require(array.shape == shape, f"{name} has shape {array.shape}, not {shape}")
-    if array.dtype.kind == "i" and given.dtype != array.dtype:
-        require((array == given).all(), f"{name} must hold 32-bit integers")
-    object.__setattr__(owner, name, array)
-    return array
-
-
-def _freeze_bounds(owner: Any, name: str, total: int, *, least: int) -> Array:
-    """Freeze a field that divides `total` items into runs of at least `least`."""
-    bounds = _freeze(owner, name, np.int32, (np.size(getattr(owner, name)),))
-    require(
-        len(bounds) > 0
-        and bounds[0] == 0
-        and bounds[-1] == total
-        and (np.diff(bounds.astype(np.int64)) >= least).all(),
-        f"{name} must ascend from 0 to {total}",
-    )
-    return bounds

@@ -6,14 +6,12 @@ from typing import Literal, get_args
 import numpy as np
 
 from forest._arrays import Array, Floats, Ints
+from forest.core._fields import freeze_bounds, freeze_floats, freeze_indices
 from forest.core.steps import (
     Gaps,
     Step,
     _fits_a_float,
-    _freeze_bounds,
-    _freeze_cells,
-    _freeze_floats,
-    _freeze_indices,
+    freeze_cells,
 )
 from forest.errors import require
 
@@ -107,8 +105,8 @@ class Clip(Step):
     flags: Literal["below", "above"] | None = None
 
     def _check(self, n_inputs: int) -> None:
-        low = _freeze_floats(self, "low", n_inputs)
-        high = _freeze_floats(self, "high", n_inputs)
+        low = freeze_floats(self, "low", n_inputs)
+        high = freeze_floats(self, "high", n_inputs)
         require((low <= high).all(), "the limits of a clip are not in order")
         require(self.flags in ("below", "above", None), "a side is unknown")
 
@@ -131,10 +129,10 @@ class Fill(Step):
     infinities: Floats | None = None
 
     def _check(self, n_inputs: int) -> None:
-        require(len(_freeze_cells(self, "fills")) == n_inputs, "a fill is lacking")
-        _freeze_indices(self, "widened", n_inputs)
+        require(len(freeze_cells(self, "fills")) == n_inputs, "a fill is lacking")
+        freeze_indices(self, "widened", n_inputs)
         if self.infinities is not None:
-            _freeze_floats(self, "infinities", 2)
+            freeze_floats(self, "infinities", 2)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -163,7 +161,7 @@ class Power(Step):
 
     def _check(self, n_inputs: int) -> None:
         require(self.formula in get_args(PowerFormula), "a power transform is unknown")
-        _freeze_floats(self, "lambdas", n_inputs)
+        freeze_floats(self, "lambdas", n_inputs)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -186,11 +184,11 @@ class Rank(Step):
     refuses_negative_entries: bool = True
 
     def _check(self, n_inputs: int) -> None:
-        n_ranks = len(_freeze_floats(self, "ranks", np.size(self.ranks)))
+        n_ranks = len(freeze_floats(self, "ranks", np.size(self.ranks)))
         require(n_ranks, "there are no quantiles")
-        _freeze_floats(self, "quantiles", n_inputs * n_ranks)
+        freeze_floats(self, "quantiles", n_inputs * n_ranks)
         if self.normal_limits is not None:
-            _freeze_floats(self, "normal_limits", 2)
+            freeze_floats(self, "normal_limits", 2)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -201,8 +199,8 @@ class Multiply(Step):
     bounds: Ints
 
     def _check(self, n_inputs: int) -> None:
-        n_factors = len(_freeze_indices(self, "factors", n_inputs))
-        _freeze_bounds(self, max(np.size(self.bounds) - 1, 1), n_factors)
+        n_factors = len(freeze_indices(self, "factors", n_inputs))
+        freeze_bounds(self, "bounds", n_factors, max(np.size(self.bounds) - 1, 1))
 
     @property
     def n_outputs(self) -> int:
@@ -218,7 +216,7 @@ class Project(Step):
 
     def _check(self, n_inputs: int) -> None:
         require(self.width > 0, "a projection has no components")
-        weights = _freeze_floats(self, "weights", n_inputs * self.width)
+        weights = freeze_floats(self, "weights", n_inputs * self.width)
         require(np.isfinite(weights).all(), "a weight is not finite")
 
     @property

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from forest._arrays import Array, Floats, Ints, read_only
+from forest.core._fields import freeze_bounds, freeze_floats, freeze_indices
 from forest.errors import UnsupportedModelError, require
 
 MAX_SLOTS = 1 << 24
@@ -35,7 +36,7 @@ class Step:
     container: Container = "array"
 
     def __post_init__(self) -> None:
-        require(len(_freeze_indices(self, "inputs", MAX_SLOTS)), "a step has no input")
+        require(len(freeze_indices(self, "inputs", MAX_SLOTS)), "a step has no input")
         require(self.container in get_args(Container), "a container is unknown")
         self._check(len(self.inputs))
 
@@ -59,7 +60,7 @@ class Join(Step):
     keeps_sparse: bool = False
 
     def _check(self, n_inputs: int) -> None:
-        ends = _freeze_indices(self, "ends", n_inputs + 1)
+        ends = freeze_indices(self, "ends", n_inputs + 1)
         require(
             n_inputs in ends[-1:] and (np.diff(ends, prepend=0) > 0).all(),
             "the parts of a join do not fit its inputs",
@@ -74,7 +75,7 @@ class Select(Step):
     needs_finite: bool
 
     def _check(self, n_inputs: int) -> None:
-        _freeze_indices(self, "kept", n_inputs)
+        freeze_indices(self, "kept", n_inputs)
 
     @property
     def n_outputs(self) -> int:
@@ -100,9 +101,9 @@ class Impute(Step):
             "an imputer's rules are unknown",
         )
         require(_fits_a_float(self.marker), "a marker is too large")
-        _freeze_indices(self, "flagged", n_inputs)
-        n_kept = len(_freeze_indices(self, "kept", n_inputs))
-        require(len(_freeze_cells(self, "fills")) == n_kept, "a fill is lacking")
+        freeze_indices(self, "flagged", n_inputs)
+        n_kept = len(freeze_indices(self, "kept", n_inputs))
+        require(len(freeze_cells(self, "fills")) == n_kept, "a fill is lacking")
 
     @property
     def n_outputs(self) -> int:
@@ -126,9 +127,9 @@ class Scale(Step):
     def _check(self, n_inputs: int) -> None:
         for name in ("subtract", "divide", "multiply", "add"):
             if getattr(self, name) is not None:
-                _freeze_floats(self, name, n_inputs)
+                freeze_floats(self, name, n_inputs)
         if self.clip is not None:
-            _freeze_floats(self, "clip", 2)
+            freeze_floats(self, "clip", 2)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -163,8 +164,8 @@ class Bin(Step):
 
     def _check(self, n_inputs: int) -> None:
         require(self.dtype in ("float32", "float64", None), "a dtype is unknown")
-        n_edges = len(_freeze_floats(self, "edges", np.size(self.edges)))
-        _freeze_bounds(self, n_inputs, n_edges)
+        n_edges = len(freeze_floats(self, "edges", np.size(self.edges)))
+        freeze_bounds(self, "bounds", n_edges, n_inputs)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -210,18 +211,18 @@ class Encode(Step):
 
     def _check(self, n_inputs: int) -> None:
         require(self.dtype in _REAL_DTYPES, "a dtype is unknown")
-        n_entries = len(_freeze_indices(self, "columns", self.width))
+        n_entries = len(freeze_indices(self, "columns", self.width))
         require(
             n_inputs == 1 and 0 <= self.width <= n_entries + 1,
             "an encoder has the wrong shape",
         )
-        _freeze_floats(self, "values", n_entries)
+        freeze_floats(self, "values", n_entries)
         object.__setattr__(self, "names", read_only(self.names))
         require(self.names.ndim == 1, "the names of categories are not a list")
         require(all(map(_fits_a_float, self.names)), "a category is too large")
-        _freeze_bounds(self, len(self.names) + 2, n_entries)
+        freeze_bounds(self, "bounds", n_entries, len(self.names) + 2)
         if self.labels is not None:
-            places = np.arange(len(_freeze_cells(self, "labels")))
+            places = np.arange(len(freeze_cells(self, "labels")))
             require(np.isin(self.values, places).all(), "a label is lacking")
 
     @property
@@ -267,7 +268,7 @@ class Preprocessing:
                 f"The steps of a Pipeline may have {MAX_SLOTS:,} columns in all, "
                 f"these have {n_slots:,}."
             )
-        _freeze_indices(self, "outputs", n_slots)
+        freeze_indices(self, "outputs", n_slots)
         self._check_order(n_slots)
 
     def _check_order(self, n_slots: int) -> None:
@@ -291,39 +292,7 @@ def _fits_a_float(cell: Any) -> bool:
     return not isinstance(cell, int) or abs(cell) <= sys.float_info.max
 
 
-def _freeze_indices(owner: Any, name: str, size: int) -> Array:
-    given = np.asarray(getattr(owner, name))
-    require(
-        given.ndim == 1
-        and (given.dtype.kind in "iu" or not len(given))
-        and ((given >= 0) & (given < size)).all(),
-        f"{name} must be a list of indices below {size}",
-    )
-    object.__setattr__(owner, name, read_only(given, np.int32))
-    return getattr(owner, name)
-
-
-def _freeze_bounds(owner: Any, n_runs: int, total: int) -> None:
-    bounds = _freeze_indices(owner, "bounds", total + 1)
-    require(
-        len(bounds) == n_runs + 1
-        and (bounds[0], bounds[-1]) == (0, total)
-        and (np.diff(bounds) >= 0).all(),
-        f"bounds must mark off {n_runs} runs",
-    )
-
-
-def _freeze_floats(owner: Any, name: str, size: int) -> Array:
-    values = read_only(getattr(owner, name))
-    require(
-        values.dtype.char in "efd" and values.shape == (size,),
-        f"{name} must hold {size} floats",
-    )
-    object.__setattr__(owner, name, values)
-    return values
-
-
-def _freeze_cells(owner: Any, name: str) -> Array:
+def freeze_cells(owner: Any, name: str) -> Array:
     cells = read_only(getattr(owner, name), object)
     require(
         cells.ndim == 1 and all(isinstance(c, str | int | float | None) for c in cells),

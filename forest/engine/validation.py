@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from forest._arrays import Array, Ints
+from forest.core._fields import check_bounds
 from forest.errors import require
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def mark_set_starts(set_cuts: Ints) -> Array:
     require(
         ((set_cuts >= -INFINITY_BITS) & (set_cuts <= INFINITY_BITS)).all()
         and (set_cuts[1:] >= set_cuts[:-1])[within_set].all(),
-        "the cuts of a set are no ascending keys",
+        "the cuts of a set are not ascending keys",
     )
     return starts
 
@@ -69,7 +70,7 @@ def _check_columns(layout: "Layout") -> None:
     require(
         len(features) <= MAX_COLUMNS
         and (np.diff([-1, *features.tolist(), layout.schema.n_features]) > 0).all(),
-        "its columns are no ascending features",
+        "its key columns are not ascending features",
     )
     cuts = _check_array(layout, "cuts", "f8", (None,))
     if layout.schema.precision == "float64":
@@ -83,12 +84,7 @@ def _check_columns(layout: "Layout") -> None:
 
 def _check_bounds(layout: "Layout", name: str, length: int | None, total: int) -> Array:
     bounds = _check_array(layout, name, "i4", (length,))
-    require(
-        len(bounds)
-        and (bounds[0], bounds[-1]) == (0, total)
-        and (bounds[1:] > bounds[:-1]).all(),
-        f"{name} must ascend from 0 to {total}",
-    )
+    check_bounds(bounds, name, total, None, least=1)
     return bounds
 
 

@@ -55,7 +55,7 @@ class InputColumn:
 
 def describe_columns(schema: Schema) -> Sequence[InputColumn]:
     """Describe the columns of a table, in the order in which the model saw them."""
-    if schema.preprocessing is None and schema.n_columns > _MANY:
+    if not (schema.preprocessing or schema.members) and schema.n_columns > _MANY:
         return _ManyColumns(schema)
     return _describe_each(schema)
 

@@ -1,10 +1,13 @@
-# The kernel of forest.ops.tree_predictions: one tree, walked in the caller's tables.
+"""The kernel of `tree_predictions`: one tree, walked in the caller's tables."""
 
 cimport cython
+from libc.stdint cimport int64_t, uint8_t
+
+import numpy as np
 
 cdef enum:
-    PLAIN_LEAF = -1
-    PLAIN_LANES = 16  # rows that walk together, so that their cache misses overlap
+    LEAF = -1
+    LANES = 16  # rows that walk together, so that their cache misses overlap
 
 cdef enum:
     NOT_SEEN, ON_PATH, CHECKED
@@ -13,7 +16,7 @@ cdef enum:
 @cython.final
 @cython.auto_pickle(False)
 cdef class PlainTree:
-    """A tree whose controls are checked. `forest.ops.trees` has checked its shapes."""
+    """A tree whose links are checked. `forest.ops.trees` has checked its shapes."""
 
     cdef:
         const int64_t[:, ::1] nodes
@@ -53,7 +56,7 @@ cdef class PlainTree:
         while depth >= 0:
             node = path[depth]
             left = self.nodes[node, 0]
-            if left != PLAIN_LEAF:
+            if left != LEAF:
                 if not (
                     0 <= left < self.nodes.shape[0] - 1
                     and 0 <= self.nodes[node, 1] < self.n_features
@@ -76,15 +79,15 @@ cdef class PlainTree:
     ):
         """Write the answers of these rows: dense, or CSR if `bounds` is not None."""
         cdef:
-            int64_t nodes[PLAIN_LANES]
-            int64_t parents[PLAIN_LANES]
+            int64_t nodes[LANES]
+            int64_t parents[LANES]
             int64_t node, feature, row
             Py_ssize_t lane, n_lanes
             float value
             bint is_walking, is_sparse = bounds is not None
         with nogil:
             while start < stop:
-                n_lanes = min(stop - start, <Py_ssize_t>PLAIN_LANES)
+                n_lanes = min(stop - start, <Py_ssize_t>LANES)
                 for lane in range(n_lanes):
                     nodes[lane] = parents[lane] = 0
                 is_walking = True
@@ -92,7 +95,7 @@ cdef class PlainTree:
                     is_walking = False
                     for lane in range(n_lanes):
                         node, row = nodes[lane], start + lane
-                        if self.nodes[node, 0] == PLAIN_LEAF:
+                        if self.nodes[node, 0] == LEAF:
                             continue
                         feature = self.nodes[node, 1]
                         if is_sparse:

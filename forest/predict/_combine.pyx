@@ -48,14 +48,14 @@ cdef inline int require(bint fits) except -1:
     return 0
 
 
-cdef inline void normalize(double* row, Py_ssize_t width, double if_zero) noexcept nogil:
+cdef inline void normalize(double* row, Py_ssize_t width, double empty) noexcept nogil:
     cdef:
         double total = 0
         Py_ssize_t i
     for i in range(width):
         total += row[i]
     for i in range(width):
-        row[i] = row[i] / total if total != 0 else if_zero
+        row[i] = row[i] / total if total != 0 else empty
 
 
 def weighted_mean(list arrays not None, tuple weights not None, double total_weight):

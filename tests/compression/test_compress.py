@@ -30,7 +30,7 @@ from forest.engine.layout import lay_out
 from forest.importers.libraries import to_ensemble
 from forest.model import predictor_of
 from tests.engine.random_models import models_and_rows
-from tests.support import ROOT, run_python, stump
+from tests.support import ROOT, forest_from, layout_of, run_python, stump
 
 X, Y = make_friedman1(2400, 6, noise=1, random_state=0)
 TRAIN, TEST = slice(1200), slice(1200, None)
@@ -58,7 +58,7 @@ MODELS = [
 
 
 def as_forest(ensemble):
-    return forest.Forest._of(lay_out(ensemble), 1)
+    return forest_from(lay_out(ensemble), 1)
 
 
 def contents(model):
@@ -113,7 +113,7 @@ def test_dozens_of_classes_share_a_few_sparse_leaves():
     X, y = make_blobs(1000, 6, centers=40, random_state=0)
     fitted = ensemble.RandomForestClassifier(30, random_state=0).fit(X, y)
     small = forest.compress(fitted, X, y, ratio=2, random_state=0)
-    values = small._layout.values
+    values = layout_of(small).values
     assert len(values) < small.n_nodes / 4
     assert np.mean(values > 0) < 0.2
     assert small.compression_report_.after.accuracy > 0.95
@@ -272,7 +272,7 @@ def test_inspect_shows_the_report(fitted, small, tmp_path):
 
 def test_covers_count_the_given_rows(fitted, rows, labels):
     small = forest.compress(fitted, rows[:40], labels[:40], ratio=4, random_state=0)
-    layout = small._layout
+    layout = layout_of(small)
     assert_array_equal(layout.cover[layout.tree_bounds[:-1]], 40)
     leaves = layout.nodes[:, 1] == 0
     mean = layout.cover[leaves] @ layout.values_at(leaves) / 40 / small.n_trees
@@ -283,7 +283,7 @@ def test_shap_values_add_up_even_in_leaves_that_no_given_row_reached(
     fitted, rows, labels
 ):
     small = forest.compress(fitted, rows[:5], labels[:5], ratio=4, random_state=0)
-    assert (small._layout.cover == 0).any()
+    assert (layout_of(small).cover == 0).any()
     totals = small.shap_values(rows).sum(axis=1)
     assert_allclose(totals, small.predict_proba(rows)[:, 1], atol=1e-12)
 

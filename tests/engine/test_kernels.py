@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from forest._runtime.cpu import has_avx2, has_avx512
 from forest.core.ensemble import LEAF
 from forest.core.schema import Schema
 from forest.core.tasks import Regression
@@ -13,7 +14,7 @@ from forest.engine.layout import CONTROL_SPECIAL, lay_out
 from forest.engine.page_tables import find_pages
 from forest.importers.libraries import to_ensemble
 from tests.engine.random_models import grow, models_and_rows
-from tests.support import assert_kernels_match_reference, run_python, stump
+from tests.support import assert_kernels_match_reference, every_plan, run_python, stump
 
 
 @settings(max_examples=6 * settings().max_examples)
@@ -159,3 +160,18 @@ def test_a_tile_has_room_for_many_full_ladders_with_missing_values(monkeypatch):
         print((scorer.score(X, "predict", 1) == expected).all())
     """
     assert run_python(code).split() == ["True", "True"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "can_run"),
+    [("portable", lambda: True), ("AVX2", has_avx2), ("AVX-512", has_avx512)],
+)
+def test_the_kernels_of_each_instruction_set_are_among_those_tested(kernel, can_run):
+    """The other tests leave out what this processor lacks, and this one shows it."""
+    if not can_run():
+        pytest.skip(f"This processor cannot run the {kernel} kernels.")
+    plans = list(every_plan(lay_out(stump()), is_sparse=False))
+    names = ["AVX-512" if p.avx512 else "AVX2" if p.avx2 else "portable" for p in plans]
+    assert kernel in names
+    assert any(plan.pages for plan in plans) == has_avx512()
+    assert_kernels_match_reference(stump(), np.linspace(-1, 1, 600)[:, np.newaxis])

@@ -26,7 +26,7 @@ from tests.explain.definition import (
     random_tree,
     shapley_values,
 )
-from tests.support import stump
+from tests.support import layout_of, stump
 
 
 @given(models_and_rows())
@@ -72,7 +72,7 @@ def test_values_add_up_on_long_paths_of_distinct_features(depth):
     X = np.tile(np.where(chain.is_leaf[chain.left[splits]], 9.0, -9.0), (20, 1))
     X[np.random.default_rng(0).random(X.shape) < np.linspace(0, 0.5, 20)[:, None]] *= -1
     model = forest_of(chain)
-    assert model._layout.survey.max_steps == depth
+    assert layout_of(model).survey.max_steps == depth
     assert_allclose(model.shap_values(X).sum(axis=1), model.predict(X), atol=1e-11)
 
 

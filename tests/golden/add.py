@@ -22,7 +22,7 @@ from forest.engine.layout import lay_out
 from tests.golden.cases import ATTRIBUTES, FOLDER, METHODS, answer, as_input
 from tests.reliability import originals
 from tests.reliability.originals import CODES, FILLED, FRAME, SMALL, TWO
-from tests.support import stump
+from tests.support import forest_from, stump
 
 N_ROWS = 12
 TABLE = FRAME[:N_ROWS].astype({"city": object}).to_dict("list")
@@ -49,7 +49,7 @@ def with_link(link):
     values = [[0.5, -1.0, 2.0], [-0.25, 1.5, 0.0]]
     task = Regression(n_margins=3, link=link, scale=0.75, shows_margin=True)
     ensemble = stump(schema=Schema(3), task=task, values=values)
-    return forest.Forest._of(lay_out(ensemble), n_jobs=1), CODES[:N_ROWS].tolist()
+    return forest_from(lay_out(ensemble), n_jobs=1), CODES[:N_ROWS].tolist()
 
 
 def with_labels(labels):

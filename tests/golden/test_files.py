@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import forest
 from forest.core.steps import Step
 from forest.core.tasks import Link, Task
+from forest.model import predictor_of
 from tests.golden.cases import FOLDER, answer, read_case
 
 FILES = sorted([*FOLDER.glob("*.forest"), *FOLDER.glob("*.pickle")])
@@ -44,7 +45,9 @@ def test_a_stored_model_gives_its_answers_and_does_so_when_stored_again(path):
 
 
 def test_the_files_cover_every_task_link_and_step():
-    layouts = [open_file(path)._layout for path in FILES]
+    layouts = [
+        each for path in FILES for each in predictor_of(open_file(path)).stored.layouts
+    ]
     programs = filter(None, (layout.schema.preprocessing for layout in layouts))
     steps = {type(step) for program in programs for step in program.steps}
     assert steps == set(Step.__subclasses__())

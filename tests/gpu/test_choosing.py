@@ -8,6 +8,7 @@ import forest
 from forest._runtime.cuda import parse_device
 from forest.cli import main
 from forest.cli.process import Exit
+from forest.model import forest_of, predictor_of
 
 NEEDS_CUPY = r"needs CuPy.*pip install 'forest-inference\[gpu\]'"
 
@@ -40,7 +41,7 @@ def test_a_pickled_gpu_model_can_be_saved_but_does_not_fall_back(
     fitted, rows, tmp_path
 ):
     on_cpu = forest.convert(fitted)
-    model = pickle.loads(pickle.dumps(on_cpu._on(0)))
+    model = pickle.loads(pickle.dumps(forest_of(predictor_of(on_cpu).on_gpu(0))))
     with pytest.raises(ImportError, match=NEEDS_CUPY):
         model.predict(rows[:1])
     model.save(tmp_path / "gpu")

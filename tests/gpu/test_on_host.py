@@ -28,7 +28,7 @@ from tests.gpu.support import (
     one_tree_over,
     trained,
 )
-from tests.support import neighbours, stump
+from tests.support import layout_of, neighbours, stump
 
 
 def block_of(rows, schema):
@@ -114,7 +114,7 @@ def assert_answers_match_cpu(layout, methods, rows):
 def test_every_method_of_trained_models(name):
     model = forest.convert(trained(name))
     methods = [method for method in METHODS if hasattr(model, method)]
-    assert_answers_match_cpu(model._layout, methods, X)
+    assert_answers_match_cpu(layout_of(model), methods, X)
 
 
 @pytest.mark.parametrize("as_indicators", [False, True])

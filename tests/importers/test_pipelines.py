@@ -28,6 +28,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import forest
 from forest.inputs.description import column_of_feature
+from forest.model import predictor_of
 from tests.inputs.support import (
     FORMS,
     NAMES,
@@ -176,7 +177,7 @@ def test_nesting():
     assert_array_equal(model.predict(FRESH), pipeline.predict(FRESH))
     assert list(model.feature_names_in_) == list(TRAINING)
     assert model.n_features_in_ == 6
-    sources = TRAINING.columns[column_of_feature(model._outline.schema)]
+    sources = TRAINING.columns[column_of_feature(predictor_of(model).outline.schema)]
     assert list(sources[:7]) == ["city", "age", *["city"] * 3, "income", "visits"]
 
 
@@ -351,7 +352,9 @@ def test_the_depth_of_steps_is_limited():
 
 def test_stored_steps_are_validated():
     numbers = make_pipeline(SimpleImputer(), pre.StandardScaler())
-    stored = forest.convert(fit(columns(numbers), TREE))._outline.schema.preprocessing
+    stored = predictor_of(
+        forest.convert(fit(columns(numbers), TREE))
+    ).outline.schema.preprocessing
     impute, scale, encode, *_, join = stored.steps
     for record, changes in [
         (stored, {"outputs": [10**6]}),

@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from forest.inputs.reading import read_rows
+from forest.model import predictor_of
 
 NUMBERS = ["age", "income", "visits"]
 NAMES = ["city", "plan"]
@@ -85,7 +86,7 @@ FORMS = {
 
 def features_of(model, X):
     """The dense matrix that a Forest's trees are given."""
-    schema = model._outline.schema
+    schema = predictor_of(model).outline.schema
     rows = read_rows(X, schema)
     block = rows.block(0, rows.n_rows)
     if isinstance(block, tuple):

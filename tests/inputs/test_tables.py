@@ -20,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import forest
 from forest.errors import BadValueError
 from forest.inputs.description import InputColumn, describe_columns
+from forest.model import forest_of, predictor_of
 from tests.inputs.support import FORMS, NAMES, NUMBERS, customers, features_of
 from tests.support import run_python
 
@@ -243,7 +244,7 @@ def test_a_category_that_no_row_uses_is_not_looked_at(model):
 def test_the_columns_are_described(model, sources):
     cities = ("", "Köln", "Lima", "NA", "Oslo", "Pune")
     visits = tuple(np.unique(TRAINING.visits.dropna()))
-    assert describe_columns(model._outline.schema) == (
+    assert describe_columns(predictor_of(model).outline.schema) == (
         InputColumn(0, "age", True),
         InputColumn(1, "city", True, True, cities),
         InputColumn(2, "income", True),
@@ -252,7 +253,9 @@ def test_the_columns_are_described(model, sources):
         InputColumn(5, "member", False),
     )
     boosted = forest.convert(sources["categories"])
-    assert describe_columns(boosted._outline.schema)[1].categories == cities
+    assert (
+        describe_columns(predictor_of(boosted).outline.schema)[1].categories == cities
+    )
 
 
 @pytest.mark.parametrize("form", ["pandas", "arrow", "polars"])
@@ -260,7 +263,7 @@ def test_a_large_table_is_never_copied_whole(model, form, monkeypatch):
     monkeypatch.setattr("forest.predict.scorer._BLOCK_BYTES", 1 << 20)
     X = FORMS[form](FRESH.sample(200_000, replace=True, random_state=0))
     model = pickle.loads(pickle.dumps(model))
-    model._n_jobs = 1
+    model = forest_of(predictor_of(model).with_n_jobs(1))
     model.predict(X[:1000])
     tracemalloc.start()
     try:

@@ -16,7 +16,7 @@ from forest.storage import container
 from forest.storage.container import StoredModel
 from tests.engine.random_models import models_and_rows
 from tests.storage.forging import Parts
-from tests.support import stump
+from tests.support import forest_from, stump
 
 NONSENSE = [None, True, -1, 0, 1, 3, 64, 2**31, 2**70, 0.5, "", "<f8", "O", [], [0], {}]
 NONSENSE += [[2**40, 2**40], {"float": "nan"}, {"type": "Task"}, {"type": "dataclass"}]
@@ -134,7 +134,7 @@ def test_a_mutated_file_is_refused_or_is_a_working_model(case, seed):
             if len(raw):
                 raw[chance.randrange(len(raw))] = chance.choice([0, 1, 127, 128, 255])
         try:
-            model = forest.Forest._of(container.decode(parts.join(), "It"), 1)
+            model = forest_from(container.decode(parts.join(), "It"), 1)
         except ModelFileError:
             continue
         try:

@@ -15,26 +15,27 @@ from sklearn import ensemble
 import forest
 from forest.core.tasks import Classification
 from forest.engine.layout import lay_out
+from forest.model import predictor_of
 from forest.storage import container
 from tests.engine.random_models import models_and_rows
-from tests.support import ROOT, assert_same_answers, stump
+from tests.support import ROOT, assert_same_answers, forest_from, layout_of, stump
 
 
 def labelled(classes):
     task = Classification(n_margins=1, classes=(classes,), cut=0.5)
-    return forest.Forest._of(lay_out(stump(task=task)), 1)
+    return forest_from(lay_out(stump(task=task)), 1)
 
 
 @given(models_and_rows())
 def test_any_model_comes_back_whole(case):
     ensemble, X = case
-    model = forest.Forest._of(lay_out(ensemble), 1)
+    model = forest_from(lay_out(ensemble), 1)
     restored = pickle.loads(pickle.dumps(model))
     for method in ("predict", "apply", "predict_per_tree"):
         assert_array_equal(getattr(restored, method)(X), getattr(model, method)(X))
     assert pickle.dumps(restored) == pickle.dumps(model)
     if ensemble.cover is not None:
-        assert np.isin(restored._layout.cover, ensemble.cover).all()
+        assert np.isin(layout_of(restored).cover, ensemble.cover).all()
 
 
 def test_names_categories_and_the_source_are_kept(tmp_path):
@@ -48,7 +49,7 @@ def test_names_categories_and_the_source_are_kept(tmp_path):
     model = forest.load(str(tmp_path / "é.forest"))
     assert_same_answers(model, fitted, frame)
     assert_array_equal(model.feature_names_in_, frame.columns)
-    assert model._outline.source.startswith("scikit-learn 1.")
+    assert predictor_of(model).outline.source.startswith("scikit-learn 1.")
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_a_pickle_holds_the_file_and_outlives_it(fitted, rows, path, tmp_path):
     joblib.dump(model, tmp_path / "model.joblib")
     path.unlink()
     restored = joblib.load(tmp_path / "model.joblib", mmap_mode="r")
-    assert restored._n_jobs == 3
+    assert predictor_of(restored).n_jobs == 3
     assert_same_answers(restored, fitted, rows)
 
 
