@@ -12,7 +12,6 @@ from forest._runtime.loading import import_late
 
 _MODULE_OF = {
     "BaseForest": "sklearn.ensemble._forest",
-    "BaseSearchCV": "sklearn.model_selection._search",
     "Interval": "sklearn.utils._param_validation",
     "StrOptions": "sklearn.utils._param_validation",
     "_average_path_length": "sklearn.ensemble._iforest",

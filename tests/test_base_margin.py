@@ -6,7 +6,11 @@ import polars as pl
 import pytest
 import xgboost
 from numpy.testing import assert_array_equal
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+    VotingRegressor,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -142,6 +146,9 @@ def test_models_for_which_it_has_no_meaning(counts):
     for fitted in (RandomForestRegressor(2), HistGradientBoostingRegressor(max_iter=2)):
         with pytest.raises(ValueError, match="from scikit-learn"):
             forest.convert(fitted.fit(X, SCORE)).predict(X, base_margin=ONE)
+    voting = VotingRegressor([("a", xgboost.XGBRegressor(n_jobs=1, **SMALL))])
+    with pytest.raises(ValueError, match="VotingRegressor"):
+        forest.convert(voting.fit(X, SCORE)).predict(X, base_margin=ONE)
     model, frame = counts
     small = forest.compress(model, frame, target(SCORE, "positive"), ratio=2)
     with pytest.raises(ValueError, match="before compression"):

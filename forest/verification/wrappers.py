@@ -12,7 +12,10 @@ from forest.errors import UnsupportedModelError
 from forest.importers.composite import Composite, Imported, to_stored
 from forest.importers.libraries import to_model
 from forest.importers.scikit_learn.models import as_pipeline
-from forest.importers.scikit_learn.pipelines import WRAPPERS, last_step_and_its_input
+from forest.importers.scikit_learn.pipelines import (
+    is_container,
+    last_step_and_its_input,
+)
 from forest.importers.scikit_learn.wrappers import is_wrapper, members_of
 from forest.model import Forest, forest_of
 from forest.predictor import Predictor
@@ -35,7 +38,7 @@ def check_model(model: Forest, imported: Imported, fitted: Any, X: Any) -> None:
         check_answers(model, imported, fitted, X)
     else:
         _check_composite(model, imported, fitted, X)
-    if not (isinstance(fitted, WRAPPERS) or is_wrapper(fitted)):
+    if not (is_container(fitted) or is_wrapper(fitted)):
         return
     for member, rows in _inner_models(fitted, _for_source(X, imported)):
         inner = to_model(member)
@@ -61,7 +64,7 @@ def _check_composite(model: Forest, imported: Composite, fitted: Any, X: Any) ->
 
 def _inner_models(fitted: Any, X: Any) -> Iterator[tuple[Any, Any]]:
     """Give the models one level down, each with the rows that it is given."""
-    if isinstance(fitted, WRAPPERS):
+    if is_container(fitted):
         yield last_step_and_its_input(fitted, X)
     else:
         yield from ((member.fitted, X) for member in members_of(fitted))

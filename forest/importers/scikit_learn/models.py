@@ -12,7 +12,7 @@ from forest.importers.scikit_learn import linear, pipelines, trees, wrappers
 
 def to_ensemble(model: Any) -> Imported:
     model = as_pipeline(model)
-    if isinstance(model, pipelines.WRAPPERS):
+    if pipelines.is_container(model):
         return pipelines.to_ensemble(model)
     if wrappers.is_wrapper(model):
         return wrappers.from_wrapper(model)

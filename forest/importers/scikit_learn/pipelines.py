@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from forest import _sklearn_compat
 from forest._arrays import Array
 from forest.core.schema import Schema
 from forest.core.steps import Preprocessing
 from forest.errors import UnsupportedModelError
 from forest.importers import libraries
+from forest.importers._overrides import library_class
 from forest.importers.composite import Imported, with_schemas
 from forest.importers.scikit_learn.containers import (
     active_steps,
@@ -29,7 +28,7 @@ from forest.importers.unsupported import Advice, UnsupportedParts
 from forest.transforms.folding import follow
 from forest.transforms.tracing import Signature
 
-WRAPPERS = (Pipeline, _sklearn_compat.BaseSearchCV, FrozenEstimator)
+_CONTAINERS = ("Pipeline", "BaseSearchCV", "FrozenEstimator")
 
 T = TypeVar("T")
 
@@ -80,14 +79,19 @@ class Front:
         return _behind(preprocessing, schema)
 
 
+def is_container(model: object) -> bool:
+    """Tell a Pipeline, a search or a FrozenEstimator from any other model."""
+    return library_class(model, "sklearn", _CONTAINERS) is not None
+
+
 def to_ensemble(model: Any) -> Imported:
-    """Fold the steps of one of the `WRAPPERS` into the model at its end."""
+    """Fold the steps of a container into the model at its end."""
     front, last = split(model, libraries.to_model)
     return with_schemas(last, front.ahead_of) if front.slots.steps else last
 
 
 def split(model: Any, convert: Callable[[Any], T]) -> tuple[Front, T]:
-    """Fold the transformers of one of the `WRAPPERS`, and convert its last estimator.
+    """Fold the transformers of a container, and convert its last estimator.
 
     One error lists the unsupported parts of both.
     """
@@ -117,7 +121,7 @@ def split(model: Any, convert: Callable[[Any], T]) -> tuple[Front, T]:
 
 
 def last_step_and_its_input(model: Any, X: Any) -> tuple[Any, Any]:
-    """Run the transformers of one of the `WRAPPERS`, in their own library."""
+    """Run the transformers of a container, in their own library."""
     members, last = _flatten(model)
     for member in members:
         X = member.step.transform(X)
