@@ -32,7 +32,6 @@ class Smoothed(DecisionTreeClassifier):
         ),
         (ensemble.BaggingClassifier(LogisticRegression()), "LogisticRegression"),
         (ensemble.BaggingClassifier(Smoothed()), "Smoothed replaces"),
-        (ensemble.AdaBoostClassifier(), "AdaBoostClassifier"),
         (ensemble.RandomTreesEmbedding(), "RandomTreesEmbedding"),
         (make_pipeline(LogisticRegression()), "Pipeline"),
         (Doubling(2), "Doubling replaces RandomForestRegressor.predict"),
