@@ -33,7 +33,7 @@ class Smoothed(DecisionTreeClassifier):
         (ensemble.BaggingClassifier(LogisticRegression()), "LogisticRegression"),
         (ensemble.BaggingClassifier(Smoothed()), "Smoothed replaces"),
         (ensemble.RandomTreesEmbedding(), "RandomTreesEmbedding"),
-        (make_pipeline(LogisticRegression()), "Pipeline"),
+        (make_pipeline(LogisticRegression()), "LogisticRegression has no trees"),
         (Doubling(2), "Doubling replaces RandomForestRegressor.predict"),
     ],
 )
