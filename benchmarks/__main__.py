@@ -21,6 +21,7 @@ from benchmarks import (
     tables,
     transformers,
     workloads,
+    wrappers,
 )
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
@@ -45,6 +46,8 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "pipelines": tables.pipelines,
     "transformers": transformers.run,
     "one-row": tables.small_requests,
+    "wrappers": wrappers.against_source,
+    "wrapper-cost": wrappers.against_members,
     "batch": batch.scoring_files,
     "batch-memory": batch.memory_and_start,
     "batch-sources": batch.streams_and_folders,

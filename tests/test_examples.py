@@ -34,3 +34,10 @@ def test_short_lists():
     (many, _), (few, held) = (map(float, line) for line in found)
     assert few < many / 2
     assert held > 97
+
+
+def test_credit_model():
+    agreement, decision, *reasons = run_example("credit_model").splitlines()
+    assert agreement == "The decisions are scikit-learn's on 28,561 of 28,561 rows."
+    assert decision.startswith(">50K")
+    assert "before calibration" in "".join(reasons)

@@ -22,6 +22,7 @@ from forest.engine.layout import lay_out
 from tests.golden.cases import ATTRIBUTES, FOLDER, METHODS, answer, as_input
 from tests.reliability import originals
 from tests.reliability.originals import CODES, FILLED, FRAME, SMALL, TWO
+from tests.reliability.wrapped import wrappers
 from tests.support import forest_from, stump
 
 N_ROWS = 12
@@ -67,6 +68,7 @@ def models_and_rows():
         "lightgbm": originals.lightgbm_models(),
         "catboost": originals.catboost_models(),
         "onnx": originals.onnx_models(),
+        "wrapper": wrappers(),
     }.items():
         for number, fitted in enumerate(models, 1):
             yield f"{source}-{number}.forest", converted(fitted)

@@ -10,6 +10,7 @@ import forest
 from forest.core.steps import Step
 from forest.core.tasks import Link, Task
 from forest.model import predictor_of
+from forest.storage.registry import RECORDS
 from tests.golden.cases import FOLDER, answer, read_case
 
 FILES = sorted([*FOLDER.glob("*.forest"), *FOLDER.glob("*.pickle")])
@@ -55,3 +56,9 @@ def test_the_files_cover_every_task_link_and_step():
     assert {layout.task.link for layout in layouts} == set(Link)
     assert any(layout.linear for layout in layouts)
     assert any(len(layout.set_cuts) for layout in layouts)
+
+
+def test_the_files_cover_every_stored_record():
+    stored = b"".join(path.read_bytes() for path in FILES)
+    for name in RECORDS.keys() - {"Outline", "Layout"}:
+        assert f'"type":"{name}"'.encode() in stored, name

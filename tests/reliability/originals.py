@@ -38,13 +38,15 @@ SEVERAL = np.column_stack([TWO, THREE])
 
 def make_originals():
     """Return the contents of a few files for each parser."""
+    from tests.reliability.wrapped import wrappers  # which takes its rows from here
+
     boosters = {
         "xgboost": list(xgboost_models()),
         "lightgbm": list(lightgbm_models()),
         "catboost": [*catboost_models(), *catboost_models_with_categories()],
         "onnx": list(onnx_models()),
     }
-    fitted = [*scikit_learn_models(), *pipelines()]
+    fitted = [*scikit_learn_models(), *pipelines(), *wrappers()]
     models = [forest.convert(each) for each in sum(boosters.values(), fitted)]
     models.append(forest.compress(large_forest(), FILLED, TWO, ratio=2, random_state=0))
     return {

@@ -70,6 +70,8 @@ def _use(model, many, few, random):
     leaves = model.apply(few)
     assert_array_equal(leaves, model.apply(many)[: len(leaves)])
     getattr(model, random.choice([m for m in METHODS if hasattr(model, m)]))(many)
+    if not hasattr(model, "shap_values"):
+        return
     with _refusing_cleanly():
         model.shap_values(few)
         repr(model.explain(few, output=random.choice([None, 0])))
