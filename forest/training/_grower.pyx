@@ -25,11 +25,32 @@ cdef extern from "lanes.h" nogil:
         double weight
         double sum
 
-    void add_sums(Sums* to, const Sums* other)
-    void add_sums_if(Sums* to, const Sums* other, int is_wanted)
-    void copy_sums(Sums* to, const Sums* other)
-    void count_smaller(const int32_t*, const int32_t*, Py_ssize_t, int32_t*)
-    void add_classes(double*, const double*, const double*, Py_ssize_t, double*)
+    ctypedef struct KeyRange:
+        uint32_t lowest
+        uint32_t highest
+
+    ctypedef struct KeySet:
+        uint32_t lowest
+        uint32_t highest
+        uint32_t other
+
+    void add_sums(Sums*, const Sums*)
+    void copy_sums(Sums*, const Sums*)
+    KeyRange gather(
+        bint, const uint8_t*, size_t, uint32_t, const uint32_t*, Py_ssize_t, uint32_t*
+    )
+    Py_ssize_t list_positions(
+        bint, const uint32_t*, Py_ssize_t, KeySet, bint, uint32_t*
+    )
+    Py_ssize_t count_members(bint, const uint32_t*, Py_ssize_t, KeySet)
+    Py_ssize_t sum_members(
+        bint, const uint32_t*, const Sums*, Py_ssize_t, KeySet, Sums*
+    )
+    void find_places(bint, const uint32_t*, Py_ssize_t, uint32_t, uint32_t*)
+    void add_classes(
+        bint, double*, const double*, const double*, Py_ssize_t, Sums*, double*
+    )
+    Py_ssize_t find_highest(bint, const double*, Py_ssize_t, double)
 
 MAX_ROWS = 2**31 - 1
 
@@ -40,15 +61,16 @@ include "criteria.pxi"
 include "candidates.pxi"
 include "binned_splits.pxi"
 include "sorted_splits.pxi"
+include "pruned_splits.pxi"
 include "splitters.pxi"
 include "builder.pxi"
 
 
 cdef void* allocate(list owner, Py_ssize_t count, size_t size) except NULL:
     """Return zeroed memory that lasts as long as the list."""
-    cdef cnp.ndarray array = np.zeros((max(count, 1), size), np.uint8)
+    cdef cnp.ndarray array = np.zeros(<object>count * size + 64, np.uint8)
     owner.append(array)
-    return array.data
+    return array.data + (-<size_t>array.data & 63)  # the start of a cache line
 
 
 cdef portable_void grow_portably(State* state, Outcome* outcome) noexcept nogil:
@@ -91,7 +113,6 @@ cdef class Grower:
 
     cdef State* state
     cdef Columns columns
-    cdef bint uses_avx2
     cdef object check, error
     cdef list arrays, row_arrays
     cdef Py_ssize_t row_capacity
@@ -103,10 +124,10 @@ cdef class Grower:
             raise ValueError("There must be a target for each row.")
         self.columns = columns
         self.check = check
-        self.uses_avx2 = uses_avx2
         self.arrays = [targets]
         cdef State* state = <State*>allocate(self.arrays, 1, sizeof(State))
         self.state = state
+        state.uses_avx2 = uses_avx2
         state.table = columns.table
         state.limits = recipe.limits._asdict()
         state.kind = choose_kind(recipe)
@@ -152,7 +173,7 @@ cdef class Grower:
         with nogil:
             plant(state, &weights[0], weights.shape[0], seed)
             while True:
-                if self.uses_avx2:
+                if state.uses_avx2:
                     grow_with_avx2(state, &outcome)
                 else:
                     grow_portably(state, &outcome)
@@ -171,17 +192,19 @@ cdef class Grower:
         cdef Py_ssize_t side
         if n_rows < self.row_capacity:
             return 0
-        # The next bootstrap may keep a few more, and whole vectors of keys are read.
-        self.row_capacity = n_rows + n_rows // 32 + 8
-        n_rows = self.row_capacity + 8
+        self.row_capacity = n_rows + n_rows // 32 + 8  # The next sample may be larger.
+        n_rows = self.row_capacity + 16  # Whole vectors are read and written.
         cdef list arrays = []
         self.row_arrays = arrays
         state.keys = <uint32_t*>allocate(arrays, n_rows, 4)
         for side in range(2):
             state.rows[side] = <uint32_t*>allocate(arrays, n_rows, 4)
             state.sums[side] = <Sums*>allocate(arrays, n_rows, sizeof(Sums))
+            state.positions[side] = <uint32_t*>allocate(arrays, n_rows, 4)
             if not state.splits_at_random:
                 state.items[side] = <uint64_t*>allocate(arrays, n_rows, 8)
+        if state.splits_at_random:
+            state.best_keys = <uint32_t*>allocate(arrays, n_rows, 4)
         if not (has_one_sum(state) or is_regression(state)):
             state.node.slots = <uint32_t*>allocate(arrays, n_rows, 4 * state.n_outputs)
         return 0

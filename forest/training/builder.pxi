@@ -77,6 +77,7 @@ cdef inline void enter_node(
     State* state, const Pending* pending, const double* tally
 ) noexcept nogil:
     state.node.n_rows = pending.n_rows
+    state.node.knows_range = False
     state.node.rows = state.rows[pending.depth & 1] + pending.start
     state.node.sums = state.sums[pending.depth & 1] + pending.start
     state.node.total = Sums(tally[WEIGHT], tally[VALUES + state.n_values - 1])
@@ -93,22 +94,22 @@ cdef inline Py_ssize_t partition(
     """
     cdef Node node = state.node
     cdef Split* split = &state.best
-    cdef const uint32_t* keys = state.keys
     cdef uint32_t missing = state.table.columns[split.feature].missing
-    cdef uint32_t last = split.last_left_key, n_left = 0
-    cdef uint32_t also = missing if split.missing_go_left else last
-    cdef bint has_missing = gather_keys(state, split.feature).highest == missing
-    cdef Py_ssize_t i, is_left, place, left = 0, right
+    cdef KeySet on_left = keys_on_left(state, split)
+    cdef const uint32_t* keys = state.keys
+    cdef uint32_t* order = state.positions[0]
+    cdef bint has_missing = split.has_missing
+    if state.splits_at_random:
+        keys = state.best_keys
+    else:
+        has_missing = gather_keys(state, split.feature).highest == missing
+    cdef Py_ssize_t i, n_left = list_positions(
+        state.uses_avx2, keys, node.n_rows, on_left, True, order
+    )
+    list_positions(state.uses_avx2, keys, node.n_rows, on_left, False, order + n_left)
     for i in range(node.n_rows):
-        n_left += goes_left(keys[i], last, also)
-    right = n_left
-    for i in range(node.n_rows):
-        is_left = goes_left(keys[i], last, also)
-        place = right ^ ((left ^ right) & -is_left)  # A branch would be mispredicted.
-        rows[place] = node.rows[i]
-        copy_sums(&sums[place], &node.sums[i])
-        left += is_left
-        right += 1 - is_left
+        rows[i] = node.rows[order[i]]
+        copy_sums(&sums[i], &node.sums[order[i]])
     if not has_missing:
         split.missing_go_left = n_left > node.n_rows - n_left
     return n_left

@@ -21,23 +21,22 @@ cdef inline void end_run(
     """Close the candidates before `count` with the mark of the next higher value."""
     cdef Candidates* candidates = &state.candidates
     candidates.marks[count] = next_mark
-    rule_out(candidates, count)
+    candidates.left[count].weight = -1  # too light to be a split
     run.end = candidates.count = count + 1
     candidates.runs[candidates.n_runs] = run
     candidates.n_runs += 1
 
 
-cdef inline void rule_out(Candidates* candidates, Py_ssize_t index) noexcept nogil:
-    candidates.left[index].weight = -1
+cdef inline int32_t mark_of(uint32_t place, bint is_ruled_out) noexcept nogil:
+    return <int32_t>place ^ -is_ruled_out
 
 
-cdef inline double score_candidates(State* state) noexcept nogil:
-    """Fill in the scores, and return the highest."""
+cdef inline void score_candidates(State* state, Py_ssize_t count) noexcept nogil:
+    """Fill in the scores, with NaN for what is not allowed."""
     cdef Candidates* candidates = &state.candidates
-    cdef Py_ssize_t i, lane, count = candidates.count
+    cdef Py_ssize_t i
     cdef Sums total = state.node.total
     cdef double least = state.min_weight_leaf, squares = state.node.total_squares
-    cdef double tops[LANES]
     if state.kind == ONE_TARGET:
         for i in range(count):
             candidates.scores[i] = score_one_target(candidates.left[i], total)
@@ -57,51 +56,48 @@ cdef inline double score_candidates(State* state) noexcept nogil:
         for i in range(count):
             candidates.scores[i] = candidates.left[i].sum
     for i in range(count):
-        candidates.scores[i] += (
-            0 if is_heavy_enough(candidates.left[i].weight, total.weight, least)
-            else NAN
-        )
-    for lane in range(LANES):
-        tops[lane] = candidates.scores[count + lane] = -INFINITY
-    for i in range(0, count, 4):
-        for lane in range(LANES):
-            tops[lane] = max(tops[lane], candidates.scores[i + lane])  # passes over NaN
-    return max(max(tops[0], tops[1]), max(tops[2], tops[3]))
+        candidates.scores[i] += 0 if (
+            is_heavy_enough(candidates.left[i].weight, total.weight, least)
+            & (candidates.marks[i] >= 0)
+        ) else NAN
 
 
 cdef inline void choose_among_candidates(State* state) noexcept nogil:
-    """Let the best candidate replace `state.best` if it is better, and empty the list."""
+    """Let the best candidate replace `state.best` if it is better, and drop the rest."""
     cdef Candidates* candidates = &state.candidates
-    cdef const Run* run = candidates.runs
-    cdef double top = score_candidates(state)
-    cdef Py_ssize_t i = 0
-    if top > state.best.score:
-        while candidates.scores[i] != top:
-            i += 1
-        while run.end <= i:
-            run += 1
-        if not accept(state, run, i):
-            run = candidates.runs
-            for i in range(candidates.count):
-                run += run.end == i
-                if candidates.scores[i] > state.best.score:
-                    accept(state, run, i)
+    cdef Py_ssize_t i, n_padded = (candidates.count + 7) & ~7
+    if candidates.count == 0:
+        return
+    for i in range(8):
+        candidates.marks[candidates.count + i] = -1
+    score_candidates(state, n_padded)
+    i = find_highest(state.uses_avx2, candidates.scores, n_padded, state.best.score)
+    if i >= 0 and not accept(state, i):
+        for i in range(candidates.count):
+            if candidates.scores[i] > state.best.score:
+                accept(state, i)
     candidates.count = candidates.n_runs = 0
 
 
-cdef inline bint accept(State* state, const Run* run, Py_ssize_t index) noexcept nogil:
+cdef inline bint accept(State* state, Py_ssize_t index) noexcept nogil:
     """Make a candidate the best, unless the values on its two sides count as equal."""
-    cdef const Column* column = &state.table.columns[run.feature]
-    cdef const uint32_t* marks = state.candidates.marks + index
+    cdef const Run* run = state.candidates.runs
+    cdef const int32_t* marks = state.candidates.marks + index
     cdef const uint32_t* rows = state.node.rows
-    cdef uint32_t key = marks[0]
+    cdef Py_ssize_t i
+    for i in range(state.candidates.n_runs):
+        run += state.candidates.runs[i].end <= index
+    cdef const Column* column = &state.table.columns[run.feature]
+    cdef uint32_t low = marks[0], high = max(marks[1], ~marks[1]), key = low
     cdef float below, above
     if run.marks_are_keys:
-        below, above = column.values[marks[0]], column.values[marks[1]]
+        while marks[1] < 0:  # The bins that are ruled out are empty.
+            marks += 1
+        below, above = column.values[low], column.values[marks[1]]
     else:
-        key = read_key(column, rows[marks[0]])
-        below = read_cell(&state.table, rows[marks[0]], run.feature)
-        above = read_cell(&state.table, rows[marks[1]], run.feature)
+        key = read_key(column, rows[low])
+        below = read_value(&state.table, rows[low], run.feature)
+        above = read_value(&state.table, rows[high], run.feature)
     if column.reach and are_close(&state.table, below, above):
         return False
     state.best = Split(
@@ -110,6 +106,7 @@ cdef inline bint accept(State* state, const Run* run, Py_ssize_t index) noexcept
         key,
         threshold_between(below, above),
         run.missing_go_left,
+        False,
     )
     return True
 

@@ -42,29 +42,42 @@ cdef inline uint32_t read_key(const Column* column, size_t row) noexcept nogil:
     return word & column.mask
 
 
-cdef struct KeyRange:
-    uint32_t lowest
-    uint32_t highest
+cdef inline float read_value(
+    const Table* table, size_t row, Py_ssize_t feature
+) noexcept nogil:
+    """Do as `read_cell` does, but where possible from what is already in the cache."""
+    cdef const Column* column = &table.columns[feature]
+    if column.values == NULL:
+        return read_cell(table, row, feature)
+    return column.values[read_key(column, row)]
 
 
 cdef inline KeyRange gather_keys(State* state, Py_ssize_t feature) noexcept nogil:
     """Copy the keys of the node's rows to `state.keys`."""
-    cdef Column column = state.table.columns[feature]
-    cdef const uint32_t* rows = state.node.rows
-    cdef uint32_t* keys = state.keys
-    cdef uint32_t key, lowest = TOP_KEY, highest = 0
-    cdef Py_ssize_t i
-    for i in range(state.node.n_rows):
-        key = read_key(&column, rows[i])
-        keys[i] = key
-        lowest = min(lowest, key)
-        highest = max(highest, key)
-    return KeyRange(lowest, highest)
+    cdef const Column* column = &state.table.columns[feature]
+    return gather(
+        state.uses_avx2,
+        column.keys,
+        column.width,
+        column.mask,
+        state.node.rows,
+        state.node.n_rows,
+        state.keys,
+    )
+
+
+cdef inline KeySet only(uint32_t key) noexcept nogil:
+    return KeySet(key, key, key)
+
+
+cdef inline KeySet keys_on_left(const State* state, const Split* split) noexcept nogil:
+    cdef uint32_t missing = state.table.columns[split.feature].missing
+    return KeySet(0, split.last_left_key, missing * split.missing_go_left)
 
 
 @cython.final
 cdef class Columns:
-    """The keys of a float32 matrix. `encode` must be called for every column.
+    """The keys of a float32 matrix. `encode` must be called once for every column.
 
     Ranked keys count the distinct values below a row's own, in as few bytes as will
     do. Otherwise a key is the value's own bits. Either way they take no more memory
@@ -75,6 +88,7 @@ cdef class Columns:
     cdef Py_ssize_t n_rows
     cdef bint is_ranked
     cdef Column* columns
+    cdef uint8_t* free  # the next unused byte of the memory for keys
     cdef list arrays  # They own what the pointers point to.
 
     def __init__(self, cnp.ndarray X, float tolerance, bint is_ranked):
@@ -84,6 +98,10 @@ cdef class Columns:
         self.n_rows = X.shape[0]
         self.is_ranked = is_ranked
         self.columns = <Column*>allocate(self.arrays, X.shape[1], sizeof(Column))
+        # One block gets huge pages, and what narrow keys leave of it is never touched.
+        # A key is read as four bytes, so the last needs room after it.
+        width = count_bytes(self.n_rows) if is_ranked else 4
+        self.free = <uint8_t*>allocate(self.arrays, X.size + 3, width)
         self.table = Table(
             X.data, X.strides[0], X.strides[1], self.columns, X.shape[1], tolerance
         )
@@ -101,9 +119,13 @@ cdef class Columns:
             else:
                 self.copy_bits(feature)
 
+    cdef uint8_t* take(self, size_t width) noexcept:
+        self.free += self.n_rows * width
+        return self.free - self.n_rows * width
+
     cdef int copy_bits(self, Py_ssize_t feature) except -1:
         cdef Py_ssize_t row
-        cdef uint32_t* keys = <uint32_t*>allocate(self.arrays, self.n_rows, 4)
+        cdef uint32_t* keys = <uint32_t*>self.take(4)
         with nogil:
             for row in range(self.n_rows):
                 keys[row] = ordered_bits(read_cell(&self.table, row, feature))
@@ -127,10 +149,9 @@ cdef class Columns:
                 n_keys += key_of(items[i]) != key_of(items[i - 1])
         column.n_keys = n_keys
         column.missing = n_keys - 1 if key_of(items[n - 1]) == TOP_KEY else TOP_KEY
-        column.width = (bit_length(n_keys - 1) + 7) // 8
+        column.width = count_bytes(n_keys)
         column.mask = TOP_KEY >> 8 * (4 - column.width)
-        # A key is read as four bytes, so the last needs room after it.
-        cdef uint8_t* keys = <uint8_t*>allocate(self.arrays, n + 3, column.width)
+        cdef uint8_t* keys = self.take(column.width)
         if n_keys <= min(<Py_ssize_t>MAX_BINS, max(n // 2, 64)):
             values = <float*>allocate(self.arrays, n_keys, sizeof(float))
         with nogil:
@@ -140,6 +161,10 @@ cdef class Columns:
         column.keys = keys
         column.values = values
         return 0
+
+
+cdef inline size_t count_bytes(size_t n_keys) noexcept nogil:
+    return (bit_length(n_keys - 1) + 7) // 8
 
 
 cdef uint32_t write_ranks(

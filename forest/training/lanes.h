@@ -1,7 +1,12 @@
-/* The few steps of training that compilers do not vectorise by themselves. */
+/* The steps of training that compilers do not vectorise by themselves, in portable C.
+ *
+ * lanes_avx2.h has twins of those that take a `uses_avx2` flag, with the same results.
+ * They may read and write up to 16 elements past the end of any array.
+ */
 #ifndef FOREST_TRAINING_LANES_H
 #define FOREST_TRAINING_LANES_H
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -12,81 +17,144 @@ typedef struct {
     double weight, sum;
 } Sums;
 
-#if defined(__GNUC__)
+typedef struct {
+    uint32_t lowest, highest;
+} KeyRange;
 
-typedef double Doubles2 __attribute__((vector_size(16), aligned(8), may_alias));
-typedef double Doubles4 __attribute__((vector_size(32), aligned(8), may_alias));
-typedef int64_t Longs2 __attribute__((vector_size(16)));
-typedef int32_t Ints8 __attribute__((vector_size(32), aligned(4), may_alias));
+/* The keys from `lowest` to `highest`, and one other */
+typedef struct {
+    uint32_t lowest, highest, other;
+} KeySet;
+
+#ifdef BUILDS_AVX
+#include "lanes_avx2.h"
+#define PREFER_AVX2(call) if (uses_avx2) return call
+#else
+#define PREFER_AVX2(call) (void)uses_avx2
+#endif
+
+#if defined(__GNUC__)
+typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
 
 ALWAYS_INLINE void add_sums(Sums *to, const Sums *from) {
-    *(Doubles2 *)to += *(const Doubles2 *)from;
-}
-
-ALWAYS_INLINE void add_sums_if(Sums *to, const Sums *from, int is_wanted) {
-    static const Longs2 masks[2] = {{0, 0}, {-1, -1}};
-    *(Doubles2 *)to += (Doubles2)((Longs2) * (const Doubles2 *)from & masks[is_wanted]);
+    *(Pair *)to += *(const Pair *)from;
 }
 
 ALWAYS_INLINE void copy_sums(Sums *to, const Sums *from) {
-    *(Doubles2 *)to = *(const Doubles2 *)from;
+    *(Pair *)to = *(const Pair *)from;
 }
-
-/* For each of eight values, count those among all n that are smaller. */
-ALWAYS_INLINE void count_smaller(const int32_t *eight, const int32_t *all, ptrdiff_t n,
-                                 int32_t *counts) {
-    Ints8 values = *(const Ints8 *)eight, smaller = {0};
-    for (ptrdiff_t i = 0; i < n; i++) smaller -= values > all[i];
-    *(Ints8 *)counts = smaller;
-}
-
-/* Add a bin to `left`, and give the sums of left, left * left and left * totals.
-   n is a multiple of four. */
-ALWAYS_INLINE void add_classes(double *left, const double *bin, const double *totals,
-                               ptrdiff_t n, double *three_sums) {
-    Doubles4 weights = {0}, squares = {0}, products = {0};
-    for (ptrdiff_t i = 0; i < n; i += 4) {
-        Doubles4 sums = *(Doubles4 *)(left + i) += *(const Doubles4 *)(bin + i);
-        weights += sums;
-        squares += sums * sums;
-        products += sums * *(const Doubles4 *)(totals + i);
-    }
-    three_sums[0] = (weights[0] + weights[2]) + (weights[1] + weights[3]);
-    three_sums[1] = (squares[0] + squares[2]) + (squares[1] + squares[3]);
-    three_sums[2] = (products[0] + products[2]) + (products[1] + products[3]);
-}
-
 #else
-
 ALWAYS_INLINE void add_sums(Sums *to, const Sums *from) {
     to->weight += from->weight;
     to->sum += from->sum;
 }
 
-ALWAYS_INLINE void add_sums_if(Sums *to, const Sums *from, int is_wanted) {
-    if (is_wanted) add_sums(to, from);
-}
-
 ALWAYS_INLINE void copy_sums(Sums *to, const Sums *from) { *to = *from; }
+#endif
 
-ALWAYS_INLINE void count_smaller(const int32_t *eight, const int32_t *all, ptrdiff_t n,
-                                 int32_t *counts) {
-    for (int lane = 0; lane < 8; lane++) {
-        counts[lane] = 0;
-        for (ptrdiff_t i = 0; i < n; i++) counts[lane] += eight[lane] > all[i];
-    }
+ALWAYS_INLINE int contains(KeySet set, uint32_t key) {
+    return (key - set.lowest <= set.highest - set.lowest) | (key == set.other);
 }
 
-ALWAYS_INLINE void add_classes(double *left, const double *bin, const double *totals,
-                               ptrdiff_t n, double *three_sums) {
-    three_sums[0] = three_sums[1] = three_sums[2] = 0;
+/* Copy the keys of some rows, each of `width` bytes, and return their range. */
+static inline KeyRange gather(int uses_avx2, const uint8_t *column, size_t width,
+                              uint32_t mask, const uint32_t *rows, ptrdiff_t n,
+                              uint32_t *keys) {
+    PREFER_AVX2(gather_avx2(column, width, mask, rows, n, keys));
+    KeyRange range = {UINT32_MAX, 0};
+    for (ptrdiff_t i = 0; i < n; i++) {
+        uint32_t key;
+        memcpy(&key, column + rows[i] * width, 4);
+        keys[i] = key &= mask;
+        range.lowest = key < range.lowest ? key : range.lowest;
+        range.highest = key > range.highest ? key : range.highest;
+    }
+    return range;
+}
+
+/* List the positions of the keys that are in the set, or of those that are not. */
+static inline ptrdiff_t list_positions(int uses_avx2, const uint32_t *keys, ptrdiff_t n,
+                                       KeySet set, int inside, uint32_t *positions) {
+    PREFER_AVX2(list_positions_avx2(keys, n, set, inside, positions));
+    ptrdiff_t count = 0;
+    for (ptrdiff_t i = 0; i < n; i++) {
+        positions[count] = (uint32_t)i;
+        count += contains(set, keys[i]) == inside;
+    }
+    return count;
+}
+
+/* Count the keys that are in the set. */
+static inline ptrdiff_t count_members(int uses_avx2, const uint32_t *keys, ptrdiff_t n,
+                                      KeySet set) {
+    PREFER_AVX2(count_members_avx2(keys, n, set));
+    ptrdiff_t count = 0;
+    for (ptrdiff_t i = 0; i < n; i++) count += contains(set, keys[i]);
+    return count;
+}
+
+/* Count the keys that are in the set, and add up their sums. */
+static inline ptrdiff_t sum_members(int uses_avx2, const uint32_t *keys,
+                                    const Sums *sums, ptrdiff_t n, KeySet set,
+                                    Sums *total) {
+    PREFER_AVX2(sum_members_avx2(keys, sums, n, set, total));
+    const Sums zero = {0, 0};
+    Sums lanes[4] = {{0, 0}, {0, 0}, {0, 0}, {0, 0}};
+    ptrdiff_t count = 0;
+    for (ptrdiff_t i = 0; i < n; i++) {
+        int is_member = contains(set, keys[i]);
+        add_sums(&lanes[i % 4], is_member ? &sums[i] : &zero);
+        count += is_member;
+    }
+    total->weight =
+        (lanes[0].weight + lanes[2].weight) + (lanes[1].weight + lanes[3].weight);
+    total->sum = (lanes[0].sum + lanes[2].sum) + (lanes[1].sum + lanes[3].sum);
+    return count;
+}
+
+/* Find the place of each of up to 64 keys in their order. They span less than 2**25.
+   Comparing each with all takes no branch on the data. */
+static inline void find_places(int uses_avx2, const uint32_t *keys, ptrdiff_t n,
+                               uint32_t lowest, uint32_t *places) {
+    PREFER_AVX2(find_places_avx2(keys, n, lowest, places));
+    int32_t distinct[64];
+    for (ptrdiff_t i = 0; i < n; i++)
+        distinct[i] = (int32_t)((keys[i] - lowest) << 6 | (uint32_t)i);
+    for (ptrdiff_t i = 0; i < n; i++) {
+        uint32_t place = 0;
+        for (ptrdiff_t j = 0; j < n; j++) place += distinct[j] < distinct[i];
+        places[i] = place;
+    }
+    for (ptrdiff_t i = n; i % 8; i++) places[i] = (uint32_t)n;
+}
+
+/* Add a bin of whole numbers to `left`, and give the sums of left, left * left and
+   left * totals. n is a multiple of four. */
+static inline void add_classes(int uses_avx2, double *left, const double *bin,
+                               const double *totals, ptrdiff_t n, Sums *first_two,
+                               double *third) {
+    PREFER_AVX2(add_classes_avx2(left, bin, totals, n, first_two, third));
+    double weight = 0, squares = 0, products = 0;
     for (ptrdiff_t i = 0; i < n; i++) {
         left[i] += bin[i];
-        three_sums[0] += left[i];
-        three_sums[1] += left[i] * left[i];
-        three_sums[2] += left[i] * totals[i];
+        weight += left[i];
+        squares += left[i] * left[i];
+        products += left[i] * totals[i];
     }
+    first_two->weight = weight;
+    first_two->sum = squares;
+    *third = products;
 }
 
-#endif
+/* Find the first of the highest scores that are above `floor`, or return -1. NaN is
+   passed over. n is a multiple of eight. */
+static inline ptrdiff_t find_highest(int uses_avx2, const double *scores, ptrdiff_t n,
+                                     double floor) {
+    PREFER_AVX2(find_highest_avx2(scores, n, floor));
+    ptrdiff_t found = -1;
+    for (ptrdiff_t i = 0; i < n; i++)
+        if (scores[i] > floor) floor = scores[found = i];
+    return found;
+}
+
 #endif

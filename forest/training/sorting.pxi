@@ -1,8 +1,9 @@
 # Sort items, each of which has a key in its upper half and a position in its lower.
+# Uses: state.
 
 cdef enum:
     MAX_DIGIT_BITS = 11
-    POSITION_BITS = 6  # enough for FEW_ROWS
+    MAX_SPREAD_OF_FEW = (1 << 25) - 1
 
 
 cdef inline uint64_t make_item(uint32_t key, Py_ssize_t position) noexcept nogil:
@@ -26,40 +27,24 @@ cdef inline int bit_length(uint64_t number) noexcept nogil:
 
 
 cdef inline uint64_t* sort_keys(
-    const uint32_t* keys,
-    Py_ssize_t n,
-    uint32_t lowest,
-    uint32_t highest,
-    uint64_t* items,
-    uint64_t* spare,
+    State* state, const uint32_t* keys, Py_ssize_t n, KeyRange used
 ) noexcept nogil:
-    """Return the keys as items in order, in one of the two arrays."""
-    cdef Py_ssize_t i
-    if n <= FEW_ROWS and highest - lowest < 1u << (31 - POSITION_BITS):
-        sort_few_keys(keys, n, lowest, items)
-        return items
-    for i in range(n):
-        items[i] = make_item(keys[i], i)
-    return radix_sort(items, spare, n, lowest, highest)
-
-
-cdef inline void sort_few_keys(
-    const uint32_t* keys, Py_ssize_t n, uint32_t lowest, uint64_t* items
-) noexcept nogil:
-    """Put each key after all that are smaller, which takes no branch on the data."""
-    cdef int32_t distinct[FEW_ROWS]
-    cdef int32_t places[FEW_ROWS]
+    """Return the keys as items in order."""
+    cdef uint64_t* items = state.items[0]
+    cdef uint32_t places[FEW_ROWS]
+    cdef size_t batch[8]
     cdef Py_ssize_t i, lane
-    # Whole vectors are read, so the array of keys has room after its end.
+    if n > FEW_ROWS or used.highest - used.lowest >= MAX_SPREAD_OF_FEW:
+        for i in range(n):
+            items[i] = make_item(keys[i], i)
+        return radix_sort(items, state.items[1], n, used.lowest, used.highest)
+    find_places(state.uses_avx2, keys, n, used.lowest, places)
     for i in range(0, n, 8):
         for lane in range(8):
-            distinct[i + lane] = <int32_t>(
-                (keys[i + lane] - lowest) << POSITION_BITS | <uint32_t>(i + lane)
-            )
-    for i in range(0, n, 8):
-        count_smaller(distinct + i, distinct, n, places + i)
-    for i in range(n):
-        items[places[i]] = make_item(keys[i], i)
+            batch[lane] = places[i + lane]
+        for lane in range(8):
+            items[batch[lane]] = make_item(keys[i + lane], i + lane)
+    return items
 
 
 cdef inline uint64_t* radix_sort(
@@ -70,24 +55,37 @@ cdef inline uint64_t* radix_sort(
     cdef int widest = min(bit_length(n) + 1, <int>MAX_DIGIT_BITS)
     cdef int n_passes = (n_bits + widest - 1) // widest
     cdef int digit_bits = (n_bits + n_passes - 1) // n_passes
-    cdef uint64_t base = make_item(lowest, 0), item
+    cdef uint64_t base = make_item(lowest, 0)
     cdef size_t mask = (<size_t>1 << digit_bits) - 1, digit
     cdef int shift = 32
     cdef uint32_t start, count
-    cdef Py_ssize_t i
+    cdef size_t batch[4]
+    cdef Py_ssize_t i, lane, whole = n & ~3
     while shift < 32 + n_bits:
         memset(starts, 0, (mask + 1) * sizeof(uint32_t))
-        for i in range(n):
+        for i in range(0, whole, 4):
+            for lane in range(4):
+                batch[lane] = (items[i + lane] - base) >> shift & mask
+            for lane in range(4):
+                starts[batch[lane]] += 1
+        for i in range(whole, n):
             starts[(items[i] - base) >> shift & mask] += 1
         start = 0
         for digit in range(mask + 1):
             count = starts[digit]
             starts[digit] = start
             start += count
-        for i in range(n):
-            item = items[i]
-            digit = (item - base) >> shift & mask
-            spare[starts[digit]] = item
+        for i in range(0, whole, 4):
+            for lane in range(4):
+                batch[lane] = (items[i + lane] - base) >> shift & mask
+            for lane in range(4):
+                digit, batch[lane] = batch[lane], starts[batch[lane]]
+                starts[digit] += 1
+            for lane in range(4):
+                spare[batch[lane]] = items[i + lane]
+        for i in range(whole, n):
+            digit = (items[i] - base) >> shift & mask
+            spare[starts[digit]] = items[i]
             starts[digit] += 1
         items, spare = spare, items
         shift += digit_bits

@@ -1,5 +1,5 @@
 # Find a node's split, using the stream of random numbers just as scikit-learn does.
-# Uses: state, columns, criteria, candidates, binned_splits, sorted_splits.
+# Uses: state, columns, criteria, candidates, and the three kinds of splits.
 
 cdef enum:
     MAX_RANDOM = 0x7FFFFFFF
@@ -56,36 +56,25 @@ cdef inline Py_ssize_t find_split(State* state, Py_ssize_t n_known) noexcept nog
             state.work = 0
             if state.should_stop(state.owner):
                 return -1
-    if state.candidates.count:
-        choose_among_candidates(state)
+    choose_among_candidates(state)
     return n_constants
 
 
 cdef inline bint try_every_split(State* state, Py_ssize_t feature) noexcept nogil:
     """List a feature's candidates, and tell whether it varies in the node."""
     cdef const Column* column = &state.table.columns[feature]
-    cdef KeyRange used
-    cdef bint varies = True
-    if (
-        has_one_sum(state)
-        and column.values != NULL
-        and state.node.n_rows >= max(column.n_keys, 32u)
-        and state.limits.min_samples_leaf == 1
-    ):
-        used = fill_bins_from_column(state, column)
-        varies = is_varied(state, feature, used)
-    else:
-        used = gather_keys(state, feature)
-        if not is_varied(state, feature, used):
-            return False
-        if not suits_bins(state, column, used.highest - used.lowest + 1):
-            list_sorted_splits(state, feature, used)
-            return True
+    cdef KeyRange used = gather_keys(state, feature)
+    if not is_varied(state, feature, used):
+        return False
+    if suits_bins(state, column, used.highest - used.lowest + 1):
         fill_bins(state, used)
-    if varies:
         list_binned_splits(state, feature, used)
-    clear_bins(state, used)
-    return varies
+        clear_bins(state, used)
+    elif suits_pruning(state):
+        try_pruned_splits(state, feature, used)
+    else:
+        list_sorted_splits(state, feature, used)
+    return True
 
 
 cdef inline bint is_varied(
@@ -135,6 +124,7 @@ cdef inline bint try_split_of_two(State* state, Py_ssize_t feature) noexcept nog
                 value_of_key(state, feature, used.highest),
             ),
             False,
+            False,
         )
     return varies
 
@@ -155,7 +145,7 @@ cdef inline bint try_random_split(State* state, Py_ssize_t feature) noexcept nog
     if not has_missing and are_close(&state.table, <float>low, <float>high):
         return False
 
-    cdef Split split = Split(0, feature, 0, 0, False)
+    cdef Split split = Split(0, feature, 0, 0, False, has_missing)
     if has_missing and state.draws_side_first:
         split.missing_go_left = draw(state) & 1
     split.threshold = (high - low) * draw(state) / <double>MAX_RANDOM + low
@@ -170,54 +160,29 @@ cdef inline bint try_random_split(State* state, Py_ssize_t feature) noexcept nog
     split.score = score_split(state, &split)
     if split.score > state.best.score:
         state.best = split
+        state.keys, state.best_keys = state.best_keys, state.keys
     return True
-
-
-cdef inline bint goes_left(
-    uint32_t key, uint32_t last_left_key, uint32_t key_also_left
-) noexcept nogil:
-    return (key <= last_left_key) | (key == key_also_left)
 
 
 cdef inline double score_split(State* state, const Split* split) noexcept nogil:
     """Score a split of the gathered keys. One that breaks a limit scores NaN."""
-    cdef Node node = state.node
-    cdef const uint32_t* keys = state.keys
-    cdef uint32_t last = split.last_left_key, n_left = 0
-    cdef uint32_t also = TOP_KEY if split.missing_go_left else last
+    cdef const Node* node = &state.node
+    cdef KeySet on_left = keys_on_left(state, split)
     cdef double* slots = state.left_slots
-    cdef Sums left = Sums(0, 0), other = Sums(0, 0)
-    cdef Py_ssize_t i
-    cdef bint is_left
-    for i in range(node.n_rows):
-        n_left += goes_left(keys[i], last, also)
-    if min(<Py_ssize_t>n_left, node.n_rows - n_left) < state.limits.min_samples_leaf:
-        return NAN
-
+    cdef Sums left = Sums(0, 0)
+    cdef Py_ssize_t n_left
     if has_one_sum(state):
-        for i in range(1, node.n_rows, 2):
-            add_sums_if(&left, &node.sums[i - 1], goes_left(keys[i - 1], last, also))
-            add_sums_if(&other, &node.sums[i], goes_left(keys[i], last, also))
-        i = node.n_rows - 1
-        is_left = goes_left(keys[i], last, also) & node.n_rows & 1
-        add_sums_if(&left, &node.sums[i], is_left)
-        add_sums(&left, &other)
+        n_left = sum_members(
+            state.uses_avx2, state.keys, node.sums, node.n_rows, on_left, &left
+        )
     else:
-        # The sums of the rows that go right follow those on the left, and go unused.
-        memset(slots, 0, 2 * node.n_padded * sizeof(double))
-        if state.kind == MANY_CLASS_GINI:
-            for i in range(node.n_rows):
-                is_left = goes_left(keys[i], last, also)
-                slots[node.slots[i] + (1 - is_left) * node.n_padded] += (
-                    node.sums[i].weight
-                )
-            for i in range(node.n_slots):
-                left.weight += slots[i]
-        else:
-            for i in range(node.n_rows):
-                is_left = goes_left(keys[i], last, also)
-                add_to_slots(state, i, slots + (1 - is_left) * node.n_padded)
-                add_sums_if(&left, &node.sums[i], is_left)
+        n_left = count_members(state.uses_avx2, state.keys, node.n_rows, on_left)
+    if min(n_left, node.n_rows - n_left) < state.limits.min_samples_leaf:
+        return NAN
+    if state.kind == MANY_CLASS_GINI:
+        return score_split_of_classes(state, on_left, 2 * n_left <= node.n_rows)
+    if not has_one_sum(state):
+        left.weight = sum_side(state, on_left, True)
     if not is_heavy_enough(left.weight, node.total.weight, state.min_weight_leaf):
         return NAN
     if state.kind == ONE_TARGET:
@@ -225,3 +190,52 @@ cdef inline double score_split(State* state, const Split* split) noexcept nogil:
     if state.kind == TWO_CLASS_GINI:
         return score_two_classes(left, node.total)
     return score_slots(state, slots, left.weight)
+
+
+cdef inline double sum_side(State* state, KeySet on_left, bint is_left) noexcept nogil:
+    """Put the sums of one side in `state.left_slots`, and return its weight."""
+    cdef const uint32_t* positions = state.positions[0]
+    cdef Py_ssize_t i
+    cdef double weight = 0
+    memset(state.left_slots, 0, state.node.n_padded * sizeof(double))
+    for i in range(
+        list_positions(
+            state.uses_avx2, state.keys, state.node.n_rows, on_left, is_left, state.positions[0]
+        )
+    ):
+        add_to_slots(state, positions[i], state.left_slots)
+        weight += state.node.sums[positions[i]].weight
+    return weight
+
+
+cdef inline double score_split_of_classes(
+    State* state, KeySet on_left, bint left_is_smaller
+) noexcept nogil:
+    """Score by Gini from the smaller side, since the score is the same from either."""
+    cdef Node node = state.node
+    cdef uint32_t* positions = state.positions[0]
+    cdef Py_ssize_t i, lane, n_rows = list_positions(
+        state.uses_avx2, state.keys, node.n_rows, on_left, left_is_smaller, positions
+    )
+    cdef Py_ssize_t whole = n_rows & ~3
+    cdef size_t batch[4]
+    cdef Sums side
+    cdef double products
+    cdef double* one = state.left_slots
+    cdef double* other = one + node.n_padded
+    memset(one, 0, 2 * node.n_padded * sizeof(double))
+    for i in range(0, whole, 4):
+        for lane in range(4):
+            batch[lane] = node.slots[positions[i + lane]] + lane % 2 * node.n_padded
+        for lane in range(4):
+            one[batch[lane]] += node.sums[positions[i + lane]].weight
+    for i in range(whole, n_rows):
+        one[node.slots[positions[i]]] += node.sums[positions[i]].weight
+    add_classes(
+        state.uses_avx2, one, other, node.slot_totals, node.n_padded, &side, &products
+    )
+    if not is_heavy_enough(side.weight, node.total.weight, state.min_weight_leaf):
+        return NAN
+    return score_many_classes(
+        side.weight, side.sum, products, node.total.weight, node.total_squares
+    )

@@ -16,6 +16,9 @@ cdef enum:
     MAX_CANDIDATES = 2 * MAX_BINS + 1024
     MAX_RUNS = 64
     FEW_ROWS = 64  # So many are sorted by comparing each with all.
+    MIN_ROWS_TO_PRUNE = 48
+    ROWS_PER_BUCKET = 4
+    MAX_BUCKETS = 1024
     LANES = 4  # the doubles in a vector register
 
 cdef struct Column:
@@ -59,6 +62,9 @@ cdef struct Node:
     const uint32_t* rows
     const Sums* sums  # for each row, its weight and its weighted target
     Sums total
+    bint knows_range
+    double lowest_target
+    double highest_target
     # For the kinds with many sums. Classes that are absent from the node have no slot.
     Py_ssize_t n_slots
     Py_ssize_t n_padded  # n_slots, rounded up to whole vectors
@@ -76,13 +82,14 @@ cdef struct Run:
 
 # Splits that wait to be scored together. Each run ends with a mark that is no split.
 cdef struct Candidates:
+    # A mark stands for the highest value on the left. Its complement rules a split out.
+    int32_t marks[MAX_CANDIDATES]
+    Sums left[MAX_CANDIDATES]  # `score_candidates` says what the sum is for each kind.
+    double products[MAX_CANDIDATES]
+    double scores[MAX_CANDIDATES]
     Py_ssize_t count
     Py_ssize_t n_runs
     Run runs[MAX_RUNS]
-    uint32_t marks[MAX_CANDIDATES]  # They stand for the highest value on the left.
-    Sums left[MAX_CANDIDATES]  # `score_candidates` says what the sum is for each kind.
-    double products[MAX_CANDIDATES]
-    double scores[MAX_CANDIDATES + LANES]
 
 cdef struct Split:
     double score
@@ -90,6 +97,7 @@ cdef struct Split:
     uint32_t last_left_key
     double threshold
     bint missing_go_left
+    bint has_missing  # known only for a random split
 
 # Where the fields of scikit-learn's node records lie
 cdef struct NodeLayout:
@@ -113,6 +121,17 @@ cdef struct Tree:
     double weight
 
 cdef struct State:
+    # Scratch space of a fixed size, which comes first so as to be aligned. The bins and
+    # cells are all zero between uses.
+    Sums bins[MAX_BINS]
+    uint32_t bin_rows[MAX_BINS]
+    double cells[MAX_CELLS]
+    Sums before[MAX_BUCKETS + 8]
+    double gains[MAX_BUCKETS]
+    int64_t is_promising[MAX_BUCKETS]
+    Candidates candidates
+
+    bint uses_avx2
     Table table
     Limits limits
     Kind kind
@@ -138,15 +157,13 @@ cdef struct State:
     Split best
     Tree tree
 
-    # Scratch space. The bins are all zero between uses.
+    # Scratch space that grows with the data
     uint32_t* keys
+    uint32_t* best_keys  # those of the best random split
+    uint32_t* positions[2]
     uint64_t* items[2]
     uint32_t* slot_of_value
     double* left_slots
-    Sums bins[MAX_BINS]
-    uint32_t bin_rows[MAX_BINS]
-    double cells[MAX_CELLS]
-    Candidates candidates
 
     Py_ssize_t work  # the cells read since `should_stop` was last asked
     bint (*should_stop)(void*) noexcept nogil
