@@ -65,7 +65,7 @@ class _TrainerMixin:
             The fitted estimator.
         """
         if self._uses_trainer():
-            fitting.fit(self, X, y, sample_weight, self.trainer)
+            fitting.fit_with_trainer(self, X, y, sample_weight, self.trainer)
         else:
             self._inherited("fit")(X, y, sample_weight)
             self.trainer_ = "scikit-learn"

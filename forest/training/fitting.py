@@ -31,7 +31,9 @@ def is_trusted() -> bool:
     return RULES.is_tested or _passes_probe.get()
 
 
-def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, trainer: str) -> None:
+def fit_with_trainer(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, trainer: str = "forest"
+) -> None:
     """Fit a forest, and set its `trainer_`. `trainer` is "auto" or "forest".
 
     scikit-learn checks the input, seeds the trees and sets the fitted attributes, all
@@ -109,4 +111,4 @@ def _has_foreign_backend() -> bool:
     return type(backend).__module__ != "joblib._parallel_backends"
 
 
-_passes_probe = Lazy(partial(grows_the_same_trees, partial(fit, trainer="forest")))
+_passes_probe = Lazy(partial(grows_the_same_trees, fit_with_trainer))
