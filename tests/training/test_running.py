@@ -1,7 +1,6 @@
 """Progress, Ctrl-C and running out of memory."""
 
 import _thread
-import subprocess
 import sys
 import threading
 
@@ -10,6 +9,7 @@ import pytest
 import forest
 from forest.training import growing
 from forest.training.recipe import Recipe
+from tests.support import run_python
 from tests.training.support import make_data
 
 
@@ -68,5 +68,4 @@ except MemoryError:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
 def test_running_out_of_memory_raises_memory_error():
-    command = [sys.executable, "-c", OUT_OF_MEMORY]
-    assert subprocess.check_output(command, text=True) == "forest\n"
+    assert run_python(OUT_OF_MEMORY).split() == ["forest"]
