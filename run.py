@@ -45,7 +45,7 @@ PYTEST = "python -m pytest --numprocesses=logical --maxprocesses=4 --dist=workst
 CYTHON_LINT = " ".join(["cython-lint", *files_ending_in(".pyx .pxd .pxi")])
 JOBS = {
     "demo": Job(
-        "train a forest, convert it and time both",
+        "train and run a forest, beside scikit-learn",
         "examples",
         ["python examples/speed_up.py"],
     ),
@@ -88,6 +88,14 @@ JOBS = {
         "run the threaded tests under ThreadSanitizer",
         f"{TESTING} compiling",
         ["python -m tests.reliability.sanitizers thread"],
+    ),
+    "scikit-learn-tests": Job(
+        "run the installed scikit-learn's forest tests on our estimators",
+        "test",
+        [
+            "python -m pytest -p tests.training.in_place_of_scikit_learn"
+            " --pyargs sklearn.ensemble.tests.test_forest"
+        ],
     ),
     "mutations": Job(
         "feed spoilt files to each parser",

@@ -16,6 +16,7 @@ THREADED = [
     "tests/runtime",
     "tests/storage/test_lazy_loading.py",
     "tests/explain/test_definition.py",
+    "tests/training",
     *(f"tests/test_{name}.py" for name in ("estimators", "model", "scoring")),
     *(
         f"tests/ops/test_{name}.py"
