@@ -99,7 +99,11 @@ class _TrainerMixin:
             return fitting.make_tree(self, random_state)
         return self._inherited("_make_estimator")(append, random_state)
 
-    def _compute_oob_predictions(self: Any, X: Any, y: Floats) -> Floats:
+
+class _OutOfBagOnEngine(_sklearn_compat.BaseForest):
+    """The last base class, since scikit-learn calls this method through `super`."""
+
+    def _compute_oob_predictions(self, X: Any, y: Floats) -> Floats:
         def find_leaves(trees: Sequence[Any]) -> Array:
             twin = _as_namesake(self)
             twin.estimators_ = list(trees)
@@ -113,7 +117,7 @@ class _TrainerMixin:
             predictions = predict_out_of_bag(self, X, find_leaves)
         if predictions is None:
             # scikit-learn has the right warning or error for what is left.
-            return self._inherited("_compute_oob_predictions")(X, y)
+            return super()._compute_oob_predictions(X, y)
         return predictions
 
 
@@ -200,7 +204,9 @@ class _RegressorMixin(_EngineMixin):
 
 
 @_with_trainer
-class RandomForestClassifier(_ClassifierMixin, _sklearn_compat.RandomForestClassifier):
+class RandomForestClassifier(
+    _ClassifierMixin, _sklearn_compat.RandomForestClassifier, _OutOfBagOnEngine
+):
     """`sklearn.ensemble.RandomForestClassifier`, trained and run faster.
 
     It takes all the parameters of that class, and has all its attributes.
@@ -228,7 +234,9 @@ class RandomForestClassifier(_ClassifierMixin, _sklearn_compat.RandomForestClass
 
 
 @_with_trainer
-class RandomForestRegressor(_RegressorMixin, _sklearn_compat.RandomForestRegressor):
+class RandomForestRegressor(
+    _RegressorMixin, _sklearn_compat.RandomForestRegressor, _OutOfBagOnEngine
+):
     """`sklearn.ensemble.RandomForestRegressor`, trained and run faster.
 
     It takes all the parameters of that class, and has all its attributes.
@@ -256,7 +264,9 @@ class RandomForestRegressor(_RegressorMixin, _sklearn_compat.RandomForestRegress
 
 
 @_with_trainer
-class ExtraTreesClassifier(_ClassifierMixin, _sklearn_compat.ExtraTreesClassifier):
+class ExtraTreesClassifier(
+    _ClassifierMixin, _sklearn_compat.ExtraTreesClassifier, _OutOfBagOnEngine
+):
     """`sklearn.ensemble.ExtraTreesClassifier`, trained and run faster.
 
     It takes all the parameters of that class, and has all its attributes.
@@ -284,7 +294,9 @@ class ExtraTreesClassifier(_ClassifierMixin, _sklearn_compat.ExtraTreesClassifie
 
 
 @_with_trainer
-class ExtraTreesRegressor(_RegressorMixin, _sklearn_compat.ExtraTreesRegressor):
+class ExtraTreesRegressor(
+    _RegressorMixin, _sklearn_compat.ExtraTreesRegressor, _OutOfBagOnEngine
+):
     """`sklearn.ensemble.ExtraTreesRegressor`, trained and run faster.
 
     It takes all the parameters of that class, and has all its attributes.
