@@ -68,9 +68,9 @@ JOBS = {
         environment="-benchmark",
     ),
     "lint": Job(
-        "check the style and the types",
+        "check the style, the layers and the types",
         "lint",
-        ["ruff check", "ruff format --check", CYTHON_LINT, "mypy"],
+        ["ruff check", "ruff format --check", CYTHON_LINT, "lint-imports", "mypy"],
         builds=False,
     ),
     "lowest": Job(

@@ -171,7 +171,7 @@ def inspect(model: str, as_json: bool, rounds: str | None, allow_pickle: bool) -
     """
     import json
 
-    from forest.inspection import as_text
+    from forest.cli.inspect import as_text
 
     opened = open_model(model, allow_pickle, rounds)[0]
     if as_json:
