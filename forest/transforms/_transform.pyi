@@ -47,6 +47,7 @@ class Runner:
         operations: Operations,
         stages: tuple[Mixing, ...],
         assembly: Assembly | None,
+        tile_rows: int,
     ) -> None: ...
     def run(self, reads: Floats) -> Block: ...
     def read_record(

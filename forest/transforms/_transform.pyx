@@ -159,7 +159,8 @@ cdef class Mixing:
 cdef class Runner:
     """Takes the reads of raw columns through their operations and stages, to a block.
 
-    Without an assembly, the block is the result of the last stage's mixer.
+    Without an assembly, the block is the result of the last stage's mixer. With
+    `tile_rows`, which is for a dense assembly, stages take that many rows at a time.
     """
 
     cdef:
@@ -167,10 +168,13 @@ cdef class Runner:
         tuple stages
         Assembly assembly
         Py_ssize_t n_reads  # with those of the stages
+        Py_ssize_t tile_rows
 
     def __init__(
-        self, Operations operations not None, tuple stages not None, Assembly assembly
+        self, Operations operations not None, tuple stages not None, Assembly assembly,
+        Py_ssize_t tile_rows,
     ):
+        self.tile_rows = tile_rows
         self.operations, self.stages, self.assembly = operations, stages, assembly
         self.n_reads = operations.n_reads
         for stage in stages:
@@ -189,6 +193,8 @@ cdef class Runner:
             refusal = self.operations.apply(x, n_rows)
         if refusal.fault:
             raise RefusedReadError(refusal.fault, refusal.read, refusal.row)
+        if 0 < self.tile_rows < n_rows and self.assembly is not None:
+            return self.run_tiles(reads)
         if self.n_reads > reads.shape[0]:
             all_reads = new_vector(self.n_reads * n_rows, cnp.NPY_DOUBLE)
             x = <double*>cnp.PyArray_DATA(all_reads)
@@ -199,6 +205,24 @@ cdef class Runner:
         if self.assembly is None:
             return (<Mixing>self.stages[len(self.stages) - 1]).mix(x, n_rows)
         return self.assembly.block(x, n_rows)
+
+    cdef run_tiles(self, const double[:, ::1] reads):
+        cdef:
+            Py_ssize_t read, n, start = 0, n_rows = reads.shape[1]
+            cnp.ndarray block = self.assembly.new_dense_block(n_rows)
+            cnp.ndarray tile = new_vector(self.n_reads * self.tile_rows, cnp.NPY_DOUBLE)
+            double* x = <double*>cnp.PyArray_DATA(tile)
+            Refusal refusal
+        while start < n_rows:
+            n = min(self.tile_rows, n_rows - start)
+            for read in range(reads.shape[0]):
+                memcpy(x + read * n, &reads[read, start], n * sizeof(double))
+            refusal = self.run_stages(x, n)
+            if refusal.fault:
+                raise RefusedReadError(refusal.fault, refusal.read, start + refusal.row)
+            self.assembly.fill_rows(x, n, <double*>cnp.PyArray_GETPTR2(block, start, 0))
+            start += n
+        return block
 
     cdef Refusal run_stages(self, double* reads, Py_ssize_t n_rows) except *:
         cdef:

@@ -41,18 +41,26 @@ cdef class Assembly:
             return self.sparse_block(reads, n_rows)
         return self.dense_block(reads, n_rows)
 
+    cdef cnp.ndarray new_dense_block(self, Py_ssize_t n_rows):
+        cdef cnp.npy_intp[2] shape = [n_rows, self.background.shape[0]]
+        return cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
+
     cdef dense_block(self, const double* reads, Py_ssize_t n_rows):
+        cdef cnp.ndarray block = self.new_dense_block(n_rows)
+        self.fill_rows(reads, n_rows, <double*>cnp.PyArray_DATA(block))
+        return block
+
+    cdef void fill_rows(
+        self, const double* reads, Py_ssize_t n_rows, double* out
+    ) noexcept:
         cdef:
-            cnp.npy_intp[2] shape = [n_rows, self.background.shape[0]]
-            cnp.ndarray block = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
-            double* out = <double*>cnp.PyArray_DATA(block)
             const Outlet* outlet
             const int32_t* bounds
-            Py_ssize_t row, index, entry
+            Py_ssize_t row, index, entry, width = self.background.shape[0]
             double x
         with nogil:
             for row in range(n_rows):
-                memcpy(out, &self.background[0], shape[1] * sizeof(double))
+                memcpy(out, &self.background[0], width * sizeof(double))
                 for index in range(self.outlets.shape[0]):
                     outlet = &self.outlets[index]
                     x = reads[outlet.read * n_rows + row]
@@ -62,8 +70,7 @@ cdef class Assembly:
                     bounds = self.entries_of(outlet, x)
                     for entry in range(bounds[0], bounds[1]):
                         out[self.features[entry]] = self.values[entry]
-                out += shape[1]
-        return block
+                out += width
 
     cdef sparse_block(self, const double* reads, Py_ssize_t n_rows):
         if n_rows * self.max_entries > INT32_MAX:

@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from forest._arrays import Array, Block
+from forest._runtime.cpu import has_avx2
 from forest.core.function_steps import Multiply, Normalize, Project
 from forest.transforms import native
 from forest.transforms.expressions import Expression, mix
@@ -60,9 +61,10 @@ class _Projection:
     def __init__(self, weights: Array) -> None:
         self.n_outputs: int = weights.shape[1]
         self._weights = weights
+        self._avx2 = has_avx2()
 
     def __call__(self, block: Block, /) -> Array:
-        return native.mixers.project(block, self._weights)
+        return native.mixers.project(block, self._weights, self._avx2)
 
     def sources(self, output: int, /) -> Mapping[int, float]:
         sizes = np.abs(self._weights[:, output], dtype=np.float64)

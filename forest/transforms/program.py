@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from forest.transforms._transform import Operations
 
 _PROGRAMS_PER_MODEL = 16
+# What the stages hold at a time, so that it stays in the second cache
+_TILE_BYTES = 384 << 10
 
 
 class Program:
@@ -89,13 +91,19 @@ class Program:
             )
             for stage, block in zip(stages, blocks, strict=True)
         )
+        n_values = len(numbers) + sum(stage.mixer.n_outputs for stage in stages)
+        self.row_bytes = 8 * n_values + sum(block.row_bytes for block in every_block)
+        tile_rows = 0
+        if stages and last is not None and not last.is_sparse:
+            # An odd number of cache lines for each read spreads them over the cache.
+            tile_rows = 8 * (_TILE_BYTES // (8 * self.row_bytes) | 1)
+            self.row_bytes = 8 * len(self.reads) + last.row_bytes
         self.runner = native.transform.Runner(
             _operations_of(self.reads),
             mixings,
             None if last is None else last.assembly(numbers),
+            tile_rows,
         )
-        n_values = len(numbers) + sum(stage.mixer.n_outputs for stage in stages)
-        self.row_bytes = 8 * n_values + sum(block.row_bytes for block in every_block)
 
     def run(self, values: Floats) -> Block:
         """Return the block for a row of values for each read. They may be changed.

@@ -204,6 +204,26 @@ def test_sparse_results_keep_their_absent_entries(step):
     assert_same_for_dicts(model, FRESH)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_projection_is_the_same_without_avx2(dtype, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 43)).astype(dtype)
+    pipeline = fit(PCA(11), X=X)
+    ours = features_of(converted(pipeline), X)
+    assert_allclose(ours, pipeline[0].transform(X), atol=100 * np.finfo(dtype).eps)
+    monkeypatch.setattr("forest.transforms.mixers.has_avx2", lambda: False)
+    assert_array_equal(features_of(converted(pipeline), X), ours)
+
+
+def test_stages_take_a_long_block_in_tiles():
+    X = pd.concat([FRESH_FILLED] * 30, ignore_index=True)
+    pipeline = fit(pre.PolynomialFeatures(3), X=X[:300])
+    model = converted(pipeline)
+    assert_same_features(model, pipeline, X)
+    X.loc[8765, "income"] = 1e20
+    with pytest.raises(ValueError, match="in row 8765, column 'income'"):
+        model.predict(X)
+
+
 def test_a_projection_of_a_wide_encoding_takes_it_sparse():
     X = pd.DataFrame({"user": np.arange(400).astype(str), "shop": np.arange(400) % 7})
     pipeline = fit(ONE_HOT, TruncatedSVD(3, random_state=0), X=X, y=np.arange(400.0))
