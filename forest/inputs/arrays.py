@@ -55,6 +55,8 @@ class ArrayRows(Rows):
 
 
 class _RoundedRows(TableRows):
+    parts = Rows.parts  # so that every part goes through `block`
+
     def block(self, start: int, stop: int) -> Block:
         block = super().block(start, stop)
         with np.errstate(over="ignore", under="ignore"):

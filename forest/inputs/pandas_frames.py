@@ -50,7 +50,10 @@ class PandasTable(Table):
             from forest.inputs.arrow import cells_of
 
             return cells_of(part.__arrow_array__())
-        positions, values = pd.factorize(part)
+        if isinstance(part, pd.Categorical) and len(part.categories) < len(part):
+            positions, values = part.codes.astype(np.intp), part.categories
+        else:
+            positions, values = pd.factorize(part)
         # The position of a missing value is -1.
         missing = None if self.holds_nulls(place) else np.nan
         return Cells([*np.asarray(values, dtype=object).tolist(), missing], positions)

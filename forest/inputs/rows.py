@@ -1,6 +1,7 @@
 """What every kind of input offers to the code that scores it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 from forest._arrays import Array, Block
 from forest.core.schema import Schema
@@ -19,10 +20,13 @@ class Rows(ABC):
         Whether blocks are CSR.
     row_bytes : int
         The memory that a block takes for each row. It is 0 if blocks are views.
+    read_bytes : int or None
+        The memory that `parts` holds for each row, if that is far less.
     """
 
     is_sparse = False
     row_bytes = 0
+    read_bytes: int | None = None
 
     def __init__(self, n_rows: int, schema: Schema) -> None:
         self.n_rows = n_rows
@@ -31,6 +35,12 @@ class Rows(ABC):
     @abstractmethod
     def block(self, start: int, stop: int) -> Block:
         """Return the trees' features for the rows from `start` up to `stop`."""
+
+    def parts(self, start: int, stop: int, size: int) -> Iterator[tuple[slice, Block]]:
+        """Give the place and features of each run of `size` rows of a block."""
+        for first in range(start, stop, size):
+            last = min(first + size, stop)
+            yield slice(first, last), self.block(first, last)
 
     @abstractmethod
     def cells(self, rows: slice, columns: Array) -> Array:

@@ -1,7 +1,7 @@
 """Read any kind of table column by column. Each kind has a small `Table` of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,9 @@ from forest.transforms.faults import Fault, RefusedReadError, bad_value
 from forest.transforms.program import Program, general_program, program_for
 from forest.transforms.tracing import ABSENT, UNTYPED, Form, Signature
 from forest.transforms.values import Unlisted, Vocabulary
+
+# A cell's value, and what it passes through on the way
+_BYTES_PER_READ = 48
 
 
 class Cells(NamedTuple):
@@ -110,6 +113,9 @@ class TableRows(Rows):
             self._program = program
             self._columns = [read.column for read in program.reads]
             self.is_sparse, self.row_bytes = program.is_sparse, program.row_bytes
+            read_bytes = _BYTES_PER_READ * len(program.reads)
+            if self.row_bytes > 2 * read_bytes:
+                self.read_bytes = read_bytes
         self._places: list[Any] = [places[column] for column in self._columns]
         # scikit-learn takes the nulls of Polars and Arrow for None, even beside NaN.
         learned = learned_nulls(schema)
@@ -120,6 +126,20 @@ class TableRows(Rows):
         if program is None:
             return self._read([], rows, self.schema.precision).T
         reads = self._read([read.reading for read in program.reads], rows, "float64")
+        return self._run(program, reads, start)
+
+    def parts(self, start: int, stop: int, size: int) -> Iterator[tuple[slice, Block]]:
+        """Read the whole block at once, since each call on a table takes long."""
+        rows, program = slice(start, stop), self._program
+        if program is None or self.read_bytes is None:
+            yield from super().parts(start, stop, size)
+            return
+        reads = self._read([read.reading for read in program.reads], rows, "float64")
+        for first in range(start, stop, size):
+            part = reads[:, first - start : first - start + size]
+            yield slice(first, first + part.shape[1]), self._run(program, part, first)
+
+    def _run(self, program: Program, reads: Array, start: int) -> Block:
         reads = np.require(reads, np.float64, ["C", "A", "W", "O"])
         try:
             return program.run(reads)

@@ -15,14 +15,23 @@ def cut_rows(rows: Rows, block_rows: int) -> list[int]:
 
 
 def run_blocks(
-    rows: Rows, bounds: list[int], n_threads: int, work: Callable[[slice, Block], None]
+    rows: Rows,
+    bounds: list[int],
+    n_threads: int,
+    work: Callable[[slice, Block], None],
+    part_rows: int | None = None,
 ) -> None:
-    """Call `work` with the place and the features of each block."""
+    """Call `work` with the place and features of each block, or each part of one."""
 
     def run(index: int) -> None:
         start, stop = bounds[index : index + 2]
-        with naming_cells(rows, start):
-            work(slice(start, stop), rows.block(start, stop))
+        if part_rows is None:
+            with naming_cells(rows, start):
+                work(slice(start, stop), rows.block(start, stop))
+            return
+        for at, part in rows.parts(start, stop, part_rows):
+            with naming_cells(rows, at.start):
+                work(at, part)
 
     run_tasks(run, len(bounds) - 1, n_threads)
 

@@ -130,9 +130,15 @@ class TreeScorer(Scorer):
             Output.LEAVES: 4 * layout.n_trees,
             Output.LINEAR_VALUES: 8 * layout.n_trees,
         }.get(spec.output, self._margin_bytes + 8)
-        cost = engine.route(rows.n_rows, sparse=rows.is_sparse).plan.cost(rows.n_rows)
-        row_bytes = output_bytes + spec.row_bytes
-        return score_in_blocks(rows, partial(spec.run, engine), cost, row_bytes, n_jobs)
+        plan = engine.route(rows.n_rows, sparse=rows.is_sparse).plan
+        return score_in_blocks(
+            rows,
+            partial(spec.run, engine),
+            plan.cost(rows.n_rows),
+            output_bytes + spec.row_bytes,
+            n_jobs,
+            takes_tiles=plan.tops is not None and plan.stretch_rows == TILE_ROWS,
+        )
 
 
 def score_in_blocks(
@@ -142,16 +148,23 @@ def score_in_blocks(
     result_bytes: int,
     n_jobs: int | None,
     n_engines: int = 1,
+    *,
+    takes_tiles: bool = False,
 ) -> Array:
     """Join the results of blocks that give each thread an equal share.
 
     `cost` is the estimated cycles for all rows, and `result_bytes` the memory that
-    `score_block` takes for each.
+    `score_block` takes for each. `takes_tiles` says that it gains nothing from more
+    than a tile of rows at a time. Features that far outnumber their columns are then
+    made a tile at a time, so that they stay in the cache.
     """
+    part_rows, row_bytes = None, rows.row_bytes
+    if takes_tiles and rows.read_bytes and rows.n_rows > 2 * TILE_ROWS:
+        part_rows, row_bytes = TILE_ROWS, rows.read_bytes
     n_rows, n_threads = rows.n_rows, 1
     if cost >= 2 * _MIN_THREAD_COST:
         n_threads = min(count_threads(n_jobs), int(cost / _MIN_THREAD_COST), n_rows)
-    n_bytes = n_rows * (rows.row_bytes + result_bytes)
+    n_bytes = n_rows * (row_bytes + result_bytes)
     # Each engine should meet as many rows at a time as it would alone.
     max_bytes = _BLOCK_BYTES * min(n_engines, _MAX_BLOCK_SCALE)
     n_blocks = int(max(n_bytes / max_bytes, cost / n_engines / _MAX_BLOCK_COST)) + 1
@@ -159,7 +172,7 @@ def score_in_blocks(
     if block_rows > 8 * TILE_ROWS:
         block_rows = round_up(block_rows, TILE_ROWS)
     bounds = cut_rows(rows, block_rows)
-    if len(bounds) <= 2:
+    if len(bounds) <= 2 and part_rows is None:
         with naming_cells(rows, 0):
             return score_block(rows.block(0, n_rows))
 
@@ -169,5 +182,5 @@ def score_in_blocks(
     def fill(at: slice, block: Block) -> None:
         result[at] = score_block(block)
 
-    run_blocks(rows, bounds, n_threads, fill)
+    run_blocks(rows, bounds, n_threads, fill, part_rows)
     return result

@@ -16,6 +16,8 @@ from scipy import sparse
 import forest
 from forest.core.combinations import Term
 from forest.importers.libraries import to_ensemble
+from forest.inputs.reading import read_rows
+from forest.model import predictor_of
 from forest.transforms._transform import hash_of
 from tests.importers.support import target
 from tests.importers.test_catboost import POLICIES, SMALL, assert_matches
@@ -317,3 +319,13 @@ def test_files_need_numpy_alone(tmp_path):
     assert_allclose(
         np.array(printed.split(), float), [regressor().predict(ROWS)[1]] * 2
     )
+
+
+def test_many_rows_are_read_at_once_and_scored_in_parts():
+    fitted = CatBoostRegressor(**OPTIONS | {"iterations": 80}).fit(X, SCORE)
+    model, rows = forest.convert(fitted), pd.concat([ROWS] * 4, ignore_index=True)
+    assert read_rows(rows, predictor_of(model).outline.schema).read_bytes
+    assert_matches(model, fitted, rows.astype({"city": "category"}))
+    rows.loc[2000, "city"] = None
+    with pytest.raises(ValueError, match="row 2000, column 'city'"):
+        model.predict(rows)
