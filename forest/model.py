@@ -378,7 +378,9 @@ class Forest:
         columns = describe_columns(schema)
         tags.input_tags.allow_nan = all(column.allows_missing for column in columns)
         tags.input_tags.string = any(column.is_text for column in columns)
-        tags.input_tags.categorical = any(column.categories for column in columns)
+        tags.input_tags.categorical = any(
+            column.categories or column.hashed for column in columns
+        )
         tags.input_tags.sparse = not (
             schema.absent_entry == "refused" or tags.input_tags.categorical
         )

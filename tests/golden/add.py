@@ -27,6 +27,7 @@ from tests.support import forest_from, stump
 
 N_ROWS = 12
 TABLE = FRAME[:N_ROWS].astype({"city": object}).to_dict("list")
+NEW_CITIES = TABLE | {"city": ["bern", "oslo", "rome", "?", "oslo", "paris"] * 2}
 LABELS = {
     "bytes": [b"a", b"\xff"],
     "dates": [date(2020, 1, 1), date(2021, 2, 3)],
@@ -72,6 +73,9 @@ def models_and_rows():
     }.items():
         for number, fitted in enumerate(models, 1):
             yield f"{source}-{number}.forest", converted(fitted)
+    for number, fitted in enumerate(originals.catboost_models_with_categories(), 1):
+        model = forest.convert(fitted, check=as_input(NEW_CITIES))
+        yield f"catboost-categories-{number}.forest", (model, NEW_CITIES)
     for link in Link:
         yield f"link-{link.value}.forest", with_link(link)
     for kind, labels in LABELS.items():
