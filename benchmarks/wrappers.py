@@ -85,6 +85,7 @@ def against_members() -> None:
         method = "predict_proba" if is_classifier(members[0]) else "predict"
         parts = [getattr(forest.convert(each, n_jobs=1), method) for each in members]
         ours = forest.convert(wrapper, n_jobs=1, check=frame[:100]).predict
+        pair: dict[str, Callable[[Any], Any]]
         pair = {"wrapper": ours, "members": partial(_call_each, parts)}
         table.add(
             type(wrapper).__name__,

@@ -10,7 +10,7 @@ def fingerprint(value: object) -> Hashable:
     """Return a key that is equal for records with the same types and values."""
     if is_dataclass(value):
         parts = (fingerprint(getattr(value, field.name)) for field in fields(value))
-        return type(value), *parts
+        return type(value).__name__, *parts
     if isinstance(value, np.ndarray):
         cells = (
             fingerprint(value.tolist()) if value.dtype == object else value.tobytes()

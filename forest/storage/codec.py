@@ -101,7 +101,7 @@ class Encoder:
         return _encode_scalar(value)
 
     def encode_fields(self, record: Any) -> dict[str, Any]:
-        kind = type(record)
+        kind: Any = type(record)
         versions = FIELDS.get(kind)
         if versions is None:
             raise UnsupportedModelError(f"A {kind.__name__} cannot be stored.")

@@ -77,6 +77,7 @@ def _compare(
 ) -> None:
     ours, theirs = as_table(getattr(model, method)(X)), as_table(expected)
     tolerance = _tolerance(imported, theirs)
+    differs: Any
     if ours.shape != theirs.shape:
         differs = np.ones(len(ours), bool)
     elif method == "predict" and hasattr(model, "classes_"):

@@ -81,7 +81,7 @@ def _classification(
     model: Any, classes: Sequence[Array] | None = None, **fields: Any
 ) -> Task:
     labels = tuple(map(np.array, [model.classes_] if classes is None else classes))
-    defaults = {
+    defaults: dict[str, Any] = {
         "n_margins": sum(map(len, labels)),
         "shows_margin": hasattr(model, "decision_function"),
         "has_probabilities": hasattr(model, "predict_proba"),
