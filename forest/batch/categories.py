@@ -106,6 +106,8 @@ class _RestoringTable(ArrowTable):
 
 def _texts_of(name: Any) -> list[str]:
     texts = [str(name)]
+    if type(name) is int:  # as pandas writes it in a column with missing values
+        texts.append(f"{name}.0")
     if isinstance(name, datetime.datetime):
         texts.append(name.isoformat())
         if name.timetz() == datetime.time():

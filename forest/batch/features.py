@@ -88,7 +88,7 @@ class ArrowFeatures:
     def refuse(self, piece: Piece, rows: Array, error: BadValueError) -> None:
         index = _index_of(error, self._needs.names)
         cells = piece.features[index]
-        encoded = cells.take(from_numpy(rows)).dictionary_encode(null_encoding="encode")
+        encoded = cells.take(from_numpy(rows)).dictionary_encode()
         values = to_numpy(encoded.indices, null=-1)
         alike = rows[values == values[error.row]]
         _refuse(piece, self._needs.names[index], cells, alike, error.reason)

@@ -14,6 +14,7 @@ from forest.batch.io.reading import read_all
 from forest.batch.options import Options
 from forest.batch.scoring import PieceScorer
 from forest.inputs.description import describe_columns
+from forest.inputs.meaning import learned_nulls
 from forest.model import Forest, predictor_of
 
 SAMPLE_ROWS = 100_000
@@ -42,7 +43,9 @@ def read_sample(model: Forest, inputs: Sequence[Input], options: Options) -> Any
         cells[name] = np.zeros(n_rows, int)
         if name in scorer.needs.names:
             values = [value for table in tables for value in table[name].to_pylist()]
-            restored: dict[Any, Any] = {None: np.nan, **categories_by_text(column)}
+            restored: dict[Any, Any] = {**categories_by_text(column)}
+            if column.position not in learned_nulls(schema).only_none:
+                restored[None] = np.nan
             values = [restored.get(value, value) for value in values]
             cells[name] = np.array(values, object if column.is_text else None)
     if not scorer.needs.by_name:

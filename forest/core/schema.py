@@ -35,6 +35,8 @@ class Categories:
     is_partial : bool
         Whether the source may have kept only some names, or none. A category column
         that agrees with those then gives its own codes.
+    knows_nan_and_none : bool
+        Whether training saw NaN as well as the None that is among the names.
     """
 
     names: Array
@@ -43,6 +45,7 @@ class Categories:
     arrays_hold_codes: bool = False
     allows_infinity: bool = True
     is_partial: bool = False
+    knows_nan_and_none: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", read_only(self.names))

@@ -88,7 +88,8 @@ def _evidence(schema: Schema) -> Iterator[tuple[int, bool]]:
         features = {feature: slots[slot] for feature, slot in outputs if slot in slots}
     for feature, categories in schema.categories.items():
         if feature in features:
-            yield from _known_to(categories.names.tolist(), False, features[feature])
+            names, knows_nan = categories.names.tolist(), categories.knows_nan_and_none
+            yield from _known_to(names, knows_nan, features[feature])
 
 
 def _follow(

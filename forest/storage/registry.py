@@ -60,6 +60,7 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
     },
     2: {
         schema.Schema: "members",
+        schema.Categories: "knows_nan_and_none",
         combinations.Combine: _STEP + "known combinations",
         combinations.Combination: "inputs kinds constants keys values",
         combinations.KnownHashes: "hashes is_complete",

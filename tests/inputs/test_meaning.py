@@ -40,15 +40,24 @@ def scores_of(model, table, folder):
     return feather.read_table(folder / "out.feather")["prediction"].to_numpy()
 
 
-def test_a_model_that_learned_both_follows_each_container(tmp_path):
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        make_pipeline(
+            OrdinalEncoder(encoded_missing_value=-1), DecisionTreeRegressor()
+        ),
+        ensemble.HistGradientBoostingRegressor(max_iter=2, categorical_features=["c"]),
+    ],
+)
+def test_a_model_that_learned_both_follows_each_container(fitted, tmp_path):
     X = pd.DataFrame({"c": ["a", np.nan, "b", None] * 25}, dtype=object)
-    fitted = make_pipeline(
-        OrdinalEncoder(encoded_missing_value=-1), DecisionTreeRegressor()
+    forest.convert(fitted.fit(X, Y), check=X).save(tmp_path / "model.forest")
+    model, nulls = (
+        forest.load(tmp_path / "model.forest"),
+        pl.DataFrame({"c": ["a", None]}),
     )
-    model, nulls = forest.convert(fitted.fit(X, Y)), pl.DataFrame({"c": ["a", None]})
-    assert_array_equal(model.predict(X), Y)
-    assert_array_equal(model.predict(nulls), fitted.predict(nulls))
-    assert_array_equal(scores_of(model, nulls.to_arrow(), tmp_path), [0, 5])
+    assert_allclose(model.predict(nulls), fitted.predict(nulls))
+    assert_allclose(scores_of(model, nulls.to_arrow(), tmp_path), fitted.predict(X[:2]))
 
 
 @pytest.mark.parametrize("booster", BOOSTERS)
@@ -223,3 +232,10 @@ def test_check_takes_a_table_that_the_source_does_not():
     fitted = BOOSTERS["lightgbm"]().set_params(min_data_per_group=1).fit(X, Y)
     model = forest.convert(fitted, check=pa.table(X))
     assert_allclose(model.predict(X), fitted.predict(X))
+
+
+def test_a_bad_cell_of_a_dictionary_is_a_bad_row(tmp_path):
+    fitted = DecisionTreeRegressor().fit(pd.DataFrame({"c": Y}), Y)
+    table = pa.table({"c": pa.array([1.0, None, np.inf]).dictionary_encode()})
+    with pytest.raises(ValueError, match="row 3, column 'c': inf is infinite"):
+        scores_of(forest.convert(fitted), table, tmp_path)

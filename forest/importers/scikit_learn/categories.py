@@ -20,10 +20,14 @@ def encoded_categories(encoder: Any, is_categorical: Array) -> dict[int, Categor
     categories = {}
     columns = np.flatnonzero(is_categorical).tolist()
     for column, names in zip(columns, encoder.categories_, strict=True):
-        if len(names) and names[-1] != names[-1]:
+        knows_nan = bool(len(names) and names[-1] != names[-1])
+        if knows_nan:
             names = names[:-1]
         categories[column] = Categories(
-            names.copy(), np.arange(len(names), dtype=float), allows_infinity=False
+            names.copy(),
+            np.arange(len(names), dtype=float),
+            allows_infinity=False,
+            knows_nan_and_none=knows_nan and None in names.tolist(),
         )
     return categories
 
