@@ -1,12 +1,9 @@
 """The columns that a run needs, and where they stand among those of a file."""
 
-import difflib
-import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from forest._runtime.loading import cached_property
 from forest.batch.errors import InputError
@@ -14,21 +11,10 @@ from forest.batch.options import Options
 from forest.batch.pieces import PIECE_ANSWERS, PIECE_CELLS, PIECE_ROWS, show
 from forest.core.schema import Schema
 from forest.inputs.description import InputColumn, describe_columns
-from forest.inputs.names import needed_columns
+from forest.inputs.names import NameMatcher, nearest_name, needed_columns, spare_names
 
-# Invisible marks and full-width ASCII. NFKC would go further, and make 102 of 10².
-_PLAIN = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff")) | {
-    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
-}
-_NORMALIZED_AT_ONCE = 256
-# It ends before an ASCII character if it can, for none composes with what precedes it.
-_SLICE = re.compile(
-    rf".{{1,{_NORMALIZED_AT_ONCE}}}(?![^\x00-\x7f])|.{{1,{_NORMALIZED_AT_ONCE}}}", re.S
-)
 # How pandas names an index that it saves to Parquet or Arrow unasked
 _PANDAS_INDEX = "__index_level_"
-
-_Spelling: TypeAlias = Callable[[str], str]
 
 
 class Positions(NamedTuple):
@@ -134,55 +120,22 @@ class RequiredColumns:
 
     def find(self, header: Sequence[str], *, lenient: bool) -> dict[str, list[int]]:
         """List the places that match each wanted name best, if any do."""
-        spellings: list[_Spelling] = [str]
-        if self.spaces_as_underscores:
-            spellings.append(_underscore)
-        if lenient:
-            spellings += [str.strip, fold]
-        if lenient and self.spaces_as_underscores:
-            spellings.append(_fold_and_underscore)
-        found: dict[str, list[int]] = {}
-        for spell in spellings:
-            # A column that is one feature's own cannot stand in for another.
-            taken = {at for name in found.keys() & self._read for at in found[name]}
-            matches = defaultdict(list)
-            for place, cell in enumerate(header):
-                for name in self._spelled_as(spell(cell), spell):
-                    if place not in taken or name not in self._read:
-                        matches[name].append(place)
-            found = matches | found
-        return dict(found)
+        return self._matcher.find(header, lenient=lenient)
 
     @cached_property
-    def _read(self) -> frozenset[str]:
-        return frozenset(self.names if self.by_name else self.offsets)
-
-    @cached_property
-    def _wanted(self) -> frozenset[str]:
-        return self._read.union(self.keep) if self.keep else self._read
-
-    @cached_property
-    def _respelled(self) -> dict[_Spelling, dict[str, list[str]]]:
-        """For each spelling that has been tried, the wanted names that it changes."""
-        return {str: {}}
-
-    def _spelled_as(self, text: str, spell: _Spelling) -> list[str]:
-        if spell not in self._respelled:
-            changed = defaultdict(list)
-            for name in self.wanted:
-                if (spelled := spell(name)) != name:
-                    changed[spelled].append(name)
-            self._respelled[spell] = changed
-        is_itself = text in self._wanted and spell(text) == text
-        return [*self._respelled[spell].get(text, ()), *([text] if is_itself else [])]
+    def _matcher(self) -> NameMatcher:
+        return NameMatcher(
+            self.names if self.by_name else self.offsets,
+            self.keep,
+            spaces_as_underscores=self.spaces_as_underscores,
+        )
 
     def locate(self, header: Sequence[str], where: str, *, lenient: bool) -> Positions:
         """Find every column, or raise an error that begins with `where`."""
         found = self.find(header, lenient=lenient)
         absent = [name for name in self.wanted if name not in found]
         if absent:
-            used = {place for places in found.values() for place in places}
-            spare = [name for place, name in enumerate(header) if place not in used]
+            spare = spare_names(header, found)
             raise InputError(f"{where}: {describe_absent(absent, spare)}")
         for name, places in found.items():
             if len(places) > 1:
@@ -228,36 +181,13 @@ class RequiredColumns:
         )
 
 
-def fold(text: str) -> str:
-    """Drop the differences that people do not see, or do not mean."""
-    text = _composed(text).translate(_PLAIN).strip()
-    # Quotes after a space are left in the cell.
-    return " ".join(text.strip('"').split()).casefold()
-
-
-def _composed(text: str) -> str:
-    """Normalize a long text in slices: a run of accents costs its length squared."""
-    if len(text) <= _NORMALIZED_AT_ONCE or text.isascii():
-        return unicodedata.normalize("NFC", text)
-    return "".join(unicodedata.normalize("NFC", part) for part in _SLICE.findall(text))
-
-
 def describe_absent(absent: list[str], spare: Sequence[str], most: int = 5) -> str:
     message = f"there is no column {', '.join(map(repr, absent[:most]))}"
     if len(absent) > most:
         message += f" or {len(absent) - most:,} more"
     if any(set(name.split(",")) & set(spare) for name in absent if "," in name):
         return f"{message}; give --keep once for each column"
-    folded = {fold(name[:200]): name for name in spare}
     for name in absent[:most]:
-        for near in difflib.get_close_matches(fold(name), folded, 1):
-            return f"{message}; is {show(folded[near])} meant to be {name!r}?"
+        if near := nearest_name(name, spare):
+            return f"{message}; is {show(near)} meant to be {name!r}?"
     return message
-
-
-def _fold_and_underscore(name: str) -> str:
-    return _underscore(fold(name))
-
-
-def _underscore(name: str) -> str:
-    return name.replace(" ", "_")

@@ -1,20 +1,86 @@
 """Find a model's columns among those of a table."""
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from forest.core.schema import Schema
 from forest.transforms.program import general_program
 
-Spelling: TypeAlias = Callable[[Any], str]
+_Spelling: TypeAlias = Callable[[Any], str]
 
 _MOST_NAMED = 5
 # Invisible marks and full-width ASCII. NFKC would go further, and make 102 of 10².
 _PLAIN = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff")) | {
     code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
 }
+_NORMALIZED_AT_ONCE = 256
+# It ends before an ASCII character if it can, for none composes with what precedes it.
+_SLICE = re.compile(
+    rf".{{1,{_NORMALIZED_AT_ONCE}}}(?![^\x00-\x7f])|.{{1,{_NORMALIZED_AT_ONCE}}}", re.S
+)
+
+
+class NameMatcher:
+    """Finds wanted names among given ones: exactly, or else by ever looser spellings.
+
+    Parameters
+    ----------
+    read : names
+        A column that is one of these cannot stand in for another of them.
+    kept : names
+        These may match any column.
+    spaces_as_underscores : bool
+    """
+
+    def __init__(
+        self,
+        read: Iterable[str],
+        kept: Iterable[str] = (),
+        *,
+        spaces_as_underscores: bool,
+    ) -> None:
+        self._read = frozenset(read)
+        self._wanted = self._read.union(kept) if kept else self._read
+        self._strict: list[_Spelling] = [str, _join_levels]
+        self._lenient: list[_Spelling] = [str.strip, fold]
+        if spaces_as_underscores:
+            self._strict.append(_underscore)
+            self._lenient.append(_fold_and_underscore)
+        # For each spelling that has been tried, the wanted names that it changes
+        self._respelled: dict[_Spelling, dict[str, list[str]]] = {
+            str: {},
+            _join_levels: {},
+        }
+
+    def find(
+        self, given: Sequence[Any], *, lenient: bool = False
+    ) -> dict[str, list[int]]:
+        """List the places that match each wanted name best, if any do."""
+        found: dict[str, list[int]] = {}
+        for spell in self._strict + self._lenient if lenient else self._strict:
+            if len(found) == len(self._wanted):
+                break
+            taken = {at for name in found.keys() & self._read for at in found[name]}
+            matches = defaultdict(list)
+            for place, cell in enumerate(given):
+                for name in self._spelled_as(spell(cell), spell):
+                    if place not in taken or name not in self._read:
+                        matches[name].append(place)
+            found = matches | found
+        return dict(found)
+
+    def _spelled_as(self, text: str, spell: _Spelling) -> list[str]:
+        if spell not in self._respelled:
+            changed = defaultdict(list)
+            for name in self._wanted:
+                if (spelled := spell(name)) != name:
+                    changed[spelled].append(name)
+            self._respelled[spell] = changed
+        is_itself = text in self._wanted and spell(text) == text
+        return [*self._respelled[spell].get(text, ()), *([text] if is_itself else [])]
 
 
 def find_columns(
@@ -24,7 +90,8 @@ def find_columns(
     wanted = schema.column_names
     if wanted is not None and tuple(given) == wanted:
         return range(len(wanted))
-    found = match_names(wanted or (), given, source_spellings(schema))
+    underscores = schema.spaces_as_underscores
+    found = NameMatcher(wanted or (), spaces_as_underscores=underscores).find(given)
     has_names = any(isinstance(name, str | tuple) for name in given) or not given
     if wanted is None or not (has_names or found.keys() == set(wanted)):
         check_width(len(given), schema)
@@ -43,40 +110,8 @@ def find_columns(
     return [found[name][0] if name in found else None for name in wanted]
 
 
-def source_spellings(schema: Schema) -> tuple[Spelling, ...]:
-    """Return the ways in which a source may have stored a name, the closest first."""
-    if schema.spaces_as_underscores:
-        return str, _with_underscores
-    return str, _with_levels_joined
-
-
-def match_names(
-    wanted: Sequence[str],
-    given: Sequence[Any],
-    spellings: Iterable[Spelling],
-    shared: Collection[str] = (),
-) -> dict[str, list[int]]:
-    """List the places in `given` that match each wanted name best, if any do.
-
-    A column that one name has matched is no match for another, unless one is `shared`.
-    """
-    found: dict[str, list[int]] = {}
-    for spell in spellings:
-        if not (absent := [name for name in wanted if name not in found]):
-            break
-        taken = {at for name in found if name not in shared for at in found[name]}
-        places = defaultdict(list)
-        for place, name in enumerate(given):
-            places[spell(name)].append(place)
-        for name in absent:
-            matches = places.get(spell(name), ())
-            if matches := [at for at in matches if name in shared or at not in taken]:
-                found[name] = matches
-    return found
-
-
 def spare_names(given: Sequence[Any], found: dict[str, list[int]]) -> list[str]:
-    """Return the given names that `match_names` has not used."""
+    """Return the given names that a `NameMatcher` has not used."""
     used = {place for places in found.values() for place in places}
     return [str(name) for place, name in enumerate(given) if place not in used]
 
@@ -91,9 +126,16 @@ def nearest_name(name: str, spare: Iterable[str]) -> str | None:
 
 def fold(text: str) -> str:
     """Drop the differences that people do not see, or do not mean."""
-    text = unicodedata.normalize("NFC", text).translate(_PLAIN).strip()
+    text = _composed(text).translate(_PLAIN).strip()
     # Quotes after a space are left in the cell.
     return " ".join(text.strip('"').split()).casefold()
+
+
+def _composed(text: str) -> str:
+    """Normalize a long text in slices: a run of accents costs its length squared."""
+    if len(text) <= _NORMALIZED_AT_ONCE or text.isascii():
+        return unicodedata.normalize("NFC", text)
+    return "".join(unicodedata.normalize("NFC", part) for part in _SLICE.findall(text))
 
 
 def needed_columns(schema: Schema) -> Sequence[int]:
@@ -113,13 +155,17 @@ def check_width(n_given: int, schema: Schema) -> None:
         )
 
 
-def _with_levels_joined(name: Any) -> str:
+def _join_levels(name: Any) -> str:
     """XGBoost joins the levels of a MultiIndex, where CatBoost prints the tuple."""
     return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
 
 
-def _with_underscores(name: Any) -> str:
-    return _with_levels_joined(name).replace(" ", "_")
+def _underscore(name: Any) -> str:
+    return _join_levels(name).replace(" ", "_")
+
+
+def _fold_and_underscore(name: str) -> str:
+    return _underscore(fold(name))
 
 
 def _list(names: list[str], spare: list[str]) -> str:

@@ -21,11 +21,11 @@ from forest.batch.io.finding import find_inputs
 from forest.batch.io.reading import read_all
 from forest.batch.options import Options
 from forest.batch.pieces import PIECE_CELLS
-from forest.batch.required_columns import fold
 from forest.batch.results import Results
 from forest.batch.scoring import PieceScorer
 from forest.cli import main
 from forest.inputs import description
+from forest.inputs.names import fold
 from forest.model import predictor_of
 from forest.transforms.program import Program
 from tests.batch.support import assert_holds, write

@@ -13,7 +13,8 @@ from forest.batch.io.partitions import FolderColumns, partition_keys
 from forest.batch.io.streams import Stream
 from forest.batch.options import Options
 from forest.batch.pieces import Pieces
-from forest.batch.required_columns import RequiredColumns, fold
+from forest.batch.required_columns import RequiredColumns
+from forest.inputs.names import fold
 
 Source: TypeAlias = Input | Stream
 

@@ -23,9 +23,10 @@ from forest.batch.io.arrays import (
     to_numpy,
 )
 from forest.batch.pieces import Piece, show
-from forest.batch.required_columns import RequiredColumns, fold
+from forest.batch.required_columns import RequiredColumns
 from forest.core.combinations import KnownHashes
 from forest.inputs.description import InputColumn
+from forest.inputs.names import fold
 
 MISSING_WORDS = frozenset(
     {"na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n"}
