@@ -85,7 +85,7 @@ class RowPlan(NamedTuple):
 
     program: Program
     places: tuple[int, ...]
-    vocabularies: tuple[Vocabulary | None, ...]
+    vocabularies: tuple[Vocabulary | KnownHashes | None, ...]
     nulls: list[int]  # the places whose None is NaN to the model
 
 
@@ -177,7 +177,7 @@ class TableRows(Rows):
         return RowPlan(
             program,
             tuple(place_of[read.column] for read in program.reads),
-            tuple(read.vocabulary for read in program.reads),
+            tuple(read.reading for read in program.reads),
             [
                 at
                 for c, at in place_of.items()
