@@ -23,7 +23,8 @@ BOOSTED = ("xgb-flights", "lgb-flights")
 PEER_SHARE = 16
 # With a background, shap numbers a tree's nodes with 16-bit integers.
 SHAP_MAX_NODES = 32_767
-FEWER_TREES = 5
+FEW_TREES = 5
+FEW_TREES_NOTE = f"The forests are cut to {FEW_TREES} trees, since shap is so slow."
 
 
 def against_peers(workloads: Sequence[Workload]) -> None:
@@ -93,24 +94,27 @@ def backgrounds(workloads: Sequence[Workload]) -> None:
         "SHAP values against 100 background rows: one thread, ms a row",
         *("workload", "rows", "forest", "peer", "speed-up"),
     )
-    boosted: list[Workload] = list(map(boosted_workloads.load, BOOSTED))
-    for workload in boosted:
-        _compare_backgrounds(table, workload, 5000, {"shap": 50, "woodelf": 3})
-    notes = ["forest's times include preparing the background."]
+    for name in BOOSTED:
+        boosted = boosted_workloads.load(name)
+        _compare_backgrounds(table, boosted, 5000, {"shap": 50, "woodelf": 3})
+    notes = ["forest's times include preparing the background.", FEW_TREES_NOTE]
     for workload in (each for each in workloads if each.name in DEEP):
-        if max(t.tree_.node_count for t in workload.model) <= SHAP_MAX_NODES:
-            _compare_backgrounds(table, workload, 256, {"shap": 10})
+        trees = [t for t in workload.model if t.tree_.node_count <= SHAP_MAX_NODES]
+        if trees:
+            _compare_backgrounds(table, _with_few(trees, workload), 256, {"shap": 10})
         else:
             notes.append(f"shap crashes on {workload.name}, whose trees are too large.")
     print_notes(notes)
 
+
+def background_sizes() -> None:
     table = Table(
         "A background of 10,000 rows beside one of 100: one thread, 5,000 rows",
         *("workload", "preparing 100, s", "preparing 10,000, s"),
         *("100, ms a row", "10,000, ms a row", "ratio"),
     )
-    for workload in boosted:
-        _compare_sizes(table, workload)
+    for name in BOOSTED:
+        _compare_sizes(table, boosted_workloads.load(name))
 
 
 def _compare_backgrounds(
@@ -124,7 +128,7 @@ def _compare_backgrounds(
     )
     for peer, target in targets.items():
         if peer == "shap":
-            explain, taken = _by_shap(workload.model, background), n_rows // 64
+            explain, taken = _by_shap(workload.model, background), 32
         else:
             # It works on all the rows at once, and so must be given them all.
             explain, taken = _by_woodelf(workload.model, background), n_rows
@@ -162,8 +166,10 @@ def interactions(workloads: Sequence[Workload]) -> None:
     for name in BOOSTED:
         _compare_interactions(table, boosted_workloads.load(name), 512, 4)
     for workload in (each for each in workloads if each.name in DEEP):
-        _compare_interactions(table, _with_fewer_trees(workload), 64, 1)
-    print_notes([f"The forests are cut to {FEWER_TREES} trees, since shap is so slow."])
+        _compare_interactions(
+            table, _with_few(workload.model.estimators_, workload), 64, 1
+        )
+    print_notes([FEW_TREES_NOTE])
 
 
 def _compare_interactions(
@@ -225,9 +231,10 @@ def _check(ours: Any, expected: Any, tolerance: float) -> None:
     np.testing.assert_allclose(ours, expected, 0, tolerance * np.abs(expected).max())
 
 
-def _with_fewer_trees(workload: Workload) -> Workload:
+def _with_few(trees: list[Any], workload: Workload) -> Workload:
     model = copy(workload.model)
-    model.estimators_, model.n_estimators = model.estimators_[:FEWER_TREES], FEWER_TREES
+    model.estimators_ = trees[:FEW_TREES]
+    model.n_estimators = len(model.estimators_)
     return replace(workload, model=model)
 
 

@@ -4,7 +4,7 @@ docs/explanations.md derives the method, whose idea is that of Quadrature TreeSH
 (arXiv 2605.04497). The tables come from a `Layout`, which has checked them.
 """
 
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport int32_t, uint32_t, uintptr_t
 
 from forest._kernels.tables cimport CONTROL_LEAF, Node
 from forest.explain.nodes cimport (
@@ -52,7 +52,7 @@ cdef extern from "edges.h" nogil:
 
 cdef extern from "one_row.h" nogil:
     enum:
-        MAX_ONE_ROW_DEPTH, MAX_PENDING, RULE_ARRAYS, LEVEL_ARRAYS
+        MAX_ONE_ROW_DEPTH, RULE_ARRAYS, LEVEL_ARRAYS
 
     ctypedef struct Condition:
         pass
@@ -76,6 +76,7 @@ cdef extern from "one_row.h" nogil:
 
 cdef enum:
     BOTH_SEEN = 2
+    CACHE_LINE = 64
 
 
 cdef struct Frame:
@@ -164,9 +165,11 @@ cdef class Quadrature:
             const Trees* trees = &self.trees
             Py_ssize_t tree, root, first, start, stop, at, i, index
             Py_ssize_t n_levels = self.max_depth + 2
-            Py_ssize_t n_arrays = RULE_ARRAYS + MAX_PENDING + n_levels * LEVEL_ARRAYS
-            double[:, ::1] scratch = _aligned_rows(1, n_arrays * self.room)
-            Py_ssize_t[::1] conditions = np.empty(trees.n_columns, np.intp)
+            Py_ssize_t n_numbers = (RULE_ARRAYS + n_levels * LEVEL_ARRAYS) * self.room
+            # Arrays would take as long to make as many trees take to explain.
+            bytearray scratch = bytearray(n_numbers * sizeof(double) + CACHE_LINE)
+            bytearray conditions = bytearray(trees.n_columns * sizeof(Condition*))
+            char* start_of_scratch = scratch
             Condition unused
             OneRow row
         if (
@@ -176,10 +179,12 @@ cdef class Quadrature:
             or credits.shape[2] != self.n_targets
         ):
             raise ValueError("The keys and the credits must be those of a few rows.")
-        row.scratch = &scratch[0, 0]
+        row.scratch = <double*>(
+            start_of_scratch + (-<uintptr_t>start_of_scratch & (CACHE_LINE - 1))
+        )
         row.trees, row.target_of_column = self.trees, &self.target_of_column[0]
         row.player_of_column = &self.player_of_column[0]
-        row.condition_of_column = <const Condition**>&conditions[0]
+        row.condition_of_column = <const Condition**><char*>conditions
         with nogil:
             for i in range(trees.n_columns):
                 row.condition_of_column[i] = &unused

@@ -14,10 +14,12 @@
 #define GROUP_LANES 4
 typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
 #define SUM_OF(lanes) (((lanes)[0] + (lanes)[2]) + ((lanes)[1] + (lanes)[3]))
+#define LANE_OF(lanes, lane) ((lanes)[lane])
 #else
 #define GROUP_LANES 1
 typedef double Lanes;
 #define SUM_OF(lanes) (lanes)
+#define LANE_OF(lanes, lane) (lanes)
 #endif
 #define LANES_AT(numbers, index) (((Lanes *)(numbers))[index])
 

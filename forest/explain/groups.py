@@ -38,9 +38,12 @@ class Candidates:
             self._names = list(members)
             self._members = list(map(np.array, members.values()))
         self._places = [np.flatnonzero(np.isin(tested, each)) for each in self._members]
-        alone, leaders = tested[self._alone], [each[0] for each in self._members]
-        self._columns = np.concatenate([alone, np.array(leaders, np.intp), idle])
-        self._first_group, self._n_idle = len(alone), len(idle)
+        self._is_plain = groups is None and top <= len(tested)
+        self._columns, self._first_group = tested, len(tested)
+        if not self._is_plain:
+            alone, leaders = tested[self._alone], [each[0] for each in self._members]
+            self._columns = np.concatenate([alone, np.array(leaders, np.intp), idle])
+            self._first_group = len(alone)
         if not len(self._columns):
             raise ValueError("The groups leave out every column of the model.")
 
@@ -49,6 +52,8 @@ class Candidates:
 
     def contributions(self, by_tested_column: Floats) -> Floats:
         """Return an array of shape (rows, candidates)."""
+        if self._is_plain:
+            return by_tested_column
         values = np.zeros((len(by_tested_column), len(self)))
         values[:, : self._first_group] = by_tested_column[:, self._alone]
         for candidate, places in enumerate(self._places, self._first_group):

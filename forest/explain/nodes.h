@@ -65,14 +65,22 @@ ALWAYS_INLINE uint32_t column_at(const Trees *trees, Node split) {
     return (split.control & ((1u << trees->jump_shift) - 1)) >> CONTROL_COLUMN_SHIFT;
 }
 
-/* Of the training rows at a split, the share that went to one side */
-ALWAYS_INLINE double share_of(const Trees *trees, ptrdiff_t left, int side) {
+/* Of the training rows at a split, the shares that went to each of its two children */
+ALWAYS_INLINE void find_shares(const Trees *trees, ptrdiff_t one, ptrdiff_t other,
+                               double shares[2]) {
     const float *narrow = trees->narrow_cover;
-    const double *wide = trees->wide_cover;
-    const double own = narrow ? narrow[left + side] : wide[left + side];
-    const double total = narrow ? (double)narrow[left] + narrow[left + 1]
-                                : wide[left] + wide[left + 1];
-    return total > 0 ? own / total : 0.5;
+    double own = narrow ? narrow[one] : trees->wide_cover[one];
+    double rest = narrow ? narrow[other] : trees->wide_cover[other];
+    double total = own + rest;
+    if (!(total > 0)) own = rest = 1, total = 2;
+    shares[0] = own / total;
+    shares[1] = rest / total;
+}
+
+ALWAYS_INLINE double share_of(const Trees *trees, ptrdiff_t left, int side) {
+    double shares[2];
+    find_shares(trees, left + side, left + !side, shares);
+    return shares[0];
 }
 
 ALWAYS_INLINE int is_in_set(const int32_t *counted_cuts, int32_t key) {

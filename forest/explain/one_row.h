@@ -11,11 +11,10 @@
 #include "nodes.h"
 
 #define MAX_ONE_ROW_DEPTH 256
-#define MAX_PENDING 64
 #define GROUPS_OF(n_points) (((n_points) + GROUP_LANES - 1) / GROUP_LANES)
 
-/* The scratch holds arrays with a number for each point, in whole groups: first these,
- * then MAX_PENDING integrands, and then the arrays of each level of the tree. */
+/* The scratch holds arrays with a number for each point, in whole groups: first those of
+ * the quadrature rule, and then those of each level of the tree. */
 enum { ZEROS_AT, POINTS_AT, GAPS_AT, LOST_SLOPE_AT, RULE_ARRAYS };
 enum { PATH_AT, SUM_AT, INVERSE_AT, SLOPE_AT, LEVEL_ARRAYS };
 
@@ -36,12 +35,9 @@ typedef struct {
     const int32_t *player_of_column;
     const Condition **condition_of_column;
     double *credits;
-    /* Summing an integrand at once would stall the walk on a long chain of additions. */
-    size_t n_pending;
-    uint32_t pending_columns[MAX_PENDING];
 } OneRow;
 
-typedef void VisitSplit(OneRow *, ptrdiff_t, Lanes *);
+typedef void VisitSplit(const OneRow *, ptrdiff_t, Lanes *);
 
 /* A split, on the way down */
 typedef struct {
@@ -52,19 +48,8 @@ typedef struct {
     VisitSplit *visit;
 } Split;
 
-ALWAYS_INLINE void credit_pending(OneRow *row, size_t n_points) {
-    const size_t room = GROUPS_OF(n_points) * GROUP_LANES;
-    const double *terms = row->scratch + RULE_ARRAYS * room;
-    for (size_t i = 0; i < row->n_pending; i++, terms += room) {
-        double credit = terms[0];
-        for (size_t point = 1; point < n_points; point++) credit += terms[point];
-        row->credits[row->target_of_column[row->pending_columns[i]]] += credit;
-    }
-    row->n_pending = 0;
-}
-
 /* Add a child's leaves to the split's sum, where the row's own value no longer matters. */
-ALWAYS_INLINE void follow_cover(OneRow *row, Split split, ptrdiff_t child, double share) {
+ALWAYS_INLINE void follow_cover(const OneRow *row, Split split, ptrdiff_t child, double share) {
     const size_t n = GROUPS_OF(split.n_points);
     const Lanes *path = split.level + PATH_AT * n;
     Lanes *sum = split.level + SUM_AT * n, *below = split.level + LEVEL_ARRAYS * n;
@@ -80,32 +65,39 @@ ALWAYS_INLINE void follow_cover(OneRow *row, Split split, ptrdiff_t child, doubl
     for (size_t i = 0; i < n; i++) sum[i] += below[SUM_AT * n + i];
 }
 
-/* Add one group of the polynomial below an edge to the split's sum, and make it the
- * integrand of the feature's credit, less what the earlier edge will wrongly be given. */
-ALWAYS_INLINE void take_up(OneRow *row, Split split, int holds, size_t i, Lanes value) {
+/* Add one group of the polynomial below an edge to the split's sum, and integrate it into
+ * the feature's credit, less what the earlier edge will wrongly be given. */
+ALWAYS_INLINE void take_up(Split split, const Lanes *slope, size_t i, Lanes value,
+                           double *credit) {
     const size_t n = GROUPS_OF(split.n_points);
-    Lanes *scratch = (Lanes *)row->scratch;
-    const Lanes *const slopes[2] = {scratch + LOST_SLOPE_AT * n, split.level + SLOPE_AT * n};
-    const Lanes taken_back = LANES_AT(split.earlier->inverse_and_slope, n + i);
+    const Lanes terms = value * (slope[i] - LANES_AT(split.earlier->inverse_and_slope, n + i));
     split.level[SUM_AT * n + i] += value;
-    scratch[(RULE_ARRAYS + row->n_pending) * n + i] = value * (slopes[holds][i] - taken_back);
+    for (size_t lane = 0; lane < GROUP_LANES; lane++) {
+        const size_t point = i * GROUP_LANES + lane;
+        if (point == 0) *credit = LANE_OF(terms, lane);
+        else if (point < split.n_points) *credit += LANE_OF(terms, lane);
+    }
 }
 
 /* Add a child's leaves to the split's sum, and credit its feature with them. `total` is
  * the share of the training rows that meet all the conditions on that feature. */
-ALWAYS_INLINE void follow_row(OneRow *row, Split split, ptrdiff_t child, double total,
+ALWAYS_INLINE void follow_row(const OneRow *row, Split split, ptrdiff_t child, double total,
                               int holds) {
     const size_t n = GROUPS_OF(split.n_points);
     const Lanes *path = split.level + PATH_AT * n, *rule = (Lanes *)row->scratch;
     const Lanes *gaps = rule + GAPS_AT * n, *held = rule + holds * POINTS_AT * n;
     const Lanes *undone = (const Lanes *)split.earlier->inverse_and_slope;
+    /* Chosen by arithmetic, since a branch on the row would be mispredicted. */
+    const Lanes *lost_slope = rule + LOST_SLOPE_AT * n;
+    const Lanes *slope = lost_slope + holds * (split.level + SLOPE_AT * n - lost_slope);
+    double credit = 0;
     if (!has_nonzero(row->output, child)) return;
     const Node node = row->trees.nodes[child];
     if (node.control == CONTROL_LEAF) {
         const double value = value_of(&row->trees, node, row->output);
         for (size_t i = 0; i < n; i++)
-            take_up(row, split, holds, i,
-                    path[i] * (value * undone[i] * (total * gaps[i] + held[i])));
+            take_up(split, slope, i, path[i] * (value * undone[i] * (total * gaps[i] + held[i])),
+                    &credit);
     } else {
         const Condition condition = {holds, total, (double *)(split.level + INVERSE_AT * n)};
         Lanes *below = split.level + LEVEL_ARRAYS * n;
@@ -114,14 +106,13 @@ ALWAYS_INLINE void follow_row(OneRow *row, Split split, ptrdiff_t child, double 
         row->condition_of_column[split.column] = &condition;
         split.visit(row, child, below);
         row->condition_of_column[split.column] = split.earlier;
-        for (size_t i = 0; i < n; i++) take_up(row, split, holds, i, below[SUM_AT * n + i]);
+        for (size_t i = 0; i < n; i++) take_up(split, slope, i, below[SUM_AT * n + i], &credit);
     }
-    row->pending_columns[row->n_pending++] = split.column;
-    if (row->n_pending == MAX_PENDING) credit_pending(row, split.n_points);
+    row->credits[row->target_of_column[split.column]] += credit;
 }
 
 /* Given the path's polynomial in `level`, leave that of the split's leaves there. */
-ALWAYS_INLINE void visit_split(OneRow *row, ptrdiff_t at, Lanes *level, size_t n_points,
+ALWAYS_INLINE void visit_split(const OneRow *row, ptrdiff_t at, Lanes *level, size_t n_points,
                                VisitSplit *visit) {
     const size_t n = GROUPS_OF(n_points);
     const Trees *trees = &row->trees;
@@ -132,7 +123,8 @@ ALWAYS_INLINE void visit_split(OneRow *row, ptrdiff_t at, Lanes *level, size_t n
     const Split split = {player, row->condition_of_column[player], level, n_points, visit};
     const ptrdiff_t left = left_of(trees, at);
     const int first = first_side(trees, left);
-    const double shares[2] = {share_of(trees, left, first), share_of(trees, left, !first)};
+    double shares[2];
+    find_shares(trees, left + first, left + !first, shares);
     for (size_t i = 0; i < n; i++) level[SUM_AT * n + i] = (Lanes){0};
     if (!split.earlier->holds) {
         follow_cover(row, split, left + first, shares[0]);
@@ -140,19 +132,20 @@ ALWAYS_INLINE void visit_split(OneRow *row, ptrdiff_t at, Lanes *level, size_t n
         return;
     }
     const int side = goes_right(trees, node, row->keys[column]);
-    const double so_far = split.earlier->share, total = so_far * share_of(trees, left, side);
+    const double so_far = split.earlier->share;
+    const double totals[2] = {so_far * shares[0], so_far * shares[1]}, total = totals[side ^ first];
     const Lanes *rule = (Lanes *)row->scratch;
     for (size_t i = 0; i < n; i++) {
         const Lanes inverse = 1 / (total * rule[GAPS_AT * n + i] + rule[POINTS_AT * n + i]);
         level[INVERSE_AT * n + i] = inverse;
         level[SLOPE_AT * n + i] = (1 - total) * inverse;
     }
-    follow_row(row, split, left + first, so_far * shares[0], side == first);
-    follow_row(row, split, left + !first, so_far * shares[1], side != first);
+    follow_row(row, split, left + first, totals[0], side == first);
+    follow_row(row, split, left + !first, totals[1], side != first);
 }
 
 #define DEFINE_VISIT(name, target, n_points)                              \
-    static target void name(OneRow *row, ptrdiff_t split, Lanes *level) { \
+    static target void name(const OneRow *row, ptrdiff_t split, Lanes *level) { \
         visit_split(row, split, level, n_points, name);                   \
     }
 
@@ -171,7 +164,7 @@ DEFINE_VISIT(visit_10, AVX2, 10)
 
 /* Credit the features with one tree, whose root is a split. Every column's condition is
  * `unused`, which this fills in. The rule may be read up to a whole group. */
-static void explain_one_row(OneRow *row, ptrdiff_t root, Condition *unused,
+static void explain_one_row(const OneRow *row, ptrdiff_t root, Condition *unused,
                             const double *points, const double *weights,
                             const double *inverse_gaps, int avx2) {
     static VisitSplit *const by_points[] = {
@@ -180,7 +173,7 @@ static void explain_one_row(OneRow *row, ptrdiff_t root, Condition *unused,
     };
     const size_t n_points = row->n_points, n_known = sizeof by_points / sizeof *by_points;
     const size_t room = GROUPS_OF(n_points) * GROUP_LANES;
-    double *rule = row->scratch, *above = rule + (RULE_ARRAYS + MAX_PENDING) * room;
+    double *rule = row->scratch, *above = rule + RULE_ARRAYS * room;
     double *level = above + LEVEL_ARRAYS * room;
     for (size_t i = 0; i < room; i++) {
         rule[ZEROS_AT * room + i] = 0;
@@ -192,10 +185,8 @@ static void explain_one_row(OneRow *row, ptrdiff_t root, Condition *unused,
         level[PATH_AT * room + i] = weights[i];
     }
     *unused = (Condition){1, 1, above + INVERSE_AT * room};
-    row->n_pending = 0;
     VisitSplit *visit = n_points < n_known ? by_points[n_points] : visit_any;
     (avx2 ? visit : visit_portably)(row, root, (Lanes *)level);
-    credit_pending(row, n_points);
 }
 
 #endif

@@ -240,19 +240,20 @@ class Shapley:
 
     def values_for(self, block: ReadBlock, outputs: Array) -> Floats:
         """Explain one output for each row, in an array of shape (rows, tested)."""
-        values = np.zeros((len(outputs), len(self._tested)))
         distinct = set(outputs.tolist())
+        if len(distinct) == len(self._terms) == 1:
+            [(part, method)], [output] = self._terms, distinct
+            keys = part.score(block, Output.KEYS)
+            return part.values(method, keys, slice(output, output + 1))[:, 0]
+        values = np.zeros((len(outputs), len(self._tested)))
         for part, method in self._terms:
             keys = part.score(block, Output.KEYS)
             own = np.empty((len(keys), len(part.trees.tested)))
             for output in distinct:
-                alike = outputs == output if len(distinct) > 1 else slice(None)
+                alike = outputs == output
                 only = slice(output, output + 1)
                 own[alike] = part.values(method, keys[alike], only)[:, 0]
-            if own.shape == values.shape:
-                values += own
-            else:
-                values[:, np.searchsorted(self._tested, part.trees.tested)] += own
+            values[:, np.searchsorted(self._tested, part.trees.tested)] += own
         return values
 
 
