@@ -42,6 +42,7 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "headline": sweeps.headline,
     "shapes": sweeps.shapes,
     "boosted": boosted.run,
+    "shap-background-sizes": explanations.background_sizes,
     "catboost": catboost_categories.run,
     "pipelines": tables.pipelines,
     "transformers": transformers.run,
