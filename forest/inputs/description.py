@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from forest._arrays import Array
 from forest.core.combinations import KnownHashes
 from forest.core.schema import Schema
 from forest.inputs.meaning import learned_nulls
@@ -110,13 +109,6 @@ def _describe_each(schema: Schema) -> tuple[InputColumn, ...]:
         _describe(column, name, reads[column], null_is_none=column in takes_none)
         for column, name in enumerate(names)
     )
-
-
-def column_of_feature(schema: Schema) -> Array:
-    """Return the position of the raw column behind each of the trees' features."""
-    if schema.preprocessing is None:
-        return np.arange(schema.n_features)
-    return general_program(schema).column_of_feature
 
 
 def _describe(

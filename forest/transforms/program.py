@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
-from forest._arrays import Array, Block, Floats
+from forest._arrays import Block, Floats
 from forest._runtime.loading import cached_property
 from forest.core.schema import Schema
 from forest.transforms import native
@@ -123,11 +123,6 @@ class Program:
     def sources(self) -> FeatureSources:
         """The raw columns behind each feature."""
         return find_sources(self._features)
-
-    @cached_property
-    def column_of_feature(self) -> Array:
-        """The raw column that weighs most in each feature."""
-        return np.array([main_column(f.stage, f.column) for f in self._features])
 
 
 def _operations_of(reads: list[ColumnRead]) -> "Operations":

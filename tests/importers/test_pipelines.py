@@ -27,8 +27,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 import forest
-from forest.inputs.description import column_of_feature
 from forest.model import predictor_of
+from forest.transforms.program import feature_sources
 from tests.inputs.support import (
     FORMS,
     NAMES,
@@ -177,7 +177,8 @@ def test_nesting():
     assert_array_equal(model.predict(FRESH), pipeline.predict(FRESH))
     assert list(model.feature_names_in_) == list(TRAINING)
     assert model.n_features_in_ == 6
-    sources = TRAINING.columns[column_of_feature(predictor_of(model).outline.schema)]
+    schema = predictor_of(model).outline.schema
+    sources = TRAINING.columns[feature_sources(schema).columns]
     assert list(sources[:7]) == ["city", "age", *["city"] * 3, "income", "visits"]
 
 
@@ -319,7 +320,7 @@ def test_other_refusals():
 
     fitted = fit(columns(SimpleImputer()), TREE)
     for model, message in [
-        (fit(columns(SimpleImputer()), Ridge()), "got Ridge"),
+        (fit(columns(SimpleImputer()), Ridge()), "Ridge has no trees"),
         (Rounding(fitted.steps), r"Rounding replaces Pipeline\.predict"),
         (
             make_pipeline(fitted[0], fit(TREE, X=TRAINING[NUMBERS])),
