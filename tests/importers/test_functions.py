@@ -94,6 +94,14 @@ def test_other_functions(step):
     assert_same_for_dicts(model, X)
 
 
+@pytest.mark.parametrize("fitted", [[], [pre.StandardScaler()]], ids=repr)
+def test_a_step_that_was_never_fitted_takes_the_columns_of_the_next(fitted):
+    rest = fit(*fitted, X=np.abs(FILLED))
+    pipeline = make_pipeline(FunctionTransformer(np.abs), *rest)
+    found = converted(pipeline).predict(FRESH_FILLED.iloc[:, ::-1])
+    assert_array_equal(found, pipeline.predict(FRESH_FILLED))
+
+
 def test_nan_to_num_replaces_infinities():
     step = FunctionTransformer(np.nan_to_num, kw_args={"neginf": -7})
     pipeline = clone(make_pipeline(step, BOOSTER)).fit(FILLED, TARGET)

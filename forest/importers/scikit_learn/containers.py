@@ -74,9 +74,16 @@ def first_fitted(step: Any) -> Any:
             waiting += [inner for _, _, inner in active_steps(step)][::-1]
         elif isinstance(step, FeatureUnion):
             waiting += [inner for _, inner in step.transformer_list][::-1]
-        elif not (step is None or isinstance(step, str)):
+        elif not (step is None or isinstance(step, str) or _was_never_fitted(step)):
             return step
     return None
+
+
+def _was_never_fitted(step: object) -> bool:
+    """These work without fitting, and keep the number of columns."""
+    names = "Binarizer", "FunctionTransformer", "Normalizer"
+    needs_no_fitting = library_class(step, "sklearn", names) is not None
+    return needs_no_fitting and not hasattr(step, "n_features_in_")
 
 
 def fold_member(

@@ -47,11 +47,14 @@ class _Member(NamedTuple):
 
 @dataclass(frozen=True)
 class Front:
-    """The steps ahead of a Pipeline's last estimator."""
+    """The steps ahead of a Pipeline's last estimator.
+
+    `first` is the first transformer that was fitted, if any was.
+    """
 
     slots: Slots
     outputs: Array
-    column_names: tuple[str, ...] | None
+    first: object
     last: object
 
     def ahead_of(self, schema: Schema) -> Schema:
@@ -67,10 +70,11 @@ class Front:
             moved = np.append(outputs, added).astype(np.int32)
             steps = steps + [replace(s, inputs=moved[s.inputs]) for s in own.steps]
             outputs = moved[own.outputs]
+        names = schema.column_names if self.first is None else _column_names(self.first)
         rules = own or schema
         preprocessing = Preprocessing(
             n_columns=self.slots.n_columns,
-            column_names=self.column_names,
+            column_names=names,
             steps=tuple(steps),
             outputs=outputs,
             absent_entry=rules.absent_entry,
@@ -97,9 +101,7 @@ def split(model: Any, convert: Callable[[Any], T]) -> tuple[Front, T]:
     """
     members, last = _flatten(model)
     first = next(filter(_is_given, (first_fitted(each.step) for each in members)), None)
-    n_columns = getattr(first, "n_features_in_", None)
-    if n_columns is None:
-        n_columns = getattr(last.step, "n_features_in_", 1) if first is None else 1
+    n_columns = getattr(last.step if first is None else first, "n_features_in_", 1)
     slots, found, advice = Slots(int(n_columns)), UnsupportedParts(), None
     outputs: Array | None = np.arange(slots.n_columns)
     for count, member in enumerate(members, start=1):
@@ -117,7 +119,7 @@ def split(model: Any, convert: Callable[[Any], T]) -> tuple[Front, T]:
         converted = convert(last.step)
     found.raise_any(advice if len(found.parts) == n_known else None)
     assert outputs is not None
-    return Front(slots, outputs, _column_names(first), last.step), converted
+    return Front(slots, outputs, first, last.step), converted
 
 
 def last_step_and_its_input(model: Any, X: Any) -> tuple[Any, Any]:
