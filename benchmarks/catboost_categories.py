@@ -79,7 +79,7 @@ def _time_frame(model: Any, fitted: Any, frame: Any) -> tuple[float, float]:
     seconds = seconds_per_call(
         {"forest": model.predict_proba, "CatBoost": theirs}, [frame], rounds=3
     )
-    return tuple(1e6 * each / len(frame) for each in seconds.values())
+    return 1e6 * seconds["forest"] / len(frame), 1e6 * seconds["CatBoost"] / len(frame)
 
 
 def _time_one_row(model: Any, fitted: Any, rows: Any) -> tuple[float, float, str]:

@@ -255,7 +255,8 @@ cdef class Combiner:
             Tile tile
         if not scratch:
             raise MemoryError()
-        tile = Tile(<float*>(scratch + n_cells), scratch, <uint32_t*>scratch + 2 * n_cells)
+        tile.hashes, tile.numbers = scratch, <float*>(scratch + n_cells)
+        tile.codes = <uint32_t*>(scratch + 2 * n_cells)
         with nogil:
             while start < n_rows:
                 n = min(TILE_ROWS, n_rows - start)

@@ -59,20 +59,20 @@ class Index(NamedTuple):
 class Table(NamedTuple):
     """One combination.
 
-    With an index, the terms times their weights add up to a key. Without one they add
-    up to the row itself, and a category's code stands in place of its hash.
+    With an index to search, the terms times their weights add up to a key. Without one
+    they add up to the row itself, and a category's code stands in place of its hash.
 
     Attributes
     ----------
     terms : structured array
-    index : Index or None
+    search : Index or None
     words : uint32 array of shape (n_rows, n_words)
         The rows' values, four to a word and the first in its lowest byte.
     width : int
     """
 
     terms: Array
-    index: Index | None
+    search: Index | None
     words: Array
     width: int
 
@@ -156,7 +156,7 @@ def prepare(step: Combine) -> tuple[list[Table], dict[int, Index]]:
     needed = {
         place
         for table, combination in zip(tables, step.combinations, strict=True)
-        if table.index is None
+        if table.search is None
         for place in combination.categories
     }
     return tables, {place: Index.of(coded[place]) for place in sorted(needed)}

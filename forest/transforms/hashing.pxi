@@ -48,7 +48,8 @@ cdef inline Words stir(
     cdef:
         uint64_t begun = first + word_at(at), last = word_at(at + 24)
         uint64_t total = begun + word_at(at + 8) + word_at(at + 16)
-    return Words(total + last, turn(second + begun + last, 21) + turn(total, 44) + begun)
+    second = turn(second + begun + last, 21)
+    return Words(total + last, second + turn(total, 44) + begun)
 
 
 cdef inline Words sweep(
@@ -111,7 +112,9 @@ cdef uint64_t hash_long(const uint8_t* text, uint64_t size) noexcept nogil:
         w = stir(text + 32, z + w.high, y)
         x, z = z, x
         text += 64
-    return fold_words(fold_words(v.low, w.low) + smear(y) * K1 + z, fold_words(v.high, w.high) + x)
+    return fold_words(
+        fold_words(v.low, w.low) + smear(y) * K1 + z, fold_words(v.high, w.high) + x
+    )
 
 
 cdef inline int32_t hash_bytes(const char* text, Py_ssize_t size) noexcept nogil:

@@ -1,5 +1,7 @@
 """CatBoost models with categories in explanations, Pipelines and files."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,6 +23,7 @@ from tests.importers.test_catboost_categories import (
     X,
     regressor,
 )
+from tests.support import run_python
 
 
 @pytest.mark.parametrize(
@@ -134,6 +137,7 @@ def test_scoring_a_file(suffix, tmp_path):
     }[suffix]()
     predictions, summary = score(regressor(), path, reasons=1)
     assert_allclose(predictions, regressor().predict(rows), 0, 1e-12)
+    assert not summary.matched_categories
     assert summary.unseen["city"] == (rows["city"] == "paris").sum()
     assert summary.unseen["shop"] == (rows["shop"] == 31).sum()
 
@@ -189,3 +193,16 @@ def test_the_check_probes_the_borders_of_numbers(monkeypatch):
     monkeypatch.setattr(features, "_borders", misread)
     with pytest.raises(forest.UnsupportedModelError, match="column 'age' set to"):
         forest.convert(regressor(), check=ROWS)
+
+
+def test_converting_a_pickle_with_a_check(tmp_path):
+    fitted = CatBoostRegressor(**OPTIONS, ignored_features=["user"]).fit(X, SCORE)
+    (tmp_path / "model.pkl").write_bytes(pickle.dumps(fitted))
+    ROWS.to_csv(tmp_path / "rows.csv", index=False)
+    run_python(
+        "from forest.cli import main; main()",
+        *("convert", tmp_path / "model.pkl", "-o", tmp_path / "model.forest"),
+        *("--allow-pickle", "--check", tmp_path / "rows.csv"),
+    )
+    predictions = forest.load(tmp_path / "model.forest").predict(ROWS)
+    assert_allclose(predictions, fitted.predict(ROWS), 0, 1e-12)

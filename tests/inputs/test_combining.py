@@ -77,7 +77,7 @@ def test_the_kernel_finds_the_rows_of_the_plain_keys(seed, n_rows, avx2):
 
 def test_the_cases_have_both_grids_and_searches():
     tables = [t for seed in range(3) for t in prepare(random_case(seed, 0)[0])[0]]
-    assert {table.index is None for table in tables} == {False, True}
+    assert {table.search is None for table in tables} == {False, True}
 
 
 def test_the_kernel_refuses_other_blocks():

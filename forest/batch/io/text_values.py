@@ -202,6 +202,10 @@ class _Spellings:
                 names_of[spell(name)].append(name)
             self._near.append((spell, names_of))
 
+    def is_exact(self, text: str) -> bool:
+        """Tell whether a text that stands for another is still its usual spelling."""
+        return False
+
     def match(self, text: str) -> str | None:
         """Return the category, None if it is missing, or else the text itself."""
         if text in self._names:
@@ -223,6 +227,9 @@ class _HashedSpellings(_Spellings):
         self._known = HashedCategories(known)
         # A word such as "NA" may be a category that is not among the known ones.
         self._keeps_words = not (known.is_complete or column.allows_missing)
+
+    def is_exact(self, text: str) -> bool:
+        return text.lower() in ("true", "false")
 
     def match(self, text: str) -> str | None:
         if text in self._known:
@@ -269,7 +276,7 @@ def _read_categories(
     for text, match, count in zip(texts, matches, counts, strict=False):
         if match is None and text.strip():
             piece.counts.matched_missing[name] += count
-        elif match not in (text, None):
+        elif match not in (text, None) and not spellings.is_exact(text):
             piece.counts.matched_categories[name] += count
     names = from_texts(matches).dictionary_encode()
     return names.take(cells.indices)

@@ -103,7 +103,7 @@ class _Stream:
 def read_cbm(content: bytes) -> tuple[Document, dict[str, Counts]]:
     """Return the model, and its tables of counts by their identifiers."""
     stream = _Stream(content)
-    require(stream.take(4) == b"CBM1", "it does not begin with CBM1")
+    require(bytes(stream.take(4)) == b"CBM1", "it does not begin with CBM1")
     core = stream.table()
     if core.text(0) != _VERSION:
         raise UnsupportedModelError(

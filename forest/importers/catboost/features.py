@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forest._arrays import Array, Floats
+from forest._arrays import Array
 from forest.core.combinations import (
     LAST_KEY,
     MULTIPLIER,
@@ -32,7 +32,7 @@ class Tests(NamedTuple):
     """What each of CatBoost's splits asks, in the order of their `split_index`."""
 
     feature: Array
-    threshold: Floats
+    threshold: Array
     missing_left: Array
 
 
@@ -184,8 +184,8 @@ class _Outputs:
         """Add a feature for each of these categories, or a constant one for none."""
         tests = []
         for start in range(0, len(hashes) or not self._count, _MAX_BORDERS):
-            wanted = np.array(hashes[start : start + _MAX_BORDERS], np.int64)
-            wanted = wanted.view(np.uint64) * np.uint64(_ONE_TERM)
+            signed = np.array(hashes[start : start + _MAX_BORDERS], np.int64)
+            wanted = signed.view(np.uint64) * np.uint64(_ONE_TERM)
             keys = _with_last_key([wanted])
             columns = [keys == key for key in wanted] or [np.zeros(1)]
             first = self._add([(place, Term.HASH, 0)], keys, columns)
