@@ -68,6 +68,13 @@ cdef struct Tile:
     uint32_t* codes
 
 
+cdef struct Given:
+    # The steps are counted in values.
+    const double* first
+    Py_ssize_t row_step
+    Py_ssize_t column_step
+
+
 ctypedef fused Sum:
     uint32_t  # a row of a grid
     uint64_t  # a key
@@ -84,18 +91,25 @@ cdef inline uint32_t find(Index index, uint64_t key) noexcept nogil:
 
 
 cdef inline void read_tile(
-    const Step* step, const double* rows, Py_ssize_t n, Tile tile
+    const Step* step, Given given, Py_ssize_t n, Tile tile
 ) noexcept nogil:
     cdef:
-        Py_ssize_t i, column, width = step.n_inputs
+        Py_ssize_t i, column
+        const double* cells
         Index codes
         double x
     for column in range(step.n_numbers):
+        cells = given.first + column * given.column_step
+        if given.row_step == 1:  # which can be vectorised
+            for i in range(n):
+                tile.numbers[column * n + i] = <float>cells[i]
+        else:
+            for i in range(n):
+                tile.numbers[column * n + i] = <float>cells[i * given.row_step]
+    for column in range(step.n_numbers, step.n_inputs):
+        cells = given.first + column * given.column_step
         for i in range(n):
-            tile.numbers[column * n + i] = <float>rows[i * width + column]
-    for column in range(step.n_numbers, width):
-        for i in range(n):
-            x = rows[i * width + column]
+            x = cells[i * given.row_step]
             tile.hashes[column * n + i] = <int32_t><int64_t>(x if fabs(x) < 1e10 else 0)
         codes = step.codes[column]
         for i in range(column * n, (column + 1) * n if codes.keys else 0):
@@ -137,7 +151,7 @@ cdef inline void add_terms(
 
 
 cdef inline void fill_rows(
-    const Step* step, const double* given, Py_ssize_t n, Tile tile, float* out,
+    const Step* step, Given given, Py_ssize_t n, Tile tile, float* out,
     Py_ssize_t stride,
 ) noexcept nogil:
     cdef:
@@ -174,20 +188,20 @@ cdef inline void fill_rows(
 
 
 cdef portable_void fill_one_row(
-    const Step* step, const double* given, Tile tile, float* out, Py_ssize_t stride
+    const Step* step, Given given, Tile tile, float* out, Py_ssize_t stride
 ) noexcept nogil:
     fill_rows(step, given, 1, tile, out, stride)
 
 
 cdef portable_void fill_portable(
-    const Step* step, const double* given, Py_ssize_t n, Tile tile, float* out,
+    const Step* step, Given given, Py_ssize_t n, Tile tile, float* out,
     Py_ssize_t stride,
 ) noexcept nogil:
     fill_rows(step, given, n, tile, out, stride)
 
 
 cdef avx2_void fill_avx2(
-    const Step* step, const double* given, Py_ssize_t n, Tile tile, float* out,
+    const Step* step, Given given, Py_ssize_t n, Tile tile, float* out,
     Py_ssize_t stride,
 ) noexcept nogil:
     fill_rows(step, given, n, tile, out, stride)
@@ -240,12 +254,12 @@ cdef class Combiner:
         if not (
             cnp.PyArray_NDIM(block) == 2
             and cnp.PyArray_TYPE(block) == cnp.NPY_DOUBLE
-            and cnp.PyArray_ISCARRAY_RO(block)
+            and (cnp.PyArray_ISCARRAY_RO(block) or cnp.PyArray_ISFARRAY_RO(block))
             and cnp.PyArray_DIM(block, 1) == step.n_inputs
         ):
-            raise ValueError("Expected adjacent rows with a float64 for each input.")
+            raise ValueError("Expected contiguous rows of a float64 for each input.")
         cdef:
-            const double* given = <const double*>cnp.PyArray_DATA(block)
+            Given given = Given(<double*>cnp.PyArray_DATA(block), step.n_inputs, 1)
             Py_ssize_t n, start = 0, n_rows = cnp.PyArray_DIM(block, 0)
             Py_ssize_t n_cells = step.n_inputs * min(TILE_ROWS, n_rows)
             cnp.npy_intp[2] shape = [n_rows, self.n_outputs]
@@ -255,6 +269,8 @@ cdef class Combiner:
             Tile tile
         if not scratch:
             raise MemoryError()
+        if not cnp.PyArray_ISCARRAY_RO(block):
+            given.row_step, given.column_step = 1, n_rows
         tile.hashes, tile.numbers = scratch, <float*>(scratch + n_cells)
         tile.codes = <uint32_t*>(scratch + 2 * n_cells)
         with nogil:
@@ -266,6 +282,7 @@ cdef class Combiner:
                     fill_avx2(step, given, n, tile, out + start, n_rows)
                 else:
                     fill_portable(step, given, n, tile, out + start, n_rows)
-                start, given = start + n, given + n * step.n_inputs
+                start += n
+                given.first += n * given.row_step
             PyMem_RawFree(scratch)
         return result

@@ -109,7 +109,7 @@ def fold_combine(step: Combine, slots: list[TracedColumn]) -> list[TracedColumn]
     inputs = [slot.expression for slot in numbers]
     inputs += map(_hashed, [slot.expression for slot in categories], step.known)
     mixer = _mixers.get(step) or _mixers.setdefault(step, _Mixer(step))
-    outputs = mix(mixer, inputs, mixer.players)
+    outputs = mix(mixer, inputs, mixer.players, takes_columns=True)
     return [TracedColumn(output, FLOAT32, step.container) for output in outputs]
 
 

@@ -223,11 +223,15 @@ Expression: TypeAlias = Computed | Lookup
 
 
 def mix(
-    mixer: Mixer, inputs: Sequence[Expression], players: Sequence[int] | None = None
+    mixer: Mixer,
+    inputs: Sequence[Expression],
+    players: Sequence[int] | None = None,
+    *,
+    takes_columns: bool = False,
 ) -> list[Computed]:
     """Return the outputs of a stage that gives these values to a mixer."""
     depth = max((each.stage.depth for each in inputs if each.stage), default=0)
-    stage = Stage(mixer, inputs, depth + 1, players)
+    stage = Stage(mixer, inputs, depth + 1, players, takes_columns)
     return [Computed(output, stage=stage) for output in range(mixer.n_outputs)]
 
 

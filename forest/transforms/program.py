@@ -68,6 +68,11 @@ class Program:
             )
         self.is_sparse = last is not None and last.is_sparse
         self._link(stages, blocks, last)
+        # The mixer whose inputs are the reads themselves, which then need no layout
+        self._only_mixer = None
+        if last is None and len(stages) == 1 and stages[0].takes_columns:
+            are_reads = all(isinstance(each, Computed) for each in stages[0].inputs)
+            self._only_mixer = stages[0].mixer if are_reads else None
 
     def _link(
         self, stages: list[Stage], blocks: list[Outlets], last: Outlets | None
@@ -98,8 +103,9 @@ class Program:
             # An odd number of cache lines for each read spreads them over the cache.
             tile_rows = 8 * (_TILE_BYTES // (8 * self.row_bytes) | 1)
             self.row_bytes = 8 * len(self.reads) + last.row_bytes
+        self._operations = _operations_of(self.reads)
         self.runner = native.transform.Runner(
-            _operations_of(self.reads),
+            self._operations,
             mixings,
             None if last is None else last.assembly(numbers),
             tile_rows,
@@ -110,6 +116,10 @@ class Program:
 
         A `RefusedReadError` always names one of `reads`.
         """
+        if self._only_mixer is not None:
+            if refusal := self._operations.run(values):
+                raise RefusedReadError(*refusal)
+            return self._only_mixer(values.T)
         try:
             return self.runner.run(values)
         except RefusedReadError as refused:

@@ -52,12 +52,15 @@ class Stage:
     players : sequence of int or None
         A number for each output, if some count as one feature for SHAP values. Those
         that share a number must have the same sources.
+    takes_columns : bool
+        Whether the mixer also takes a block in Fortran order.
     """
 
     mixer: Mixer
     inputs: Sequence["Expression"]
     depth: int
     players: Sequence[int] | None = None
+    takes_columns: bool = False
 
 
 def stages_behind(expressions: Iterable["Expression"]) -> list[Stage]:

@@ -73,6 +73,7 @@ def test_the_kernel_finds_the_rows_of_the_plain_keys(seed, n_rows, avx2):
     step, rows, expected = random_case(seed, n_rows)
     combiner = native.combine.Combiner(step, *prepare(step), avx2 and has_avx2())
     assert_array_equal(combiner(rows), expected)
+    assert_array_equal(combiner(np.asfortranarray(rows)), expected)
 
 
 def test_the_cases_have_both_grids_and_searches():
