@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -233,7 +233,13 @@ def _check(ours: Any, expected: Any, tolerance: float) -> None:
 
 def _with_few(trees: list[Any], workload: Workload) -> Workload:
     model = copy(workload.model)
-    model.estimators_ = trees[:FEW_TREES]
+    model.estimators_ = deepcopy(trees[:FEW_TREES])
+    # With a background, shap rounds each threshold to the nearest float32, which sends
+    # some rows the wrong way. Rounding down beforehand changes no prediction.
+    for thresholds in (tree.tree_.threshold for tree in model.estimators_):
+        nearest = thresholds.astype(np.float32)
+        lower = np.nextafter(nearest, -np.inf)
+        thresholds[:] = np.where(nearest > thresholds, lower, nearest)
     model.n_estimators = len(model.estimators_)
     return replace(workload, model=model)
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from forest._runtime.files import StrPath, replacing
 from forest.batch.api import as_forest
+from forest.batch.background import with_background_read
 from forest.batch.io.streams import ArrowStream
 from forest.batch.io.writers import make_writer
 from forest.batch.job import Destination
@@ -23,6 +24,8 @@ from forest.batch.parts import PartFolder, part_in, plan_folder
 from forest.batch.provenance import checksum_of
 from forest.batch.scoring import PieceScorer
 from forest.conversion import load
+from forest.explain.groups import Groups
+from forest.explain.ranking import Direction
 from forest.model import Forest
 
 _NAME = "The frame"
@@ -39,6 +42,9 @@ def score_spark(
     keep: str | Iterable[str] | None = None,
     keep_all: bool = False,
     reasons: int = 0,
+    direction: Direction = "both",
+    background: Any = None,
+    groups: Groups | None = None,
     bad_rows: StrPath | None = None,
 ) -> Any:
     """Score a Spark data frame lazily, with a thread for each of a task's cores.
@@ -52,7 +58,7 @@ def score_spark(
         Python workers map and share.
     frame : pyspark.sql.DataFrame
         Only the model's columns and the kept ones are read.
-    keep, keep_all, reasons
+    keep, keep_all, reasons, direction, background, groups
         As in `score_file`.
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its
@@ -86,7 +92,11 @@ def score_spark(
         keep=names_to_keep(keep),
         all_columns=tuple(header) if keep_all else (),
         reasons=reasons,
+        direction=direction,
+        background=background,
+        groups=groups,
     )
+    options = with_background_read(model, options)
     scorer = PieceScorer(model, options)
     positions = scorer.needs.locate(header, _NAME, lenient=False)
     fields = frame.schema.fields

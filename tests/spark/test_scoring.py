@@ -74,12 +74,13 @@ def test_scores_reasons_and_kept_columns(spark, pipeline, rows):
     }
     table = pa.table(kept | {name: rows[name] for name in rows.column_names})
     frame = spark.createDataFrame(table).repartition(4)
-    lazy = forest.score_spark(pipeline, frame, keep_all=True, reasons=2)
+    reasons = {"reasons": 2, "direction": "up", "background": rows[:30]}
+    lazy = forest.score_spark(pipeline, frame, keep_all=True, **reasons)
     assert lazy.schema.fields[: len(frame.columns)] == frame.schema.fields
     scored = lazy.toArrow().sort_by("id")
     assert_predicted(scored, pipeline, rows)
     expected = forest.score_batches(
-        pipeline, table, keep_all=True, reasons=2
+        pipeline, table, keep_all=True, **reasons
     ).read_all()
     assert scored.to_pylist() == expected.to_pylist()
 
