@@ -24,7 +24,7 @@ from forest.core.combinations import (
     Term,
 )
 from forest.transforms import native
-from forest.transforms.expressions import Computed, Expression, mix
+from forest.transforms.expressions import Computed, Expression, Lookup, mix
 from forest.transforms.faults import Fault
 from forest.transforms.operations import NO_NAN, Kind, Operation
 from forest.transforms.tracing import FLOAT32, TracedColumn
@@ -114,7 +114,12 @@ def fold_combine(step: Combine, slots: list[TracedColumn]) -> list[TracedColumn]
 
 
 def _hashed(category: Expression, known: KnownHashes) -> Expression:
-    if not (isinstance(category, Computed) and category.is_as_given):
+    if isinstance(category, Lookup):
+        values = category.listed | dict(category.texts)
+        hashes = {code: _hash_constant(value) for code, value in values.items()}
+        default = _hash_constant(category.default)
+        return Lookup(category.read, default, hashes).then(NO_NAN)
+    if not category.is_as_given:
         is_whole = Operation(Kind.REFUSE_NAN, fault=Fault.UNDEFINED)
         return category.then(NO_NAN, Operation(Kind.HASH), is_whole)
     # The cells are hashed as they are read, so an imputer must deal in hashes too.
@@ -128,8 +133,8 @@ def _hashed(category: Expression, known: KnownHashes) -> Expression:
 
 
 def _hash_constant(cell: float | str | None) -> float:
-    """An imputer keeps the integers of a column of numbers as floats."""
-    if isinstance(cell, float) and cell.is_integer():
+    """Steps keep integers as floats, which are exact up to a point."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
         cell = int(cell)
     return native.transform.hash_of(cell)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor, Pool
+from feature_engine.encoding import RareLabelEncoder
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
@@ -105,6 +106,14 @@ def test_the_last_step_of_a_pipeline(for_city, output):
     assert_allclose(
         model.shap_values(rows[:40])[:, [0, 5, 2, 1, 4, 6]], theirs, 0, 1e-9
     )
+
+
+def test_categories_that_a_pipeline_renames():
+    rare = RareLabelEncoder(0.018, n_categories=2, variables=["user"])
+    fitted = make_pipeline(rare, CatBoostRegressor(**OPTIONS)).fit(X, SCORE)
+    assert {"Rare"} < set(rare.transform(ROWS)["user"])
+    model = forest.convert(fitted, check=ROWS)
+    assert_allclose(model.predict(ROWS.iloc[1].to_dict()), fitted.predict(ROWS[1:2]))
 
 
 def test_a_category_that_a_pipeline_computes():
