@@ -77,7 +77,7 @@ def _time_frame(model: Any, fitted: Any, frame: Any) -> tuple[float, float]:
     theirs = partial(fitted.predict_proba, thread_count=1)
     np.testing.assert_allclose(model.predict_proba(frame), theirs(frame), atol=1e-12)
     seconds = seconds_per_call(
-        {"forest": model.predict_proba, "CatBoost": theirs}, [frame], rounds=3
+        {"forest": model.predict_proba, "CatBoost": theirs}, [frame]
     )
     return 1e6 * seconds["forest"] / len(frame), 1e6 * seconds["CatBoost"] / len(frame)
 
@@ -110,6 +110,6 @@ def _time_one_row(model: Any, fitted: Any, rows: Any) -> tuple[float, float, str
     for predict in contenders.values():
         given = np.vstack(list(map(predict, range(100))))
         np.testing.assert_allclose(given, expected, atol=1e-12)
-    seconds = seconds_per_call(contenders, range(len(rows)), rounds=3)
+    seconds = seconds_per_call(contenders, range(len(rows)))
     ours, way = seconds.pop("forest"), min(seconds, key=seconds.__getitem__)
     return 1e6 * ours, 1e6 * seconds[way], way
