@@ -41,25 +41,30 @@ cdef extern from "patterns.h" nogil:
 
 cdef extern from "hybrids.h" nogil:
     enum:
-        SET_ROWS
+        SET_ROWS, PLACES_AT_ONCE
 
     ctypedef struct HybridWalk:
         Trees trees
-        Output output
+        Output first_output
+        Py_ssize_t n_outputs, n_players
+        double* credits
         const int32_t* row
         const int32_t* background
         const int32_t* player_of_column
         const uint8_t* most_players
         int max_tabled_players
-        const double* inverses
-        uint8_t* source_of_player
+        const double* weights
+        Py_ssize_t n_weights
         Py_ssize_t root
         uint8_t* is_routed
         uint64_t* going_right
-        double* credits
+        int32_t* place_of_player
+        int32_t* players
+        uint64_t* failing
+        double* row_fails
+        double* gains
 
-    void walk_hybrids(HybridWalk*, Py_ssize_t, uint64_t, int, int, double)
-    void walk_hybrids_avx2(HybridWalk*, Py_ssize_t, uint64_t, int, int, double)
+    void walk_hybrids(const HybridWalk*, uint64_t, bint)
 
 
 cdef class PatternTables:
@@ -209,7 +214,7 @@ cdef class Hybrids:
         list held
         const int32_t[::1] player_of_column
         const uint8_t[::1] most_players
-        const double[::1] inverses
+        const double[:, ::1] weights
         Py_ssize_t max_size, n_players
 
     def __init__(
@@ -219,10 +224,11 @@ cdef class Hybrids:
         self.player_of_column, self.most_players = player_of_column, most_players
         self.max_size = np.diff(layout.tree_bounds).max()
         self.n_players = player_of_column.max() + 1
-        self.inverses = np.append(0, 1 / np.arange(1, self.n_players + 1))
+        self.weights = _hybrid_weights(min(self.n_players, layout.survey.max_steps) + 1)
         self.walk.player_of_column = &self.player_of_column[0]
         self.walk.most_players = &self.most_players[0]
-        self.walk.inverses = &self.inverses[0]
+        self.walk.weights = &self.weights[0, 0]
+        self.walk.n_weights, self.walk.n_players = self.weights.shape[0], self.n_players
         self.walk.max_tabled_players = max_tabled_players
 
     def add_credits(
@@ -249,10 +255,14 @@ cdef class Hybrids:
         cdef:
             HybridWalk walk = self.walk
             const Trees* trees = &walk.trees
-            uint8_t[::1] source_of_player = np.zeros(self.n_players, np.uint8)
+            Py_ssize_t room = walk.n_weights + PLACES_AT_ONCE
+            int32_t[::1] place_of_player = np.zeros(self.n_players, np.int32)
+            int32_t[::1] players = np.zeros(room, np.int32)
+            uint64_t[::1] failing = np.zeros(room, np.uint64)
+            double[::1] row_fails = np.zeros(room), gains = np.zeros(room)
             uint8_t[::1] is_routed = np.empty(self.max_size, np.uint8)
             uint64_t[::1] going_right = np.empty(self.max_size, np.uint64)
-            Py_ssize_t tree, first, start, stop, group, row, i
+            Py_ssize_t tree, first, start, stop, group, row
         if (
             keys.shape[1] != trees.n_columns
             or np.shape(background) != (members.shape[0], trees.n_columns, SET_ROWS)
@@ -260,7 +270,8 @@ cdef class Hybrids:
             or credits.shape[2] != self.n_players
         ):
             raise ValueError("The keys, the background and the credits must agree.")
-        walk.source_of_player = &source_of_player[0]
+        walk.place_of_player, walk.players = &place_of_player[0], &players[0]
+        walk.failing, walk.row_fails, walk.gains = &failing[0], &row_fails[0], &gains[0]
         walk.is_routed, walk.going_right = &is_routed[0], &going_right[0]
         with nogil:
             for tree in range(trees.n_trees):
@@ -269,19 +280,20 @@ cdef class Hybrids:
                 start, stop = wanted_values(trees, tree, margin, credits.shape[1])
                 if start >= stop:
                     continue
+                walk.first_output = output_at(trees, start)
+                walk.n_outputs = stop - start
                 for group in range(members.shape[0]):
                     walk.background = &background[group, 0, 0]
                     memset(walk.is_routed, 0, trees.bounds[tree + 1] - walk.root)
                     for row in range(keys.shape[0]):
                         walk.row = &keys[row, 0]
-                        for i in range(start, stop):
-                            walk.output = output_at(trees, i)
-                            walk.credits = &credits[row, first + i, 0]
-                            walk_set(&walk, members[group], avx2)
+                        walk.credits = &credits[row, first + start, 0]
+                        walk_hybrids(&walk, members[group], avx2)
 
 
-cdef inline void walk_set(HybridWalk* walk, uint64_t members, bint avx2) noexcept nogil:
-    if avx2:
-        walk_hybrids_avx2(walk, walk.root, members, 0, 0, 1)
-    else:
-        walk_hybrids(walk, walk.root, members, 0, 0, 1)
+def _hybrid_weights(Py_ssize_t size):
+    b, a = np.ogrid[:size, 1:size]
+    weights = np.zeros((size, size))
+    with np.errstate(under="ignore"):
+        weights[:, 1:] = np.cumprod(np.maximum(a - 1, 1) / (a + b), axis=1)
+    return weights

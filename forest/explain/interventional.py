@@ -15,6 +15,7 @@ from forest.explain.trees import MAX_PATH_FEATURES, Trees
 if TYPE_CHECKING:
     from forest.explain._interventional import Hybrids, PatternTables
 
+MAX_DEPTH = 5000  # The walk through hybrids recurses.
 MAX_TABLE_BYTES = 256 << 20
 # The backgrounds that were used last stay prepared, within both of these.
 MAX_KEPT = 16
@@ -29,6 +30,9 @@ _SETS_AT_ONCE = 16
 _LEAVES_AT_ONCE = 512
 # Rough cycles for one background row's hybrids, for each step of an ordinary prediction
 _HYBRID_COST = 100
+# And for making a byte of the tables, which is spread over this many explained rows
+_TABLE_BYTE_COST = 16
+_USUAL_ROWS = 5000
 
 
 class Interventional:
@@ -123,11 +127,12 @@ class Backgrounds:
                 f"{' and '.join(trees.mixing_steps)}. Leave out the background for "
                 "path-dependent values."
             )
-        if min(layout.survey.max_steps, trees.n_targets) > MAX_PATH_FEATURES:
+        depth = layout.survey.max_steps
+        if depth > MAX_DEPTH or min(depth, trees.n_targets) > MAX_PATH_FEATURES:
             raise UnsupportedModelError(
-                f"With a background, a model that tests over {MAX_PATH_FEATURES:,} "
-                f"columns may have a depth of {MAX_PATH_FEATURES:,}. This one has a "
-                f"depth of {layout.survey.max_steps:,}."
+                f"With a background, a model may have a depth of {MAX_DEPTH:,}, or of "
+                f"{MAX_PATH_FEATURES:,} if it tests more columns than that. This one "
+                f"has a depth of {depth:,}."
             )
         self._players = load_extension("forest.explain._survey").count_players(
             layout, trees.nonzero, trees.target_of_column
@@ -159,7 +164,9 @@ def _mean_leaves(trees: Trees, keys: Ints) -> Floats:
 
 
 def _table_cost(n_players: Array) -> float:
-    return 2.0 * float(np.sum(n_players + 2))
+    """Estimate a row's cycles, with its share of making the tables."""
+    making = _TABLE_BYTE_COST * np.sum(16 << n_players) / _USUAL_ROWS
+    return float(3 * np.sum(n_players + 2) + making)
 
 
 def _choose_max_tabled(n_players: Array, hybrid_cost: float) -> int:

@@ -77,7 +77,7 @@ def test_tables_of_the_most_players_agree_with_sets_of_rows(monkeypatch):
 
 @pytest.mark.parametrize(
     ("n_splits", "bushiness", "n_features", "width"),
-    [(600, 0, 600, 1), (30_000, 0, 2, 1), (70_000, 1, 70_000, 1), (30, 1, 4, 130)],
+    [(600, 0, 600, 1), (5000, 0, 2, 1), (70_000, 1, 70_000, 1), (30, 1, 4, 130)],
     ids=["long paths", "deep", "relays", "many outputs"],
 )
 def test_values_add_up_on_extreme_trees(n_splits, bushiness, n_features, width):
@@ -237,9 +237,10 @@ def test_a_bad_background_is_named(fitted, rows, monkeypatch):
                 method(rows[:2], background=background)
 
 
-def test_too_many_players_on_too_long_a_path_are_refused():
-    model, X = forest_of(random_tree(2001, 0, n_features=2001)), np.zeros((1, 2001))
-    with pytest.raises(forest.UnsupportedModelError, match="depth of 2,001"):
+@pytest.mark.parametrize(("depth", "n_features"), [(2001, 2001), (5001, 1)])
+def test_too_long_a_path_is_refused(depth, n_features):
+    model, X = forest_of(random_tree(depth, 0, n_features)), np.zeros((1, n_features))
+    with pytest.raises(forest.UnsupportedModelError, match=f"a depth of {depth:,}"):
         model.shap_values(X, background=X)
 
 
