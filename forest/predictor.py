@@ -10,7 +10,9 @@ from forest._runtime.loading import Lazy, import_late
 from forest.core.outline import Outline
 from forest.engine.engine import Engine
 from forest.engine.layout import Layout
+from forest.errors import BadValueError
 from forest.explain.shapley import Explainer
+from forest.inputs.reading import read_rows
 from forest.predict.base_margin import BaseMarginScorer
 from forest.predict.composite import CompositeScorer, methods_of_trees, wrapper_error
 from forest.predict.scorer import Scorer, TreeScorer
@@ -125,6 +127,16 @@ class Predictor:
     def outputs(self, X: Any, n_jobs: int | None) -> list[Array]:
         """Return each of the task's `output_columns`, from one pass over X."""
         return self.scorer.get().outputs(X, n_jobs)
+
+    def bad_cells(self, X: Any) -> list[BadValueError]:
+        """Return an error for every cell of a block that the model refuses, by row.
+
+        A value that only a later stage refuses, such as a product that overflows, is
+        the fault of no one cell. Predicting raises its error.
+        """
+        rows = read_rows(X, self.outline.schema)
+        errors = {(e.row, e.column): e for e in rows.bad_cells(0, rows.n_rows)}
+        return sorted(errors.values(), key=lambda error: error.row)
 
 
 def _new_scorer(stored: Lazy[StoredModel], gpu: int | None) -> Scorer:

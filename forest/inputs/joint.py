@@ -1,7 +1,7 @@
 """Read the input of a model whose members each have their own schema."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
@@ -11,6 +11,7 @@ import numpy as np
 from forest._arrays import Array, Block
 from forest.core.equality import fingerprint
 from forest.core.schema import Schema
+from forest.errors import BadValueError
 from forest.inputs.names import find_columns
 from forest.inputs.rows import Rows
 from forest.inputs.tables import Table, TableRows
@@ -53,6 +54,10 @@ class JointRows(Rows):
             if self._table is not None:
                 self._table.forget()
         return [blocks[index] for index in self._of_member]
+
+    def bad_cells(self, start: int, stop: int) -> Iterator[BadValueError]:
+        for rows in self._distinct:
+            yield from rows.bad_cells(start, stop)
 
     def cells(self, rows: slice, columns: Array) -> Array:
         return self._distinct[0].cells(rows, columns)

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+import numpy as np
+
 from forest._arrays import Array, Block
 from forest.core.schema import Schema
-from forest.errors import RefusedValueError
+from forest.errors import BadValueError, RefusedValueError
 from forest.inputs.names import check_width
 from forest.transforms.faults import Fault, bad_value
 
@@ -50,7 +52,27 @@ class Rows(ABC):
         """Add to the bounds of the blocks wherever one would be too large."""
         return bounds
 
-    def explain(self, refused: RefusedValueError, start: int) -> ValueError:
+    def bad_cells(self, start: int, stop: int) -> Iterator[BadValueError]:
+        """Give an error for every cell of a block that the model does not take."""
+        schema, block = self.schema, self.block(start, stop)
+        values = block[0] if isinstance(block, tuple) else block
+        with np.errstate(over="ignore", under="ignore"):
+            is_bad = np.isinf(values.astype(schema.precision)) & (
+                not schema.allows_infinity
+            )
+        if not schema.allows_nan or (self.is_sparse and schema.stored_nan == "refused"):
+            is_bad |= np.isnan(values)
+        if isinstance(block, tuple):
+            rows = np.searchsorted(block[2], np.flatnonzero(is_bad), "right") - 1
+            features = block[1][is_bad]
+        else:
+            rows, features = np.nonzero(is_bad)
+        for cell in zip(
+            rows.tolist(), features.tolist(), values[is_bad].tolist(), strict=True
+        ):
+            yield self.explain(RefusedValueError(*cell), start)
+
+    def explain(self, refused: RefusedValueError, start: int) -> BadValueError:
         """Word a kernel's refusal of a value in the block that begins at `start`."""
         schema, fault = self.schema, Fault.TOO_LARGE
         if refused.value != refused.value:

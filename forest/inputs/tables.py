@@ -9,6 +9,7 @@ import numpy as np
 from forest._arrays import Array, Block, Floats
 from forest.core.combinations import KnownHashes
 from forest.core.schema import Schema
+from forest.errors import BadValueError
 from forest.inputs.meaning import (
     columns_of_codes,
     learned_nulls,
@@ -139,6 +140,21 @@ class TableRows(Rows):
             part = reads[:, first - start : first - start + size]
             yield slice(first, first + part.shape[1]), self._run(program, part, first)
 
+    def bad_cells(self, start: int, stop: int) -> Iterator[BadValueError]:
+        rows, program = (
+            slice(start, stop),
+            self._program or general_program(self.schema),
+        )
+        for number, read in enumerate(program.reads):
+            values, fault = self._values(number, rows, read.reading)
+            is_unread = _are_refused(values)
+            faults = np.where(is_unread, fault, 0)
+            distinct, places = np.unique(values[~is_unread], return_inverse=True)
+            operations = native.transform.Operations([read.all_operations()])
+            faults[~is_unread] = _faults_of(operations, distinct)[places]
+            for row in np.flatnonzero(faults).tolist():
+                yield self._bad_value(Fault(faults[row]), number, start + row)
+
     def _run(self, program: Program, reads: Array, start: int) -> Block:
         reads = np.require(reads, np.float64, ["C", "A", "W", "O"])
         try:
@@ -212,38 +228,35 @@ class TableRows(Rows):
                 if matrix is not None:
                     return matrix.T
             reads = np.empty((len(self._places), rows.stop - rows.start), dtype)
-            for read in range(len(reads) if reads.size else 0):
+            if not reads.size:
+                return reads
+            for read in range(len(reads)):
                 vocabulary = vocabularies[read] if vocabularies else None
-                if isinstance(vocabulary, KnownHashes):
-                    reads[read] = self._hashes(read, rows)
-                elif vocabulary:
-                    reads[read] = self._codes(read, rows, vocabulary)
-                else:
-                    reads[read] = self._numbers(read, rows)
+                values, fault = self._values(read, rows, vocabulary)
+                if fault and (is_refused := _are_refused(values)).any():
+                    row = rows.start + int(is_refused.argmax())
+                    raise self._bad_value(Fault(fault), read, row)
+                reads[read] = values
         return reads
 
-    def _numbers(self, read: int, rows: slice) -> Array:
+    def _values(
+        self, read: int, rows: slice, vocabulary: Vocabulary | KnownHashes | None
+    ) -> tuple[Array, int]:
+        """Return one read's values, and the fault of any that are marked as refused."""
         column = self._columns[read]
+        if isinstance(vocabulary, KnownHashes):
+            cells = self._cells(column, rows)
+            hashes = native.transform.read_hashes(cells.values)
+            return cells.spread(hashes), Fault.NOT_TEXT_OR_INTEGER
+        if vocabulary:
+            return self._codes(read, rows, vocabulary), 0
         if column not in self._takes_none:
             reals = self._table.reals(self._places[read], rows)
             if reals is not None:
-                return reals
+                return reals, 0
         cells = self._cells(column, rows)
-        numbers = cells.spread(native.transform.read_numbers(cells.values))
-        is_refused = numbers.view(np.uint64) == native.transform.REFUSED
-        if is_refused.any():
-            row = rows.start + int(is_refused.argmax())
-            raise self._bad_value(Fault.NOT_A_NUMBER, read, row)
-        return numbers
-
-    def _hashes(self, read: int, rows: slice) -> Floats:
-        cells = self._cells(self._columns[read], rows)
-        hashes = native.transform.read_hashes(cells.values)
-        is_refused = hashes.view(np.uint64) == native.transform.REFUSED
-        if is_refused.any() and (in_rows := cells.spread(is_refused)).any():
-            row = rows.start + int(in_rows.argmax())
-            raise self._bad_value(Fault.NOT_TEXT_OR_INTEGER, read, row)
-        return cells.spread(hashes)
+        numbers = native.transform.read_numbers(cells.values)
+        return cells.spread(numbers), Fault.NOT_A_NUMBER
 
     def _codes(self, read: int, rows: slice, vocabulary: Vocabulary) -> Floats:
         place = self._places[read]
@@ -255,7 +268,7 @@ class TableRows(Rows):
             codes[is_number] = vocabulary.unlisted(Unlisted.TEXT)
         return cells.spread(codes)
 
-    def _bad_value(self, fault: Fault, read: int, row: int) -> ValueError:
+    def _bad_value(self, fault: Fault, read: int, row: int) -> BadValueError:
         values, positions = self._cells(self._columns[read], slice(row, row + 1))
         names = self._program.reads[read].categories if self._program else []
         return bad_value(
@@ -266,6 +279,19 @@ class TableRows(Rows):
             precision=self.schema.precision,
             example=names[0] if names else "",
         )
+
+
+def _are_refused(values: Array) -> Array:
+    return np.asarray(values, np.float64).view(np.uint64) == native.transform.REFUSED
+
+
+def _faults_of(operations: "native.transform.Operations", values: Array) -> Array:
+    """Return each value's fault, or 0. A run stops at its first, so this halves."""
+    refusal = operations.run(np.array([values], np.float64)) if len(values) else None
+    if refusal is None or len(values) == 1:
+        return np.full(len(values), refusal[0] if refusal else 0)
+    halves = np.array_split(values, 2)
+    return np.concatenate([_faults_of(operations, half) for half in halves])
 
 
 def _declared_categories(
