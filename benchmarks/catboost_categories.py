@@ -24,7 +24,7 @@ def run() -> None:
     )
     for name in DATA_SETS:
         fitted, rows = load(name)
-        model = forest.convert(fitted)
+        model = forest.convert(fitted, n_jobs=1)
         for kind, frame in _frames(rows).items():
             ours, theirs = _time_frame(model, fitted, frame)
             ratio = at_least(theirs / ours, FRAME_TARGET)
