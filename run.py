@@ -50,6 +50,7 @@ JOBS = {
         ["python examples/speed_up.py"],
     ),
     "test": Job("run the tests", TESTING, [PYTEST]),
+    "slow": Job("run the tests that take long", TESTING, [f"{PYTEST} -m slow"]),
     "gpu": Job(
         "run the tests that need an NVIDIA GPU, and time it",
         "on-gpu gpu",
