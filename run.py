@@ -74,6 +74,12 @@ JOBS = {
         ["ruff check", "ruff format --check", CYTHON_LINT, "lint-imports", "mypy"],
         builds=False,
     ),
+    "docs": Job(
+        "build the manual as a site, in build/site",
+        "docs",
+        ["zensical build --clean --strict"],
+        builds=False,
+    ),
     "lowest": Job(
         "run the tests on the lowest versions that pyproject.toml allows",
         TESTING,
@@ -99,7 +105,7 @@ JOBS = {
         ],
     ),
     "mutations": Job(
-        "feed spoilt files to each parser",
+        "fuzz each parser with damaged files",
         TESTING,
         ["python -m tests.reliability.mutations"],
     ),
@@ -109,8 +115,8 @@ JOBS = {
         ["python -m tests.reliability.soak"],
     ),
     "installs": Job(
-        "install an sdist, a wheel and the last commit, and use each",
-        "compiling",
+        "install an sdist, a manylinux wheel and the last commit, and use each",
+        "compiling wheels",
         ["python -m tests.reliability.installs"],
         builds=False,
     ),

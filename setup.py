@@ -14,6 +14,8 @@ from setuptools import Extension, setup
 COMPILE_ARGS = [] if sys.platform == "win32" else ["-O3", "-ffp-contract=off"]
 if COMPILE_ARGS and "CFLAGS" not in os.environ:
     COMPILE_ARGS.append("-g0")  # Python's own flags ask for debugging information.
+if COMPILE_ARGS and "-O0" in os.environ.get("CFLAGS", "").split():
+    COMPILE_ARGS.remove("-O3")  # For a quick build, or a debugger
 
 SHARED_HEADERS = ["forest/_kernels", "forest/_runtime"]
 N_JOBS = min(os.cpu_count() or 1, 8)
@@ -43,6 +45,7 @@ setup(
             "wraparound": False,
             "initializedcheck": False,
             "cdivision": True,
+            "freethreading_compatible": True,
         },
     ),
     options={"build_ext": {"parallel": N_JOBS}},

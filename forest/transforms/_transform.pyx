@@ -30,6 +30,7 @@ cdef uint64_t NONE_BITS = 0x7FF80000_4E6F6E65, REFUSED_BITS = 0x7FF80000_5465787
 REFUSED = REFUSED_BITS
 
 cdef object FLOAT32 = np.float32
+cdef object ABSENT = object()
 
 
 cdef inline uint64_t bits_of(double value) noexcept nogil:
@@ -251,13 +252,11 @@ cdef class Runner:
         cdef:
             cnp.ndarray reads = new_vector(self.n_reads, cnp.NPY_DOUBLE)
             double* x = <double*>cnp.PyArray_DATA(reads)
-            PyObject* found
             Py_ssize_t read
         for read in range(len(keys)):
-            found = PyDict_GetItemWithError(record, keys[read])
-            if not found:
+            cell, vocabulary = record.get(keys[read], ABSENT), vocabularies[read]
+            if cell is ABSENT:
                 return None
-            cell, vocabulary = <object>found, vocabularies[read]
             if type(cell) is FLOAT32:  # which changes the type that steps compute in
                 return None
             if vocabulary is None:
