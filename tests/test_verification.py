@@ -8,7 +8,6 @@ import pyarrow as pa
 import pytest
 import treelite
 import xgboost
-import ydf
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.model_selection import GridSearchCV
@@ -21,6 +20,7 @@ from forest.importers.libraries import to_ensemble
 from forest.verification import wrappers
 from tests.importers.support import numbers, table, target
 from tests.onnx_export import to_onnx
+from tests.ydf_release import import_ydf
 
 X, SCORE = numbers(0, 200, nan=False)
 BINARY, CLASSES = target(SCORE, "binary"), target(SCORE, "classes")
@@ -66,7 +66,7 @@ SOURCES = {
     "treelite": lambda: treelite.frontend.from_xgboost(
         boosted("binary:logistic", BINARY)
     ),
-    "ydf": lambda: ydf.RandomForestLearner(label="y", num_trees=4).train(
+    "ydf": lambda: import_ydf().RandomForestLearner(label="y", num_trees=4).train(
         {"x": X, "y": BINARY}, verbose=0
     ),
 }

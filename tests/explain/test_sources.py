@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import shap
 import xgboost
-import ydf
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import ensemble, tree
@@ -149,13 +148,14 @@ def test_catboost(task, policy, rows, gappy):
 
 @pytest.mark.parametrize("weights", [None, "weight"])
 @pytest.mark.parametrize(
-    "learner", [ydf.GradientBoostedTreesLearner, ydf.RandomForestLearner]
+    "learner", ["GradientBoostedTreesLearner", "RandomForestLearner"]
 )
 def test_ydf(learner, weights, rows, gappy):
+    ydf = import_ydf()
     X = pd.DataFrame(gappy, columns=list("abcde"))
     table = X.assign(y=target(rows, "regression"), weight=abs(rows[:, 0]))
     settings = {"task": ydf.Task.REGRESSION, "num_trees": 4, "num_threads": 1}
-    trainer = learner("y", features=list(X), weights=weights, **settings)
+    trainer = getattr(ydf, learner)("y", features=list(X), weights=weights, **settings)
     fitted = trainer.train(table, verbose=0)
     values = np.column_stack([*map(fitted.predict_shap(X)[0].get, X)])
     # With weights, YDF's own bias is not the one that makes its values add up.

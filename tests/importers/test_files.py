@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import treelite
 import xgboost
-import ydf
 from numpy.testing import assert_array_equal
 from sklearn.ensemble import RandomForestClassifier
 
@@ -17,14 +16,13 @@ import forest
 from tests.importers.support import numbers, recorded_cases, table, unpacked
 from tests.onnx_export import to_onnx
 from tests.support import run_python
+from tests.ydf_release import HAS_YDF, import_ydf
 
 X, SCORE = numbers(0, nan=False, n_levels=6)
 PLAIN = ["xgboost.json", "xgboost.ubj", "lightgbm.txt", "catboost.json", "catboost.cbm"]
-PACKAGES = {
-    "model.onnx": "onnx",
-    "treelite.bin": "treelite",
-    "ydf": "ydf",
-}
+PACKAGES = {"model.onnx": "onnx", "treelite.bin": "treelite"}
+if HAS_YDF:
+    PACKAGES["ydf"] = "ydf"
 FILES = [*PLAIN, *PACKAGES]
 
 
@@ -38,7 +36,6 @@ def saved(tmp_path_factory):
     )
     lgb = lightgbm.LGBMClassifier(verbose=-1, min_data_per_group=5, **small)
     cat = catboost.CatBoostClassifier(verbose=0, allow_writing_files=False, **small)
-    learner = ydf.RandomForestLearner(label="y", num_trees=3, max_depth=3)
     sources = {
         "xgboost.json": xgb.fit(X, y),
         "xgboost.ubj": xgb,
@@ -50,7 +47,6 @@ def saved(tmp_path_factory):
             X[:1].astype("f4"),
         ),
         "treelite.bin": treelite.frontend.from_xgboost(xgb.get_booster()),
-        "ydf": learner.train({"x": X, "y": y}, verbose=0),
     }
     for name in PLAIN[:3]:
         sources[name].save_model(folder / name)
@@ -58,7 +54,10 @@ def saved(tmp_path_factory):
         cat.save_model(str(folder / f"catboost.{kind}"), format=kind)
     (folder / "model.onnx").write_bytes(sources["model.onnx"].SerializeToString())
     sources["treelite.bin"].serialize(folder / "treelite.bin")
-    sources["ydf"].save(str(folder / "ydf"))
+    if HAS_YDF:
+        learner = import_ydf().RandomForestLearner(label="y", num_trees=3, max_depth=3)
+        sources["ydf"] = learner.train({"x": X, "y": y}, verbose=0)
+        sources["ydf"].save(str(folder / "ydf"))
     return folder, {name: forest.convert(each) for name, each in sources.items()}
 
 
@@ -110,7 +109,7 @@ def test_text_as_windows_saves_it(saved, name, tmp_path):
     assert_same(forest.load(tmp_path / name), models[name])
 
 
-@pytest.mark.parametrize("name", FILES[:-1])
+@pytest.mark.parametrize("name", [name for name in FILES if name != "ydf"])
 def test_a_file_that_is_cut_off(saved, name, tmp_path):
     content = (saved[0] / name).read_bytes().rstrip(b"\n")
     ends = np.linspace(0, len(content) - 1, 4 if name in PACKAGES else 60, dtype=int)
@@ -135,6 +134,7 @@ def test_lightgbm_cut_at_any_line_never_loses_trees_or_names(tmp_path):
 
 
 def test_a_ydf_folder_that_lacks_a_part(saved, tmp_path):
+    import_ydf()
     folder = shutil.copytree(saved[0] / "ydf", tmp_path / "model")
     (nodes,) = folder.glob("nodes*")
     nodes.write_bytes(nodes.read_bytes()[:-40])

@@ -1,13 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-import ydf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import forest
 from tests.importers.support import SEEDS, assert_close, hard_rows, numbers, target
+from tests.ydf_release import import_ydf
+
+ydf = import_ydf()
 
 BOOSTED, FOREST = ydf.GradientBoostedTreesLearner, ydf.RandomForestLearner
 REGRESSION = {"task": ydf.Task.REGRESSION}

@@ -4,11 +4,11 @@ import numpy as np
 import onnxruntime
 import pytest
 import treelite
-import ydf
 from sklearn.ensemble import RandomForestRegressor
 
 from tests.inputs.matrix import Y, assert_matrix_holds, write_files
 from tests.onnx_export import to_onnx
+from tests.ydf_release import import_ydf
 
 ERRORS = [
     # It takes only arrays, which may have held the codes of a category column.
@@ -47,6 +47,7 @@ def fit_treelite(X):
 
 
 def fit_ydf(X):
+    ydf = import_ydf()
     learner = ydf.CartLearner(
         label="y",
         task=ydf.Task.REGRESSION,
