@@ -86,6 +86,12 @@ JOBS = {
         [PYTEST],
         environment="-lowest",
     ),
+    "free-threaded": Job(
+        "run the threaded tests and the soak; start it with a free-threaded Python",
+        "free-threaded",
+        ["python -m tests.reliability.free_threaded"],
+        environment="-free-threaded",
+    ),
     "address-sanitizer": Job(
         "run the tests under AddressSanitizer and UndefinedBehaviorSanitizer",
         f"{TESTING} compiling",

@@ -66,8 +66,10 @@ SOURCES = {
     "treelite": lambda: treelite.frontend.from_xgboost(
         boosted("binary:logistic", BINARY)
     ),
-    "ydf": lambda: import_ydf().RandomForestLearner(label="y", num_trees=4).train(
-        {"x": X, "y": BINARY}, verbose=0
+    "ydf": lambda: (
+        import_ydf()
+        .RandomForestLearner(label="y", num_trees=4)
+        .train({"x": X, "y": BINARY}, verbose=0)
     ),
 }
 
