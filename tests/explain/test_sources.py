@@ -14,6 +14,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.ensemble._iforest import _average_path_length
 
 import forest
+from tests.ydf_release import import_ydf
 
 LABELS = {"regression": None, "binary": [0], "multiclass": [-0.5, 0.5]}
 
