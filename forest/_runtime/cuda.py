@@ -11,8 +11,8 @@ from forest._runtime.loading import import_late
 from forest.errors import DeviceError
 
 HOW_TO_INSTALL = (
-    "Run `python -m pip install 'forest-inference[gpu]'`, or for a driver or GPU that "
-    "is too old for CUDA 13, install 'cupy-cuda12x[ctk]' in its place."
+    'Install it with `python -m pip install "cupy-cuda13x[ctk]>=14"`. If your driver '
+    'or GPU is too old for CUDA 13, install "cupy-cuda12x[ctk]>=14" instead.'
 )
 # DLPack's numbers for a GPU's own memory and for managed memory
 _DLPACK_CUDA_TYPES = (2, 13)

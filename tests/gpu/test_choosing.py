@@ -10,7 +10,7 @@ from forest.cli import main
 from forest.cli.process import Exit
 from forest.model import forest_of, predictor_of
 
-NEEDS_CUPY = r"needs CuPy.*pip install 'forest-inference\[gpu\]'"
+NEEDS_CUPY = r'needs CuPy.*pip install "cupy-cuda13x\[ctk\]>=14"'
 
 
 @pytest.fixture(autouse=True)
