@@ -1,6 +1,7 @@
 """Train the workloads, check forest's answers, and time it beside each peer."""
 
 import argparse
+import os
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -25,6 +26,7 @@ from benchmarks import (
 )
 from benchmarks.peers import installed_versions
 from benchmarks.report import describe_machine
+from forest._runtime.cpu import INSTRUCTION_SETS, LIMIT_VARIABLE
 
 # The parts that time the scikit-learn models which --workloads names
 ON_WORKLOADS = {
@@ -40,7 +42,9 @@ ON_WORKLOADS = {
 }
 ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "headline": sweeps.headline,
+    "batch-sizes": sweeps.batch_sizes,
     "shapes": sweeps.shapes,
+    "threads": sweeps.threads,
     "boosted": boosted.run,
     "shap-background-sizes": explanations.background_sizes,
     "catboost": catboost_categories.run,
@@ -65,7 +69,14 @@ def main() -> None:
     parser = argparse.ArgumentParser("python run.py benchmark", description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=workloads.NAMES)
     parser.add_argument("--parts", nargs="+", choices=PARTS)
+    parser.add_argument(
+        "--instruction-set",
+        choices=INSTRUCTION_SETS,
+        help="the widest that forest's kernels may use; the peers are not limited",
+    )
     chosen = parser.parse_args()
+    if chosen.instruction_set:
+        os.environ[LIMIT_VARIABLE] = chosen.instruction_set
 
     print(f"{describe_machine()}.\nPeers: {installed_versions()}.")
     load = cache(workloads.load)

@@ -7,14 +7,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import forest
 from benchmarks import boosted_workloads
 from benchmarks.boosted_workloads import Boosted, peers_of
-from benchmarks.peers import checked_contenders
+from benchmarks.peers import (
+    checked_contenders,
+    describe_fastest_peer,
+    microseconds_a_row,
+    speed_up,
+)
 from benchmarks.report import Table, at_least, at_most, print_notes
-from benchmarks.timing import batches_of, seconds_per_call
 from benchmarks.workloads import TIMED_ROWS
 
 LOAD_SECONDS = 1
@@ -37,18 +42,17 @@ def against_peers(workloads: Sequence[Boosted]) -> None:
         contenders = checked_contenders(workload, peers_of(workload), notes)
         cases = [("array", workload.rows, TIMED_ROWS), ("array", workload.rows, 1)]
         if workload.frame is not None:
+            predict = contenders["forest"]
+            assert_array_equal(predict(workload.frame), predict(workload.rows))
             cases.append(("frame", workload.frame, TIMED_ROWS))
         for kind, rows, size in cases:
-            seconds = seconds_per_call(contenders, batches_of(rows, size))
-            each = {name: 1e6 * value / size for name, value in seconds.items()}
-            ours = each.pop("forest")
-            peer = min(each, key=each.__getitem__)
+            each = microseconds_a_row(contenders, rows, size)
             to_source, to_fastest = _targets(workload, size)
             table.add(
-                *(workload.name, kind, size, ours, each["source"]),
-                f"{peer} {each[peer]:,.1f}",
-                at_least(each["source"] / ours, to_source),
-                at_least(each[peer] / ours, to_fastest),
+                *(workload.name, kind, size, each["forest"], each["source"]),
+                describe_fastest_peer(each),
+                at_least(each["source"] / each["forest"], to_source),
+                at_least(speed_up(each), to_fastest),
             )
     print_notes(notes)
 
@@ -59,7 +63,7 @@ def _targets(workload: Boosted, size: int) -> tuple[float | None, float | None]:
         return 1, None
     if workload.frame is not None:
         return 10, None
-    return None, 5 if workload.name.endswith("letter") else 7
+    return None, 5 if workload.name.endswith("letter") else 10
 
 
 def first_answers(workloads: Sequence[Boosted]) -> None:

@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import forest
+from benchmarks.report import show
+from benchmarks.timing import ROUNDS, TURN_SECONDS, batches_of, seconds_per_call
 from benchmarks.workloads import CACHE, CHECKED_ROWS, Workload
 
 Predict: TypeAlias = Callable[[Any], Any]
@@ -168,23 +170,57 @@ def installed_versions() -> str:
 def checked_contenders(
     workload: Workload, peers: Mapping[str, Peer], notes: list[str]
 ) -> dict[str, Predict]:
-    """Stop if our answers are wrong. A peer whose answers differ is still timed."""
+    """Stop if any row's answer is wrong. A peer whose answers differ is still timed."""
     model = forest.convert(workload.model, check=workload.checked_rows, n_jobs=1)
     contenders: dict[str, Predict] = {"forest": getattr(model, workload.method)}
-    rows = workload.rows[:CHECKED_ROWS]
-    expected, remarks = contenders["forest"](rows), []
+    answers, remarks = contenders["forest"](workload.rows), []
     for name, peer in peers.items():
         try:
             contenders[name] = predict = peer.prepare(workload)
         except UnavailableError as reason:
             remarks.append(f"{name} left out ({reason})")
             continue
-        difference = largest_difference(predict(rows), expected)
+        some = slice(CHECKED_ROWS)
+        difference = largest_difference(predict(workload.rows[some]), answers[some])
         if difference > 1e-5:
             remarks.append(f"{name} differs by up to {difference:.2g}")
     if remarks:
         notes.append(f"{workload.name}: {'; '.join(remarks)}.")
+
+    expected = contenders["source"](workload.rows)
+    difference = largest_difference(expected, answers)
+    # XGBoost adds its trees in float32.
+    if not difference <= (1e-5 if expected.dtype == np.float32 else 1e-9):
+        raise AssertionError(f"{workload.name} is off by up to {difference:.2g}.")
     return contenders
+
+
+def microseconds_a_row(
+    contenders: Mapping[str, Predict],
+    rows: Any,
+    size: int,
+    rounds: int = ROUNDS,
+    turn_seconds: float = TURN_SECONDS,
+) -> dict[str, float]:
+    """Time batches of one size, if ours give the bits that were checked in one call."""
+    batches, predict = batches_of(rows, size), contenders["forest"]
+    answers = np.concatenate([predict(batch) for batch in batches])
+    np.testing.assert_array_equal(answers, predict(rows)[: len(answers)])
+    seconds = seconds_per_call(contenders, batches, rounds, turn_seconds)
+    return {name: 1e6 * value / size for name, value in seconds.items()}
+
+
+def fastest_peer(times: Mapping[str, float]) -> str:
+    return min(set(times) - {"forest"}, key=times.__getitem__)
+
+
+def speed_up(times: Mapping[str, float]) -> float:
+    return times[fastest_peer(times)] / times["forest"]
+
+
+def describe_fastest_peer(times: Mapping[str, float]) -> str:
+    peer = fastest_peer(times)
+    return f"{peer} {show(times[peer])}"
 
 
 def largest_difference(answer: Any, expected: Any) -> float:
