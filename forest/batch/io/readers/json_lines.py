@@ -159,7 +159,7 @@ def _parse(block: _Block, needs: RequiredColumns, keys: list[str], file: str) ->
         records.append(record or {})
     for key, name, column in zip(keys, needs.names, needs.columns, strict=True):
         values = [record.get(key) for record in records]
-        piece.features.append(_feature(values, name, column, piece))
+        piece.features.append(read_values(values, name, column, piece))
     for row, line in enumerate(block.lines if needs.keep else ()):
         if records[row] and _LONG_NUMBER.search(line):
             records[row] = _load(line, _exact_number) or records[row]
@@ -216,9 +216,10 @@ def _exact_number(text: str) -> float | Decimal:
     return Decimal(text) if len(digits) > _FLOAT_DIGITS else float(text)
 
 
-def _feature(
+def read_values(
     values: list[Any], name: str, column: InputColumn, piece: Piece
 ) -> pa.Array:
+    """Make a column of JSON values, and refuse the rows that have a wrong type."""
     for row, value in enumerate(values):
         if value is None or value != value:
             values[row] = None
