@@ -19,15 +19,21 @@ if TYPE_CHECKING:
         RandomForestRegressor,
     )
     from forest.model import Forest
+    from forest.quantile_estimators import (
+        ExtraTreesQuantileRegressor,
+        RandomForestQuantileRegressor,
+    )
     from forest.sparsemax_classifier import SparsemaxClassifier
 
 __version__ = "0.1.0"
 __all__ = [
     "ExtraTreesClassifier",
+    "ExtraTreesQuantileRegressor",
     "ExtraTreesRegressor",
     "Forest",
     "ModelFileError",
     "RandomForestClassifier",
+    "RandomForestQuantileRegressor",
     "RandomForestRegressor",
     "SparsemaxClassifier",
     "UnsupportedModelError",
@@ -43,10 +49,12 @@ __all__ = [
 
 _MODULE_OF = {
     "ExtraTreesClassifier": "forest.estimators",
+    "ExtraTreesQuantileRegressor": "forest.quantile_estimators",
     "ExtraTreesRegressor": "forest.estimators",
     "Forest": "forest.model",
     "ModelFileError": "forest.errors",
     "RandomForestClassifier": "forest.estimators",
+    "RandomForestQuantileRegressor": "forest.quantile_estimators",
     "RandomForestRegressor": "forest.estimators",
     "SparsemaxClassifier": "forest.sparsemax_classifier",
     "UnsupportedModelError": "forest.errors",

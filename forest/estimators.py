@@ -7,7 +7,7 @@ classifier's `predict` are scikit-learn's own, and call those.
 import inspect
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import is_
 from typing import Any, NamedTuple, Self, TypeVar
@@ -27,9 +27,6 @@ from forest.training import fitting
 from forest.training.out_of_bag import predict_out_of_bag
 
 _Class = TypeVar("_Class", bound=type[Any])
-
-# With the trees, all that an engine is made from
-_FITTED_ATTRIBUTES = ("classes_", "feature_names_in_", "n_features_in_", "n_outputs_")
 
 
 class _Conversion(NamedTuple):
@@ -142,6 +139,14 @@ def _with_trainer(cls: _Class) -> _Class:
 
 
 class _EngineMixin(_TrainerMixin):
+    # With the trees, all that an engine is made from
+    _engine_attributes: tuple[str, ...] = (
+        "classes_",
+        "feature_names_in_",
+        "n_features_in_",
+        "n_outputs_",
+    )
+
     @property
     def forest_(self: Any) -> Forest:
         """The engine for the present `estimators_`. It is made on first use."""
@@ -152,7 +157,7 @@ class _EngineMixin(_TrainerMixin):
         return twins[n_jobs]
 
     def apply(self, X: Any) -> Array:
-        return self._answer("apply", X)
+        return self._answer(Forest.apply, X)
 
     def _n_threads(self: Any) -> int | None:
         # None takes its meaning from any enclosing joblib.parallel_config.
@@ -164,7 +169,7 @@ class _EngineMixin(_TrainerMixin):
         if "estimators_" not in state:
             check_is_fitted(self, "estimators_")
         trees = [getattr(member, "tree_", None) for member in self.estimators_]
-        attributes = list(map(state.get, _FITTED_ATTRIBUTES))
+        attributes = list(map(state.get, self._engine_attributes))
         made = _conversions.get(id(self))
         if made is None:
             weakref.finalize(self, _conversions.pop, id(self), None)
@@ -173,34 +178,38 @@ class _EngineMixin(_TrainerMixin):
             or made.trees != trees
             or not all(map(is_, made.attributes, attributes))
         ):
-            forest = Lazy(partial(convert, _as_namesake(self)))
+            forest = Lazy(partial(convert, self._snapshot()))
             made = _conversions[id(self)] = _Conversion(trees, attributes, forest, {})
         return made.forest.get()
 
-    def _answer(self: Any, method: str, X: Any) -> Any:
+    def _snapshot(self) -> Any:
+        """Return a shallow copy, from which the engine is made."""
+        return _as_namesake(self)
+
+    def _answer(self: Any, method: Callable[[Forest, Any], Any], X: Any) -> Any:
         """Skip scikit-learn's slow checks where they would have nothing to say."""
         plain = _as_plain_numbers(X, vars(self).get("feature_names_in_"))
         if plain is not None:
             model = self._current_forest() if len(plain) <= FEW_ROWS else self.forest_
             try:
-                return getattr(model, method)(plain)
+                return method(model, plain)
             except ValueError:
                 pass  # The checks raise scikit-learn's own error.
         check_is_fitted(self)
         numbers = self._validate_X_predict(X)
         # The engine takes the names of categories, and not their codes.
         has_categories = getattr(self, "is_categorical_", None) is not None
-        return getattr(self.forest_, method)(X if has_categories else numbers)
+        return method(self.forest_, X if has_categories else numbers)
 
 
 class _ClassifierMixin(_EngineMixin):
     def predict_proba(self, X: Any) -> Floats | list[Floats]:
-        return self._answer("predict_proba", X)
+        return self._answer(Forest.predict_proba, X)
 
 
 class _RegressorMixin(_EngineMixin):
     def predict(self, X: Any) -> Floats:
-        return self._answer("predict", X)
+        return self._answer(Forest.predict, X)
 
 
 @_with_trainer

@@ -21,6 +21,7 @@ from forest.explain.reasons import Reasons
 from forest.explain.to_shap import to_shap_explanation
 from forest.inputs.description import describe_columns
 from forest.inputs.reading import read_rows
+from forest.predict.quantiles import QuantileScorer
 from forest.predict.scorer import Scorer
 from forest.predictor import Predictor
 from forest.reports import CompressionReport
@@ -188,6 +189,75 @@ class Forest:
         array of shape (n_rows,)
         """
         return self._scorer.get().score(X, "score_samples", self._n_jobs)
+
+    @_optional
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
+        """Predict quantiles from the training targets that share each row's leaves.
+
+        Only a quantile forest has this method. A higher quantile is never below a
+        lower one. They are not calibrated, so use `predict_interval` for a range that
+        must hold a given share of rows.
+
+        Parameters
+        ----------
+        quantiles : float or sequence of float
+            Each is from 0 to 1.
+
+        Returns
+        -------
+        array of shape (n_rows, n_quantiles), or (n_rows, n_outputs, n_quantiles)
+
+        Examples
+        --------
+        >>> import forest
+        >>> fitted = forest.ExtraTreesQuantileRegressor(max_samples_leaf=None)
+        >>> model = forest.convert(fitted.fit([[0], [0], [0]], [10, 20, 30]))
+        >>> model.predict_quantiles([[0]], [0.1, 0.5, 0.9]).tolist()
+        [[10.0, 20.0, 30.0]]
+        """
+        scorer = cast(QuantileScorer, self._scorer.get())
+        return scorer.quantiles(X, quantiles, self._n_jobs)
+
+    @_optional
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Predict a range that holds the target for a given share of new rows.
+
+        Only a quantile forest has this method. The ranges are calibrated on its
+        out-of-bag rows. That assumes independent rows, and new rows that come from the
+        same distribution as the training rows. The coverage is approximate, and is an
+        average over all rows: it is not promised for any one row or group of rows.
+
+        Parameters
+        ----------
+        coverage : float, default=0.9
+            The share of rows, above 0 and below 1.
+
+        Returns
+        -------
+        array of shape (n_rows, 2), or (n_rows, n_outputs, 2)
+            The lower and the upper end.
+
+        Raises
+        ------
+        ValueError
+            If the model has no out-of-bag rows, or too few for this coverage.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import forest
+        >>> X, noise = np.random.default_rng(0).normal(size=(2, 4000, 1))
+        >>> y = (X + noise).ravel()
+        >>> fitted = forest.RandomForestQuantileRegressor(
+        ...     min_samples_leaf=20, random_state=0
+        ... )
+        >>> model = forest.convert(fitted.fit(X[:2000], y[:2000]))
+        >>> low, high = model.predict_interval(X[2000:], coverage=0.8).T
+        >>> print(np.mean((low <= y[2000:]) & (y[2000:] <= high)).round(1))
+        0.8
+        """
+        scorer = cast(QuantileScorer, self._scorer.get())
+        return scorer.interval(X, coverage, self._n_jobs)
 
     def apply(self, X: Any) -> Array:
         """Return the leaf that each row reaches, numbered as the source numbers it.

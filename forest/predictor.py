@@ -8,6 +8,7 @@ from typing import Any
 from forest._arrays import Array
 from forest._runtime.loading import Lazy, import_late
 from forest.core.outline import Outline
+from forest.core.quantiles import QuantileRegression
 from forest.engine.engine import Engine
 from forest.engine.layout import Layout
 from forest.errors import BadValueError
@@ -15,6 +16,7 @@ from forest.explain.shapley import Explainer
 from forest.inputs.reading import read_rows
 from forest.predict.base_margin import BaseMarginScorer
 from forest.predict.composite import CompositeScorer, methods_of_trees, wrapper_error
+from forest.predict.quantiles import QuantileScorer, quantile_forest_error
 from forest.predict.scorer import Scorer, TreeScorer
 from forest.storage import container
 from forest.storage.container import StoredModel
@@ -43,6 +45,8 @@ class Predictor:
     ) -> None:
         if gpu is not None and outline.composition is not None:
             raise wrapper_error(outline.composition, "A GPU")
+        if gpu is not None and isinstance(outline.task, QuantileRegression):
+            raise quantile_forest_error("A GPU")
         self.outline, self.n_jobs, self.gpu = outline, n_jobs, gpu
         self._stored = Lazy(read)
         self.scorer = scorer = Lazy(partial(_new_scorer, self._stored, gpu))
@@ -144,6 +148,8 @@ def _new_scorer(stored: Lazy[StoredModel], gpu: int | None) -> Scorer:
     if outline.composition is not None:
         return CompositeScorer(outline, layouts)
     (layout,) = layouts
+    if layout.leaf_targets is not None:
+        return QuantileScorer(layout)
     if gpu is None:
         return TreeScorer(layout)
     return import_late("forest.gpu.scorer").GpuScorer(layout, gpu)

@@ -24,7 +24,7 @@ from forest.batch.io.input_files import (
 from forest.batch.io.reading import Source, all_column_names
 from forest.batch.io.streams import PandasStream, find_stream, require_stream
 from forest.batch.job import Destination, Job
-from forest.batch.options import Options, names_of_offsets, names_to_keep
+from forest.batch.options import Options, levels_of, names_of_offsets, names_to_keep
 from forest.batch.parts import PartFolders, names_a_folder, plan_parts
 from forest.batch.passthrough import choose_types
 from forest.batch.provenance import provenance
@@ -47,6 +47,8 @@ def score_file(
     direction: Direction = "both",
     background: Any = None,
     groups: Groups | None = None,
+    quantiles: float | Sequence[float] | None = None,
+    interval: float | None = None,
     base_margin: str | Iterable[str] | None = None,
     bad_rows: StrPath | None = None,
     input_format: str | None = None,
@@ -87,6 +89,11 @@ def score_file(
         For the reasons, as in `Forest.explain`.
     background : path or rows, optional
         The rows that the reasons compare with. A path is read as the inputs are.
+    quantiles : float or sequence of float, optional
+        For a quantile forest, add a column such as ``quantile_0.9`` for each.
+    interval : float, optional
+        For a quantile forest, add ``interval_lower`` and ``interval_upper``: the ends
+        of the prediction interval with this coverage.
     base_margin : str or iterable of str, optional
         The column that holds each row's offset, which `Forest.predict` describes. A
         model with several margins takes a column for each, in order.
@@ -130,6 +137,8 @@ def score_file(
         direction=direction,
         background=background,
         groups=groups,
+        quantiles=levels_of(quantiles),
+        interval=interval,
         base_margin=names_of_offsets(base_margin),
         input_format=input_format,
         output_format=output_format,
@@ -162,6 +171,8 @@ def score_batches(
     direction: Direction = "both",
     background: Any = None,
     groups: Groups | None = None,
+    quantiles: float | Sequence[float] | None = None,
+    interval: float | None = None,
     base_margin: str | Iterable[str] | None = None,
 ) -> pa.RecordBatchReader:
     """Score a stream or a table a batch at a time, in bounded memory.
@@ -175,6 +186,8 @@ def score_batches(
         in memory, or anything else that offers an Arrow stream. The first three are
         asked only for the columns that are needed.
     keep, keep_all, reasons, direction, background, groups, base_margin
+        As in `score_file`.
+    quantiles, interval
         As in `score_file`.
 
     Returns
@@ -207,6 +220,8 @@ def score_batches(
         direction=direction,
         background=background,
         groups=groups,
+        quantiles=levels_of(quantiles),
+        interval=interval,
         base_margin=names_of_offsets(base_margin),
     )
     scorer = make_scorer(model, [stream], options)

@@ -3,13 +3,14 @@
 import hashlib
 import pickle
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 from forest.batch.errors import OptionError
 from forest.batch.io.formats import parse_format
+from forest.core.quantiles import check_coverage, check_quantiles
 from forest.explain.groups import Groups
 from forest.explain.ranking import Direction
 
@@ -57,6 +58,8 @@ class Options:
     direction: Direction = "both"
     background: Any = None
     groups: Groups | None = None
+    quantiles: tuple[float, ...] = ()
+    interval: float | None = None
     base_margin: tuple[str, ...] = ()
     input_format: str | None = None
     output_format: str | None = None
@@ -78,6 +81,10 @@ class Options:
             "a".encode(self.encoding)
             for ending in filter(None, (self.input_format, self.output_format)):
                 parse_format(ending)
+            if self.quantiles:
+                check_quantiles(self.quantiles)
+            if self.interval is not None:
+                check_coverage(self.interval)
         except LookupError:
             raise OptionError(f"There is no encoding {self.encoding!r}.") from None
         except ValueError as error:
@@ -118,6 +125,12 @@ def names_to_keep(keep: str | Iterable[str] | None) -> tuple[str, ...]:
         if count > 1:
             raise OptionError(f"The column {name!r} is to be kept twice.")
     return names
+
+
+def levels_of(quantiles: float | Sequence[float] | None) -> tuple[float, ...]:
+    if quantiles is None or (isinstance(quantiles, list | tuple) and not quantiles):
+        return ()
+    return check_quantiles(quantiles)
 
 
 def names_of_offsets(base_margin: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -9,7 +9,10 @@ import pyarrow as pa
 from forest._arrays import Array, Floats
 from forest.batch.errors import OptionError
 from forest.batch.io.arrays import from_numpy, from_texts
+from forest.batch.options import Options
+from forest.core.tasks import OutputColumn
 from forest.model import Forest, predictor_of
+from forest.predict.quantiles import QuantileColumns
 
 
 class Results:
@@ -20,10 +23,20 @@ class Results:
     names : list of str
     """
 
-    def __init__(self, model: Forest) -> None:
+    def __init__(self, model: Forest, options: Options) -> None:
         self._predictor = predictor_of(model)
-        self._task = self._predictor.outline.task
-        columns = self._task.output_columns
+        task = self._predictor.outline.task
+        columns, self._empty = task.output_columns, task.empty_outputs
+        self._outputs = self._predictor.outputs
+        if options.quantiles or options.interval is not None:
+            scorer = self._predictor.scorer.get()
+            try:
+                added = QuantileColumns(scorer, options.quantiles, options.interval)
+            except ValueError as error:
+                raise OptionError(str(error)) from None
+            self._outputs = added.outputs
+            columns += map(OutputColumn, added.names)
+            self._empty += [np.empty(0)] * len(added.names)
         self.names = [column.name for column in columns]
         self._labels = [
             None if column.labels is None else _as_arrow(column.labels)
@@ -40,13 +53,13 @@ class Results:
 
     def outputs(self, rows: Any, offsets: Floats | None, n_threads: int) -> list[Array]:
         if offsets is None:
-            return self._predictor.outputs(rows, n_threads)
+            return self._outputs(rows, n_threads)
         scorer = self._predictor.base_margin_scorer.get()
         return scorer.outputs(rows, offsets, n_threads)
 
     def columns(self, blocks: list[list[Array]]) -> list[pa.Array]:
         """Make the columns from the `outputs` of any number of blocks."""
-        parts = zip(*blocks or [self._task.empty_outputs], strict=True)
+        parts = zip(*blocks or [self._empty], strict=True)
         columns = [from_numpy(np.concatenate(each)) for each in parts]
         return [
             column if labels is None else labels.take(column)

@@ -48,7 +48,7 @@ class PieceScorer:
     ) -> None:
         self.model, self.options = model, options
         schema, keep = predictor_of(model).outline.schema, options.kept
-        self._results = Results(model)
+        self._results = Results(model, options)
         self.needs = RequiredColumns.of(schema, options, len(self._results.names))
         reader = PandasFeatures if from_pandas else ArrowFeatures
         self._features: Features = reader(schema, self.needs)

@@ -1,7 +1,7 @@
 """Score a lazy Spark frame."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -19,7 +19,7 @@ from forest.batch.background import with_background_read
 from forest.batch.io.streams import ArrowStream
 from forest.batch.io.writers import make_writer
 from forest.batch.job import Destination
-from forest.batch.options import Options, names_to_keep
+from forest.batch.options import Options, levels_of, names_to_keep
 from forest.batch.parts import PartFolder, part_in, plan_folder
 from forest.batch.provenance import checksum_of
 from forest.batch.scoring import PieceScorer
@@ -45,6 +45,8 @@ def score_spark(
     direction: Direction = "both",
     background: Any = None,
     groups: Groups | None = None,
+    quantiles: float | Sequence[float] | None = None,
+    interval: float | None = None,
     bad_rows: StrPath | None = None,
 ) -> Any:
     """Score a Spark data frame lazily, with a thread for each of a task's cores.
@@ -58,7 +60,7 @@ def score_spark(
         Python workers map and share.
     frame : pyspark.sql.DataFrame
         Only the model's columns and the kept ones are read.
-    keep, keep_all, reasons, direction, background, groups
+    keep, keep_all, reasons, direction, background, groups, quantiles, interval
         As in `score_file`.
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its
@@ -95,6 +97,8 @@ def score_spark(
         direction=direction,
         background=background,
         groups=groups,
+        quantiles=levels_of(quantiles),
+        interval=interval,
     )
     options = with_background_read(model, options)
     scorer = PieceScorer(model, options)

@@ -225,6 +225,22 @@ def inspect(model: str, as_json: bool, rounds: str | None, allow_pickle: bool) -
     "the reasons. Repeat it for more.",
 )
 @click.option(
+    "--quantile",
+    "quantiles",
+    type=float,
+    multiple=True,
+    metavar="Q",
+    help="Add a column with this quantile, from 0 to 1, of a quantile forest. Repeat "
+    "it for more.",
+)
+@click.option(
+    "--interval",
+    type=float,
+    metavar="COVERAGE",
+    help="Add both ends of a quantile forest's prediction interval that holds this "
+    "share of rows, such as 0.9.",
+)
+@click.option(
     "--base-margin",
     multiple=True,
     metavar="COLUMN",

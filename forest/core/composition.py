@@ -14,6 +14,7 @@ import numpy as np
 from forest._arrays import Array, Floats
 from forest._runtime.loading import cached_property
 from forest.core._fields import freeze_bounds, freeze_finite, freeze_indices
+from forest.core.quantiles import QuantileRegression
 from forest.core.schema import Schema
 from forest.core.targets import InverseStep
 from forest.core.tasks import Task
@@ -143,6 +144,8 @@ class Trees(Component):
 
     def _check(self) -> None:
         require(not self.members and self.input >= 0, "a model of trees has members")
+        if isinstance(self.task, QuantileRegression):
+            require(len(self.task.default_quantiles) <= 1, "it has several quantiles")
 
     def check_width(self, width: int, has_linear_leaves: bool) -> None:
         """Check the record against the leaves of its layout."""

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from forest._arrays import Array, Floats, Ints, read_only
 from forest._runtime.loading import cached_property
 from forest.core._fields import freeze, freeze_bounds
+from forest.core.quantiles import LeafTargets, check_leaf_targets
 from forest.core.schema import Schema
 from forest.core.tasks import Task
 from forest.errors import UnsupportedModelError, require
@@ -103,6 +104,8 @@ class Ensemble:
         The weight of the training rows that reached each node.
     leaf_id : int32 array of shape (n_nodes,) or None
         The source's number for each leaf, if that is not its place in the tree.
+    leaf_targets : LeafTargets or None
+        For a quantile forest, whose `values` are then the means of these.
     """
 
     schema: Schema
@@ -124,6 +127,7 @@ class Ensemble:
     offset: Floats | float = 0.0
     cover: Floats | None = None
     leaf_id: Ints | None = None
+    leaf_targets: LeafTargets | None = None
 
     def __post_init__(self) -> None:
         n_nodes = np.size(self.left)
@@ -139,6 +143,7 @@ class Ensemble:
         self._check_shape_of_trees()
         self._check_splits()
         self._check_leaves()
+        check_leaf_targets(self.task, self.leaf_targets, n_nodes)
 
     @property
     def n_trees(self) -> int:

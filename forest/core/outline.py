@@ -6,6 +6,7 @@ from forest.core.composition import Component
 from forest.core.ensemble import MAX_NODES
 from forest.core.equality import fingerprint
 from forest.core.metadata import metadata_as_text, metadata_from_text
+from forest.core.quantiles import QuantileRegression
 from forest.core.schema import Schema
 from forest.core.tasks import Task
 from forest.errors import require
@@ -51,6 +52,8 @@ class Outline:
             require(
                 fingerprint(root.task) == fingerprint(self.task), "its tasks differ"
             )
+            is_quantile = isinstance(root.task, QuantileRegression)
+            require(not is_quantile, "a wrapper cannot have quantiles")
 
     @property
     def step_names(self) -> list[str]:

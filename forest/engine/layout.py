@@ -8,6 +8,7 @@ import numpy as np
 from forest._arrays import Array, Floats, Ints, expand_runs
 from forest.core.ensemble import NO_SET, Ensemble, LinearLeaves
 from forest.core.outline import Outline
+from forest.core.quantiles import LeafTargets, check_leaf_targets
 from forest.core.schema import Schema
 from forest.core.tasks import Task
 from forest.engine import native
@@ -56,6 +57,8 @@ class Layout:
         Each in the smallest type that loses nothing. `cover` may be None.
     linear : LinearLeaves or None
         One for each row of `values`.
+    leaf_targets : LeafTargets or None
+        Of a quantile forest, in the order of `nodes`.
     compression : CompressionReport or None
         Present if `forest.compress` made the model.
     """
@@ -78,11 +81,13 @@ class Layout:
     leaf_id: Array
     cover: Array | None
     linear: LinearLeaves | None = None
+    leaf_targets: LeafTargets | None = None
     compression: CompressionReport | None = None
     survey: Survey = field(init=False)
 
     def __post_init__(self) -> None:
         check_tables(self)
+        check_leaf_targets(self.task, self.leaf_targets, len(self.nodes))
         longest, mean = native.packing.survey_trees(
             self.nodes,
             self.tree_bounds,
@@ -150,6 +155,9 @@ def lay_out(ensemble: Ensemble) -> Layout:
     cover = ensemble.cover
     if cover is not None:
         cover = _narrowed(cover, np.float32)[origins]
+    leaf_targets = ensemble.leaf_targets
+    if leaf_targets is not None:
+        leaf_targets = leaf_targets.reordered(origins, nodes[:, 1] == CONTROL_LEAF)
 
     return Layout(
         schema=ensemble.schema,
@@ -170,6 +178,7 @@ def lay_out(ensemble: Ensemble) -> Layout:
         leaf_id=_narrowed(leaf_id, np.uint8, np.uint16),
         cover=cover,
         linear=ensemble.linear,
+        leaf_targets=leaf_targets,
     )
 
 

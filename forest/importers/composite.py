@@ -8,6 +8,7 @@ from forest.core.composition import Component, Trees
 from forest.core.ensemble import Ensemble
 from forest.core.equality import fingerprint
 from forest.core.outline import Outline
+from forest.core.quantiles import QuantileRegression
 from forest.core.schema import Schema
 from forest.engine.layout import Layout, lay_out
 from forest.errors import UnsupportedModelError
@@ -39,6 +40,12 @@ class Composite:
             return model
         if model.task.kind == "outlier detection":
             raise UnsupportedModelError("An outlier detector cannot be wrapped.")
+        task = model.task
+        if isinstance(task, QuantileRegression) and len(task.default_quantiles) > 1:
+            raise UnsupportedModelError(
+                "A quantile forest inside a wrapper must predict one value for each "
+                "target, but this one has several default_quantiles."
+            )
         leaf = Trees(
             task=model.task,
             name=name,

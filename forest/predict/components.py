@@ -13,12 +13,14 @@ import numpy as np
 from forest._arrays import Block, Floats
 from forest.core import composition as records
 from forest.core.composition import Component, Reads
+from forest.core.quantiles import QuantileRegression
 from forest.core.schema import Schema
 from forest.engine.engine import Engine, Output
 from forest.errors import BadValueError, RefusedValueError
 from forest.inputs.reading import read_rows
 from forest.predict import native
 from forest.predict.methods import methods_of
+from forest.predict.pooling import TargetPool
 from forest.predict.targets import inverse_of
 
 # A block for each of the members of a schema
@@ -102,6 +104,22 @@ class _Trees(Runner[records.Trees]):
             return engine.score(blocks[place], output) if result is None else result
 
         return read
+
+
+class _QuantileTrees(Runner[records.Trees]):
+    """A quantile forest, whose responses are its default quantile."""
+
+    def _prepare(self, schema: Schema, engines: Iterator[Engine]) -> None:
+        self._engine = next(engines)
+        self._pool = TargetPool.of(self._engine.layout)
+        self._request = self._pool.default_of(self.record.task)
+
+    def run(self, blocks: Blocks) -> Floats:
+        leaves = self._engine.score(blocks[self.record.input], Output.LEAVES)
+        return self._pool.summarize(self._request, leaves)[:, :, 0]
+
+    def engine_blocks(self, blocks: Blocks) -> Iterator[tuple[Engine, Block]]:
+        yield self._engine, blocks[self.record.input]
 
 
 class _Average(Runner[records.Average]):
@@ -334,4 +352,6 @@ def runner_of(
     record: Component, schema: Schema, engines: Iterator[Engine]
 ) -> Runner[Any]:
     """Make a component ready to run, taking the engines of its leaves in order."""
+    if type(record) is records.Trees and isinstance(record.task, QuantileRegression):
+        return _QuantileTrees(record, schema, engines)
     return _RUNNERS[type(record)](record, schema, engines)

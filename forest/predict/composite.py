@@ -10,6 +10,7 @@ from forest._arrays import Array, Floats
 from forest._runtime.loading import Lazy
 from forest.core import composition as records
 from forest.core.outline import Outline
+from forest.core.quantiles import QuantileRegression
 from forest.engine.engine import FEW_ROWS, Engine
 from forest.engine.layout import Layout
 from forest.errors import RefusedValueError, UnsupportedModelError
@@ -32,6 +33,8 @@ SHAP_METHODS = frozenset(
 def methods_of_trees(outline: Outline) -> frozenset[str]:
     """Name the methods that look inside a model, of those that its wrappers allow."""
     root = outline.composition
+    if isinstance(outline.task, QuantileRegression):
+        return frozenset({"predict_per_tree"})
     if root is None:
         return SHAP_METHODS | {"predict_per_tree"}
     widths = {leaf.leaf_width for leaf, _ in root.leaves(outline.schema)} - {0}

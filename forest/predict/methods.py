@@ -19,6 +19,7 @@ class MethodSpec:
     finish: Callable[[Array], Array] | None = None
     row_bytes: int = 0  # of memory, beyond the kernel's output
     flat: bool = False  # whether a single column loses its axis
+    row_cost: float = 0  # the estimated cycles of `finish`, if they matter
 
     def run(self, engine: Engine, block: Block) -> Array:
         result = engine.score(block, self.output, self.flat)

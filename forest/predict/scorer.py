@@ -82,8 +82,8 @@ class TreeScorer(Scorer):
         self._records = Lazy(partial(RecordReader, layout.schema))
         self._tables = OneRowReader(layout.schema)
 
-    def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
-        spec = self.methods[method]
+    def score(self, X: Any, method: str | MethodSpec, n_jobs: int | None) -> Array:
+        spec = self.methods[method] if isinstance(method, str) else method
         # For one row, each Python call costs as much as several trees. These fast paths
         # return None for bad input, and the general one then raises the error.
         result = None
@@ -120,7 +120,8 @@ class TreeScorer(Scorer):
     def _score_one_block(self, X: Array, spec: MethodSpec) -> Array | None:
         plan, schedule = self.engine.route(len(X), sparse=False)
         n_bytes = len(X) * (self._margin_bytes + spec.row_bytes)
-        if plan.cost(len(X)) >= 2 * _MIN_THREAD_COST or n_bytes > _BLOCK_BYTES:
+        cost = plan.cost(len(X)) + len(X) * spec.row_cost
+        if cost >= 2 * _MIN_THREAD_COST or n_bytes > _BLOCK_BYTES:
             return None
         return self._score_few(X, spec.output, spec.flat, schedule)
 
@@ -134,7 +135,7 @@ class TreeScorer(Scorer):
         return score_in_blocks(
             rows,
             partial(spec.run, engine),
-            plan.cost(rows.n_rows),
+            plan.cost(rows.n_rows) + rows.n_rows * spec.row_cost,
             output_bytes + spec.row_bytes,
             n_jobs,
             takes_tiles=plan.tops is not None and plan.stretch_rows == TILE_ROWS,

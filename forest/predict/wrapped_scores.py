@@ -7,6 +7,7 @@ import numpy as np
 from forest._arrays import Floats
 from forest.core import composition as records
 from forest.core.composition import Component, Reads
+from forest.core.quantiles import QuantileRegression
 from forest.core.tasks import Link
 from forest.engine.engine import Engine
 from forest.predict.explained import ExplainedScore, Term
@@ -24,7 +25,7 @@ def is_explainable(record: Component) -> bool:
     """Tell whether a component has SHAP values."""
     members = record.members
     if isinstance(record, records.Trees):
-        return record.leaf_width > 0
+        return record.leaf_width > 0 and not isinstance(record.task, QuantileRegression)
     if isinstance(record, records.Vote | records.WeightedMedian):
         return False
     if not all(map(is_explainable, members)):

@@ -22,6 +22,7 @@ from forest.engine.layout import lay_out
 from tests.golden.cases import ATTRIBUTES, FOLDER, METHODS, answer, as_input
 from tests.reliability import originals
 from tests.reliability.originals import CODES, FILLED, FRAME, SMALL, TWO
+from tests.reliability.quantile_forests import quantile_forests
 from tests.reliability.wrapped import wrappers
 from tests.support import forest_from, stump
 
@@ -70,6 +71,7 @@ def models_and_rows():
         "catboost": originals.catboost_models(),
         "onnx": originals.onnx_models(),
         "wrapper": wrappers(),
+        "quantiles": quantile_forests(),
     }.items():
         for number, fitted in enumerate(models, 1):
             yield f"{source}-{number}.forest", converted(fitted)
@@ -97,7 +99,7 @@ def main():
             continue
         answers = {}
         for each in filter(lambda each: hasattr(model, each), METHODS + ATTRIBUTES):
-            with suppress(forest.UnsupportedModelError):
+            with suppress(ValueError):  # such as for a model without covers
                 answers[each] = answer(model, each, rows)
         case = json.dumps({"rows": rows, "answers": answers})
         path.with_suffix(".json").write_text(f"{case}\n", "utf-8")

@@ -12,7 +12,9 @@ FOLDER = Path(__file__).parent / "files"
 METHODS = (
     *("predict", "predict_proba", "decision_function", "score_samples"),
     *("apply", "predict_per_tree", "shap_values"),
+    *("predict_quantiles", "predict_interval"),
 )
+ARGUMENTS = {"predict_quantiles": [[0, 0.1, 0.5, 0.75, 1]], "predict_interval": [0.8]}
 ATTRIBUTES = (
     *("classes_", "feature_names_in_", "n_features_in_", "n_trees", "n_nodes"),
     "compression_report_",
@@ -32,7 +34,9 @@ def as_input(rows):
 def answer(model, name, rows):
     """Give the value of a method or attribute as plain data."""
     value = getattr(model, name)
-    return _plain(value(as_input(rows)) if name in METHODS else value)
+    if name in METHODS:
+        value = value(as_input(rows), *ARGUMENTS.get(name, []))
+    return _plain(value)
 
 
 def _plain(value):

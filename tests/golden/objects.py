@@ -21,7 +21,7 @@ GRADIENT = np.array([0.5, -1.0, 2.0])
 FORESTS = [
     f"{kind}{task}"
     for kind in ("RandomForest", "ExtraTrees")
-    for task in ("Classifier", "Regressor")
+    for task in ("Classifier", "Regressor", "QuantileRegressor")
 ]
 
 

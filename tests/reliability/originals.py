@@ -38,7 +38,9 @@ SEVERAL = np.column_stack([TWO, THREE])
 
 def make_originals():
     """Return the contents of a few files for each parser."""
-    from tests.reliability.wrapped import wrappers  # which takes its rows from here
+    # These take their rows from here.
+    from tests.reliability.quantile_forests import quantile_forests
+    from tests.reliability.wrapped import wrappers
 
     boosters = {
         "xgboost": list(xgboost_models()),
@@ -46,7 +48,7 @@ def make_originals():
         "catboost": [*catboost_models(), *catboost_models_with_categories()],
         "onnx": list(onnx_models()),
     }
-    fitted = [*scikit_learn_models(), *pipelines(), *wrappers()]
+    fitted = [*scikit_learn_models(), *pipelines(), *wrappers(), *quantile_forests()]
     models = [forest.convert(each) for each in sum(boosters.values(), fitted)]
     models.append(forest.compress(large_forest(), FILLED, TWO, ratio=2, random_state=0))
     return {

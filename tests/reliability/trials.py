@@ -70,6 +70,10 @@ def _use(model, many, few, random):
     leaves = model.apply(few)
     assert_array_equal(leaves, model.apply(many)[: len(leaves)])
     getattr(model, random.choice([m for m in METHODS if hasattr(model, m)]))(many)
+    if hasattr(model, "predict_quantiles"):
+        model.predict_quantiles(many, [0, random.random(), 1])
+        with _refusing_cleanly():
+            model.predict_interval(few, random.random())
     if not hasattr(model, "shap_values"):
         return
     with _refusing_cleanly():

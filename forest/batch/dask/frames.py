@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from forest.batch.io.arrays import from_texts
 from forest.batch.io.streams import piece_of_frame
 from forest.batch.io.writers import make_writer
 from forest.batch.job import Destination
-from forest.batch.options import Options, names_of_offsets, names_to_keep
+from forest.batch.options import Options, levels_of, names_of_offsets, names_to_keep
 from forest.batch.parts import PartFolder, part_in, plan_folder
 from forest.batch.pieces import Piece
 from forest.batch.required_columns import Positions
@@ -38,6 +38,8 @@ def score_dask(
     direction: Direction = "both",
     background: Any = None,
     groups: Groups | None = None,
+    quantiles: float | Sequence[float] | None = None,
+    interval: float | None = None,
     base_margin: str | Iterable[str] | None = None,
     bad_rows: StrPath | None = None,
 ) -> Any:
@@ -50,6 +52,8 @@ def score_dask(
     frame : dask.dataframe.DataFrame
         Its partitions are read as `Forest.predict` reads a pandas frame.
     keep, keep_all, reasons, direction, background, groups, base_margin
+        As in `score_file`.
+    quantiles, interval
         As in `score_file`.
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its
@@ -77,6 +81,8 @@ def score_dask(
         direction=direction,
         background=background,
         groups=groups,
+        quantiles=levels_of(quantiles),
+        interval=interval,
         base_margin=names_of_offsets(base_margin),
     )
     options = with_background_read(model, options)

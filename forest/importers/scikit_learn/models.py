@@ -7,7 +7,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from forest.importers._overrides import library_class, refuse_overrides
 from forest.importers.composite import Imported
-from forest.importers.scikit_learn import linear, pipelines, trees, wrappers
+from forest.importers.scikit_learn import (
+    linear,
+    pipelines,
+    quantile_forests,
+    trees,
+    wrappers,
+)
 
 
 def to_ensemble(model: Any) -> Imported:
@@ -22,6 +28,8 @@ def to_ensemble(model: Any) -> Imported:
         return linear.from_linear(model)
     if library_class(model, "sklearn", ["_ConstantPredictor"]):
         return linear.from_constant(model)
+    if quantile_forests.is_quantile_forest(model):
+        return quantile_forests.to_ensemble(model)
     return trees.to_ensemble(model)
 
 

@@ -55,7 +55,7 @@ def _from_tree(model: Any) -> Ensemble:
     return _from_averaged_trees(model, [model])
 
 
-def _from_forest(model: Any) -> Ensemble:
+def from_forest(model: Any) -> Ensemble:
     return _from_averaged_trees(model, model.estimators_)
 
 
@@ -395,10 +395,10 @@ def _boosting_task(model: Any, n_margins: int, cut: float) -> Task:
 _IMPORTERS: dict[str, Callable[[Any], Ensemble]] = {
     "DecisionTreeClassifier": _from_tree,
     "DecisionTreeRegressor": _from_tree,
-    "RandomForestClassifier": _from_forest,
-    "RandomForestRegressor": _from_forest,
-    "ExtraTreesClassifier": _from_forest,
-    "ExtraTreesRegressor": _from_forest,
+    "RandomForestClassifier": from_forest,
+    "RandomForestRegressor": from_forest,
+    "ExtraTreesClassifier": from_forest,
+    "ExtraTreesRegressor": from_forest,
     "BaggingClassifier": _from_bagging,
     "BaggingRegressor": _from_bagging,
     "AdaBoostClassifier": _from_adaboost_classifier,
