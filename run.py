@@ -62,6 +62,12 @@ JOBS = {
         f"{TESTING} spark",
         ["python -m pytest -m spark tests/spark"],
     ),
+    "torch": Job(
+        "run the tests that need PyTorch",
+        "torch",
+        ["python -m pytest -m torch tests/ops/test_torch.py"],
+        environment="-torch",
+    ),
     "benchmark": Job(
         "time forest beside its peers",
         "benchmark dask formats plots spark",

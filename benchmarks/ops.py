@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
+from itertools import product
+from operator import matmul
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -15,7 +17,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from benchmarks.report import Table, at_least, at_most, print_notes
+from benchmarks.report import Table, at_least, at_most, print_notes, show
 from benchmarks.timing import seconds_per_call
 from forest import ops
 
@@ -23,6 +25,7 @@ Call = Callable[[], Any]
 
 LOGITS = {"4,096 x 1,000": (4096, 1000), "400,000 x 10": (400_000, 10)}
 N_PARAMETERS = 10_000_000
+PARAMETERS = {"10M": [N_PARAMETERS], "200 arrays of 1,000": [1000] * 200}
 SIDE, N_ENTRIES, DENSE_WIDTH = 20_000, 1_000_000, 64
 MOST_COPIES = 4
 
@@ -43,10 +46,11 @@ def against_peers() -> None:
         "forest.ops against its peers, ms a call",
         *("op", "size", "dtype", "threads", "forest", "peer", "speed-up", "in copies"),
     )
+    families = _sparsemax_races, _autograd_races, _adam_races, _sparse_races
     for dtype, n_threads in (("float32", 1), ("float64", 1), ("float32", 2)):
         is_main = (dtype, n_threads) == ("float32", 1)
         with _threads(n_threads):
-            for family in (_sparsemax_races, _adam_races, _sparse_races):
+            for family in families:
                 for race in family(dtype):
                     figures = _run(race, race.target if is_main else None)
                     table.add(race.op, race.size, dtype, n_threads, *figures)
@@ -80,7 +84,7 @@ def _run(race: Race, target: float | None) -> list[object]:
         copies = at_most(pair["forest"] / pair["copy"], most, "")
     return [
         1e3 * seconds["forest"],
-        f"{race.peer} {1e3 * seconds['peer']:.1f}",
+        f"{race.peer} {show(1e3 * seconds['peer'])}",
         at_least(seconds["peer"] / seconds["forest"], target),
         copies,
     ]
@@ -102,35 +106,64 @@ def _sparsemax_races(dtype: str) -> Iterator[Race]:
         logits = np.random.default_rng(0).normal(size=shape).astype(dtype)
         tensor, is_long = torch.from_numpy(logits), shape[1] > 100
         for op in ("sparsemax", "entmax15"):
-            # It sorts the top k, and doubles k for the rows where that is too few.
-            settings = {
-                f"entmax (k={k})": partial(getattr(entmax, op), tensor, k=k)
-                for k in ((4, 8, 16, 32, 64, 128) if is_long else (4, None))
-            }
-            best = min(
-                settings,
-                key=lambda name: min(timeit.repeat(settings[name], number=1, repeat=2)),
+            peer, theirs = _fastest_entmax(
+                partial(getattr(entmax, op), tensor), is_long
             )
             ours = partial(getattr(ops, op), logits)
-            assert_allclose(ours(), settings[best](), atol=1e-5)
+            assert_allclose(ours(), theirs(), atol=1e-5)
             target = 8 if is_long else None
-            yield Race(op, size, ours, best, settings[best], target, logits.copy)
+            yield Race(op, size, ours, peer, theirs, target, logits.copy)
+
+
+def _autograd_races(dtype: str) -> Iterator[Race]:
+    import entmax
+    import torch
+
+    size = "4,096 x 1,000"
+    arrays = np.random.default_rng(0).normal(size=(2, *LOGITS[size])).astype(dtype)
+    logits, grad = map(torch.from_numpy, arrays)
+    logits.requires_grad_()
+
+    def both_ways(function: Any, **options: int | None) -> Any:
+        return torch.autograd.grad(function(logits, **options), logits, grad)[0]
+
+    for op, target in (("sparsemax", 8), ("entmax15", None)):
+        peer, theirs = _fastest_entmax(partial(both_ways, getattr(entmax, op)), True)
+        ours = partial(both_ways, getattr(ops.torch, op))
+        # The gradient jumps where rounding puts an entry on the edge of the support.
+        assert np.isclose(ours(), theirs(), atol=1e-3).all(axis=1).mean() > 0.999
+        yield Race(f"torch.{op} and backward", size, ours, peer, theirs, target)
+
+
+def _fastest_entmax(call: Callable[..., Any], is_long: bool) -> tuple[str, Call]:
+    """Choose k: it sorts the top k, and doubles k in rows where that is too few."""
+    settings = {
+        f"entmax (k={k})": partial(call, k=k)
+        for k in ((4, 8, 16, 32, 64, 128) if is_long else (4, None))
+    }
+    return min(
+        settings.items(),
+        key=lambda item: min(timeit.repeat(item[1], number=1, repeat=2)),
+    )
 
 
 def _adam_races(dtype: str) -> Iterator[Race]:
     import torch
 
-    var, grad = np.random.default_rng(0).normal(size=(2, N_PARAMETERS)).astype(dtype)
-    parameter = torch.nn.Parameter(torch.tensor(var))
-    parameter.grad = torch.tensor(grad)
-    # The two place epsilon differently, so it is kept too small to matter.
-    theirs = torch.optim.Adam([parameter], eps=1e-30, fused=True).step
-    ours = partial(ops.Adam(var, epsilon=1e-30).step, grad)
-    for _ in range(3):
-        ours()
-        theirs()
-    assert_allclose(var, parameter.detach(), atol=1e-5)
-    yield Race("apply_adam", "10M", ours, "PyTorch fused", theirs, 1)
+    rng = np.random.default_rng(0)
+    for (size, lengths), op in product(PARAMETERS.items(), ("Adam", "AdamW")):
+        arrays, grads = ([rng.standard_normal(n, dtype) for n in lengths] for _ in "ab")
+        tensors = [torch.tensor(array) for array in arrays]
+        for tensor, grad in zip(tensors, grads, strict=True):
+            tensor.grad = torch.tensor(grad)
+        # The two place Adam's epsilon differently, so it is kept too small to matter.
+        theirs = getattr(torch.optim, op)(tensors, eps=1e-30, fused=True).step
+        ours = partial(getattr(ops, op)(arrays, epsilon=1e-30).step, grads)
+        for _ in range(3):
+            ours()
+            theirs()
+        assert_allclose(arrays[-1], tensors[-1], atol=1e-5)
+        yield Race(op, size, ours, "PyTorch fused", theirs, 1)
 
 
 def _adam_scratch_megabytes() -> float:
@@ -160,27 +193,41 @@ def _sparse_races(dtype: str) -> Iterator[Race]:
     a, b = map(ops.SparseTensor.from_scipy, (first, second))
     dense = rng.normal(size=(SIDE, DENSE_WIDTH)).astype(dtype)
 
-    op, size = "sparse_tensor_dense_matmul", "20,000², 1M entries, by 64 columns"
-    product = partial(ops.sparse_tensor_dense_matmul, a, dense)
-    assert_allclose(product(), first @ dense, atol=1e-4)
-    yield Race(op, size, product, "SciPy CSR", lambda: first @ dense, 2)
+    vector = dense[:, 0].copy()
+    # The caller can change these indices at any time, so each product reads them.
+    shared = ops.SparseTensor(
+        np.stack(first.tocoo().coords, 1), first.data, first.shape
+    )
+    operands = [
+        ("CSR", first, first, 1.2, 2.5),
+        ("SparseTensor", a, first, 1.2, 2),
+        ("SparseTensor, shared indices", shared, first, 1.2, 2),
+        ("CSC", first.tocsc(), first.tocsc(), None, None),
+    ]
+    size = "20,000², 1M entries"
+    for name, left, matrix, vector_target, matrix_target in operands:
+        peer = f"SciPy {matrix.format.upper()}"
+        for by, right, target in (
+            ("a vector", vector, vector_target),
+            ("64 columns", dense, matrix_target),
+        ):
+            ours = partial(ops.sparse_tensor_dense_matmul, left, right)
+            theirs = partial(matmul, matrix, right)
+            assert_allclose(ours(), theirs(), atol=1e-4)
+            yield Race(f"{name} times {by}", size, ours, peer, theirs, target)
 
     with warnings.catch_warnings(action="ignore"):  # that its CSR tensors are in beta
         csr = torch.sparse_csr_tensor(
             first.indptr, first.indices, first.data, first.shape
         )
-    theirs = partial(torch.matmul, csr, torch.from_numpy(dense))
-    yield Race(op, size, product, "PyTorch CSR", theirs, None)
-
-    vector = dense[:, 0].copy()
-    product = partial(ops.sparse_tensor_dense_matmul, a, vector[:, np.newaxis])
-    assert_allclose(product()[:, 0], first @ vector, atol=1e-4)
-    size = "20,000², 1M entries, by 1 column"
-    yield Race(op, size, product, "SciPy CSR", lambda: first @ vector, None)
+    ours = partial(ops.sparse_tensor_dense_matmul, first, dense)
+    theirs = partial(matmul, csr, torch.from_numpy(dense))
+    yield Race("CSR times 64 columns", size, ours, "PyTorch CSR", theirs, None)
 
     total, expected = ops.sparse_add(a, b), (first + second).tocoo()
     assert_array_equal(total.indices.T, expected.coords)
     assert_array_equal(total.values, expected.data)
     add = partial(ops.sparse_add, a, b)
-    size = "20,000², 1M entries each"
-    yield Race("sparse_add", size, add, "SciPy CSR", lambda: first + second, 1)
+    yield Race(
+        "sparse_add", f"{size} each", add, "SciPy CSR", lambda: first + second, 1
+    )

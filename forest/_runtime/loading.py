@@ -50,6 +50,17 @@ def extension_getter(
     return get
 
 
+def submodule_getter(package: str, *names: str) -> Callable[[str], ModuleType]:
+    """Make a package's ``__getattr__``, for modules that need an optional library."""
+
+    def get(name: str) -> ModuleType:
+        if name not in names:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return import_late(f"{package}.{name}")
+
+    return get
+
+
 class Lazy(Generic[T]):
     """A value that is made by the first thread to ask for it.
 

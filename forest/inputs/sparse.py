@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array, Block
+from forest._scipy import as_csr
 from forest.core.schema import Schema
 from forest.inputs.arrays import cells_of, dtype_character
 from forest.inputs.rows import Rows, check_shape
@@ -26,8 +27,8 @@ def read_sparse(X: Any, schema: Schema) -> Rows:
     if X.dtype.kind not in REAL_KINDS:
         raise ValueError(f"Expected real numbers, got a sparse matrix of {X.dtype}.")
     if schema.preprocessing is None:
-        return SparseRows(_as_csr(X), schema)
-    return TableRows(SparseTable(_as_csr(X)), range(schema.n_columns), schema)
+        return SparseRows(as_csr(X), schema)
+    return TableRows(SparseTable(as_csr(X)), range(schema.n_columns), schema)
 
 
 class SparseTable(Table):
@@ -102,74 +103,3 @@ def _ascend_in_each_row(indices: Array, indptr: Array) -> bool:
     np.less(indices[:-1], indices[1:], out=ascends[1:-1])
     ascends[indptr] = True
     return bool(ascends.all())
-
-
-def _as_csr(X: Any) -> Any:
-    # SciPy's conversions trust the indices, and crash on bad ones.
-    if X.format == "csc":
-        _check_compressed(X, X.shape[::-1], data_ndim=1)
-    elif X.format == "bsr":
-        _require(np.ndim(X.data) == 3 and all(X.data.shape[1:]), "blocks of data")
-        in_blocks, spare = np.divmod(X.shape, X.data.shape[1:])
-        _require(not spare.any(), "blocks that divide its shape")
-        _check_compressed(X, tuple(in_blocks), data_ndim=3)
-    elif X.format == "coo":
-        for indices, size in zip((X.row, X.col), X.shape, strict=True):
-            _require(np.shape(X.data) == np.shape(indices), "an index for each value")
-            _check_indices(indices, size)
-    elif X.format == "lil":
-        _require(
-            len(X.rows) == X.shape[0]
-            and list(map(len, X.rows)) == list(map(len, X.data)),
-            "an index for each value",
-        )
-    elif X.format == "dia":
-        X = type(X)((X.data, X.offsets), shape=X.shape)
-    csr = X.tocsr()
-    _check_compressed(csr, csr.shape, data_ndim=1)
-    return csr
-
-
-def _check_compressed(X: Any, shape: tuple[int, ...], *, data_ndim: int) -> None:
-    indptr = X.indptr
-    _require(
-        _is_index_array(indptr) and len(indptr) == shape[0] + 1,
-        f"an indptr of {shape[0] + 1} integers",
-        f"shape {np.shape(indptr)}",
-    )
-    _require(
-        isinstance(X.data, np.ndarray)
-        and X.data.ndim == data_ndim
-        and np.shape(X.indices) == X.data.shape[:1],
-        "an index for each value",
-        f"indices of shape {np.shape(X.indices)} and data of {np.shape(X.data)}",
-    )
-    _require(
-        indptr[0] == 0
-        and indptr[-1] <= len(X.data)
-        and not (indptr[1:] < indptr[:-1]).any(),
-        f"an indptr that rises from 0 to at most {len(X.data)}",
-    )
-    _check_indices(X.indices[: indptr[-1]], shape[1])
-
-
-def _check_indices(indices: Array, size: int) -> None:
-    _require(_is_index_array(indices), "a flat array of integer indices")
-    if len(indices):
-        low, high = indices.min(), indices.max()
-        _require(
-            low >= 0 and high < size,
-            f"indices from 0 to {size - 1}",
-            f"indices from {low} to {high}",
-        )
-
-
-def _is_index_array(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.ndim == 1 and array.dtype.kind == "i"
-
-
-def _require(holds: Any, expected: str, got: str = "one without") -> None:
-    if not holds:
-        raise ValueError(
-            f"The sparse matrix is malformed: expected {expected}, got {got}."
-        )

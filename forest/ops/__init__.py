@@ -3,6 +3,7 @@
 Importing this needs NumPy alone. Each family loads its compiled kernels on first use.
 """
 
+from forest._runtime.loading import submodule_getter
 from forest.ops.elementwise import (
     sparse_add,
     sparse_add_grad,
@@ -28,6 +29,7 @@ from forest.ops.optimizers import (
     Adadelta,
     Adagrad,
     Adam,
+    AdamW,
     AddSign,
     Ftrl,
     GradientDescent,
@@ -53,6 +55,8 @@ from forest.ops.simplex import (
     entmax,
     entmax15,
     entmax15_grad,
+    entmax15_loss,
+    entmax15_loss_grad,
     entmax_grad,
     sparsemax,
     sparsemax_grad,
@@ -100,6 +104,7 @@ __all__ = [
     "Adadelta",
     "Adagrad",
     "Adam",
+    "AdamW",
     "AddSign",
     "Ftrl",
     "GradientDescent",
@@ -125,6 +130,8 @@ __all__ = [
     "entmax",
     "entmax15",
     "entmax15_grad",
+    "entmax15_loss",
+    "entmax15_loss_grad",
     "entmax_grad",
     "infer_shape",
     "matrix_transpose",
@@ -173,3 +180,5 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+__getattr__ = submodule_getter(__name__, "torch")

@@ -18,3 +18,12 @@ def multiply(
 def sample_product(
     indices: Array, axis: int, left: Array, right: Array, out: Array, avx2: bool
 ) -> bool: ...
+def multiply_compressed(
+    bounds: Array,
+    indices: Array,
+    values: Array,
+    runs_are_rows: bool,
+    right: Array,
+    out: Array,
+    avx2: bool,
+) -> bool: ...

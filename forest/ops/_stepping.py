@@ -46,10 +46,15 @@ def apply_dense(rule: str, *inputs: Any) -> Array:
 
 
 def apply_sparse(rule: str, *inputs: Any) -> Array:
-    step = check_step(SIGNATURES[rule][True], inputs)
-    assert step.rows is not None
-    _run_sparse(step, step.rows)
+    run_step(check_step(SIGNATURES[rule][True], inputs))
     return inputs[0]
+
+
+def run_step(step: Step) -> None:
+    if step.rows is None:
+        _run_dense(step)
+    else:
+        _run_sparse(step, step.rows)
 
 
 def check_step(signature: Signature, inputs: Sequence[Any]) -> Step:
@@ -76,13 +81,13 @@ def check_step(signature: Signature, inputs: Sequence[Any]) -> Step:
     *state, grad = data.values()
 
     for first, second in combinations(list(data)[:-1], 2):
-        if _overlap(data[first], data[second]):
+        if overlap(data[first], data[second]):
             raise ValueError(f"{first} and {second} must not share memory.")
     if rows is not None:
         _check_rows(rows, len(state[0]))
     flags = [bool(flag) for flag in inputs[len(signature.names) :]]
     numbers = _as_numbers(signature, scalars, flags, dtype)
-    if any(_overlap(grad, array) for array in state):
+    if any(overlap(grad, array) for array in state):
         grad = grad.copy()
     return Step(signature.rule, state, grad, numbers, rows)
 
@@ -110,7 +115,7 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _overlap(first: Array, second: Array) -> bool:
+def overlap(first: Array, second: Array) -> bool:
     return np.may_share_memory(first, second, _MAX_OVERLAP_WORK)
 
 

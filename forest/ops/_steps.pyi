@@ -12,3 +12,12 @@ def step(
     start: int,
     stop: int,
 ) -> None: ...
+def are_plain_and_apart(groups: list[list[Array]]) -> bool: ...
+def step_each(
+    rule: str,
+    state: list[list[Array]],
+    grads: list[Array],
+    scalars: Array,
+    avx2: bool,
+    most: int,
+) -> list[int]: ...

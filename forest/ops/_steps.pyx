@@ -12,6 +12,8 @@ from libc.stdint cimport int64_t
 
 from forest.ops.dispatch cimport Real, avx2_void, portable_void, prefetch
 
+import numpy as np
+
 include "updates.pxi"
 
 cdef enum:
@@ -21,7 +23,7 @@ cdef enum:
 
 cdef enum Rule:
     GRADIENT_DESCENT, PROXIMAL_GRADIENT_DESCENT, ADADELTA, ADAGRAD, PROXIMAL_ADAGRAD
-    FTRL, MOMENTUM, ADAM, RMS_PROP, ADD_SIGN, POWER_SIGN
+    FTRL, MOMENTUM, ADAM, ADAM_W, RMS_PROP, ADD_SIGN, POWER_SIGN
 
 cdef dict RULES = {
     "gradient_descent": GRADIENT_DESCENT,
@@ -32,6 +34,7 @@ cdef dict RULES = {
     "ftrl": FTRL,
     "momentum": MOMENTUM,
     "adam": ADAM,
+    "adam_w": ADAM_W,
     "rms_prop": RMS_PROP,
     "add_sign": ADD_SIGN,
     "power_sign": POWER_SIGN,
@@ -75,6 +78,53 @@ def step(
     with nogil:
         run_span(&job, start, start + head, avx2)
         run_span(&job, start + head, stop, avx2)
+
+
+def are_plain_and_apart(list groups not None):
+    """Tell whether equal places in the lists hold packed arrays of one shape.
+
+    All must have the dtype of the first, and lie apart. All but those of the last list,
+    the gradients, must be writeable.
+    """
+    cdef:
+        list variables = groups[0]
+        Py_ssize_t group, index, count = len(variables)
+        size_t[:, ::1] bounds = np.empty((2, len(groups) * count), np.uintp)
+        cnp.ndarray array
+    for group in range(len(groups)):
+        for index in range(count):
+            if not cnp.PyArray_CheckExact(groups[group][index]):
+                return False
+            array = groups[group][index]
+            if not (
+                cnp.PyArray_ISCARRAY_RO(array)
+                and cnp.PyArray_TYPE(array) == cnp.PyArray_TYPE(variables[0])
+                and cnp.PyArray_SAMESHAPE(array, variables[index])
+                and (cnp.PyArray_ISWRITEABLE(array) or group == len(groups) - 1)
+            ):
+                return False
+            bounds[0, group * count + index] = <size_t>cnp.PyArray_DATA(array)
+            bounds[1, group * count + index] = (
+                <size_t>cnp.PyArray_DATA(array) + cnp.PyArray_NBYTES(array)
+            )
+    starts, ends = np.sort(bounds)
+    return bool((ends[: len(ends) - 1] <= starts[1:]).all())
+
+
+def step_each(
+    str rule, list state, list grads, cnp.ndarray scalars, bint avx2, Py_ssize_t most
+):
+    """Step the plain arrays of up to `most` elements, and list the others' places."""
+    cdef Py_ssize_t index, size
+    large = []
+    for index in range(len(grads)):
+        size = cnp.PyArray_SIZE(grads[index])
+        if size > most:
+            large.append(index)
+        else:
+            arrays = [group[index] for group in state]
+            step(rule, arrays, grads[index], scalars, None, avx2, 0, size)
+    return large
 
 
 cdef void run_span(
@@ -142,6 +192,8 @@ cdef inline void update(
         momentum(var, a, g, n, scalars)
     elif rule == ADAM:
         adam(var, a, b, g, n, scalars)
+    elif rule == ADAM_W:
+        adam_w(var, a, b, g, n, scalars)
     elif rule == RMS_PROP:
         rms_prop(var, a, b, g, n, scalars)
     elif rule == ADD_SIGN:

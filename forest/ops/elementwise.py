@@ -1,6 +1,6 @@
 """Sums, minima and maxima of sparse tensors, and the gradients of the sums."""
 
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +21,7 @@ from forest.ops._arguments import (
     shared_dtype,
 )
 from forest.ops._keys import canonical_keys, offsets_of, with_small_shape
-from forest.ops.tensor import SparseTensor, as_sparse, assemble
+from forest.ops.tensor import SparseTensor, as_sparse, assemble, is_sparse
 
 _REALS = (*FLOATS, *INTEGERS)
 _NUMBERS = (*_REALS, *COMPLEX)
@@ -33,16 +33,14 @@ def sparse_add(a: SparseTensor, b: SparseTensor, thresh: float = 0) -> SparseTen
 def sparse_add(a: SparseTensor, b: ArrayLike, thresh: float = 0) -> Array: ...
 @overload
 def sparse_add(a: ArrayLike, b: SparseTensor, thresh: float = 0) -> Array: ...
-def sparse_add(
-    a: SparseTensor | ArrayLike, b: SparseTensor | ArrayLike, thresh: float = 0
-) -> SparseTensor | Array:
+def sparse_add(a: Any, b: Any, thresh: float = 0) -> SparseTensor | Array:
     """Add two canonical tensors, or a tensor and a dense array.
 
     An entry that both tensors store is dropped if ``abs(a + b) < thresh``.
     """
-    if not isinstance(b, SparseTensor):
+    if not is_sparse(b):
         return sparse_tensor_dense_add(as_sparse("a or b", a), b)
-    if not isinstance(a, SparseTensor):
+    if not is_sparse(a):
         return sparse_tensor_dense_add(b, a)
     return _merge("add", a, b, thresh)
 
@@ -103,7 +101,7 @@ def sparse_tensor_dense_add_grad(
     a: SparseTensor, grad: ArrayLike
 ) -> tuple[Array, Array]:
     """Return the gradients for the values of `a` and for `b`, which is `grad`."""
-    a, grad = as_sparse("a", a), as_data(grad)
+    a, grad = as_sparse("a", a, keeps_order=True), as_data(grad)
     shared_dtype(_NUMBERS, a=a.values, grad=grad)
     check_same_shape(a=a.dense_shape, grad=grad.shape)
     return grad.take(offsets_of(a.indices, a.dense_shape)), grad

@@ -11,6 +11,7 @@ from forest._runtime import cuda
 from forest._runtime.cpu import has_avx2
 from forest._runtime.loading import import_late
 from forest._runtime.threads import count_threads
+from forest._scipy import is_scipy_sparse
 from forest.ops import _native
 from forest.ops._arguments import (
     COMPLEX,
@@ -22,9 +23,10 @@ from forest.ops._arguments import (
     packed,
     shared_dtype,
 )
+from forest.ops._compressed import CompressedMatrix
 from forest.ops._keys import offsets_of, out_of_range
 from forest.ops._tasks import TASK_COST, run_in_spans
-from forest.ops.tensor import SparseTensor, as_sparse
+from forest.ops.tensor import SparseTensor, as_sparse, compressed_form
 
 _CACHE_LINE = 64
 _READS_TO_REPAY_A_COPY = 24  # of each row
@@ -36,16 +38,27 @@ def sparse_tensor_dense_matmul(
 ) -> Array:
     """Return the dense product ``a @ b``, conjugate-transposing those that are flagged.
 
-    The entries of `a` may be in any order, and only those stored take part. If `b` is
-    on a GPU, the product is made there and is a CuPy array.
+    The entries of `a` may be in any order, and only those stored take part. SciPy's CSR
+    and CSC are read in place. `b` is a matrix or a vector. If it is on a GPU, the
+    product is made there and is a CuPy array.
     """
     gpu = cuda.gpu_of(b)
     if gpu is not None:
         with cuda.finishing(gpu) as cupy:
-            a, there = _operands(a, cuda.as_cupy(b), adjoint_a, adjoint_b)
-            return _multiply_on_gpu(cupy, a, bool(adjoint_a), there)
-    a, b = _operands(a, as_data(b), adjoint_a, adjoint_b)
-    return _multiply(a, bool(adjoint_a), b)
+            there, tensor = cuda.as_cupy(b), as_sparse("a", a, keeps_order=True)
+            right = _right_operand(tensor, there, adjoint_a, adjoint_b)
+            product = _multiply_on_gpu(cupy, tensor, bool(adjoint_a), right)
+            return product[:, 0] if there.ndim == 1 else product
+    b, left = as_data(b), _left_operand(a)
+    right = _right_operand(left, b, adjoint_a, adjoint_b)
+    if isinstance(left, CompressedMatrix):
+        left = left.adjoint() if adjoint_a else left
+        product = left.multiply(
+            _for_reading(right, len(left.values)), _cost(left, right)
+        )
+    else:
+        product = _multiply(left, bool(adjoint_a), right)
+    return product[:, 0] if b.ndim == 1 else product
 
 
 def sparse_tensor_dense_matmul_grad(
@@ -56,10 +69,13 @@ def sparse_tensor_dense_matmul_grad(
     adjoint_b: bool = False,
 ) -> tuple[Array, Array]:
     """Return the gradients for the values of `a` and for `b`, from the product's."""
-    (a, b), grad = _operands(a, as_data(b), adjoint_a, adjoint_b), as_data(grad)
+    a, given, grad = as_sparse("a", a, keeps_order=True), as_data(b), as_data(grad)
+    b = _right_operand(a, given, adjoint_a, adjoint_b)
     shared_dtype(None, a=a.values, grad=grad)
     row_axis = 1 if adjoint_a else 0
-    check_same_shape(grad=grad.shape, product=(a.dense_shape[row_axis], b.shape[1]))
+    shape = a.dense_shape[row_axis], b.shape[1]
+    check_same_shape(grad=grad.shape, product=shape[: given.ndim])
+    grad = grad.reshape(shape)
 
     left, right = (_for_reading(each, len(a.values)) for each in (grad, b.conj()))
     a_grad = np.empty_like(a.values)
@@ -71,21 +87,29 @@ def sparse_tensor_dense_matmul_grad(
             raise out_of_range(a.indices, a.dense_shape)
 
     run_in_spans(fill, len(a_grad), _cost(a, b))
-    b_grad = _multiply(a, not adjoint_a, left)
-    return a_grad.conj() if adjoint_a else a_grad, _adjoint_if(adjoint_b, b_grad)
+    b_grad = _adjoint_if(adjoint_b, _multiply(a, not adjoint_a, left))
+    return a_grad.conj() if adjoint_a else a_grad, b_grad.reshape(given.shape)
 
 
 def _adjoint_if(flag: bool, matrix: Array) -> Array:
     return matrix.conj().T if flag else matrix
 
 
-def _operands(
-    a: SparseTensor, b: Array, adjoint_a: bool, adjoint_b: bool
-) -> tuple[SparseTensor, Array]:
-    """Check the operands, and apply the adjoint to `b`."""
-    a = as_sparse("a", a)
+def _left_operand(a: Any) -> SparseTensor | CompressedMatrix:
+    if is_scipy_sparse(a) and a.format in ("csr", "csc") and a.ndim == 2:
+        return CompressedMatrix.of_scipy(a)
+    tensor = as_sparse("a", a, keeps_order=True)
+    return (isinstance(a, SparseTensor) and compressed_form(a, tensor)) or tensor
+
+
+def _right_operand(
+    a: SparseTensor | CompressedMatrix, b: Array, adjoint_a: bool, adjoint_b: bool
+) -> Array:
+    """Check the operands, and return `b` as a matrix, after any adjoint."""
     shared_dtype((*FLOATS, *COMPLEX), a=a.values, b=b)
     check_rank("a", a.dense_shape, 2)
+    if b.ndim == 1:
+        b = b[np.newaxis] if adjoint_b else b[:, np.newaxis]
     check_rank("b", b.shape, 2)
     b = _adjoint_if(adjoint_b, b)
     a_shape = a.dense_shape[::-1] if adjoint_a else a.dense_shape
@@ -93,11 +117,12 @@ def _operands(
         raise ValueError(
             f"Cannot multiply {a_shape} by {b.shape}, the shapes after any adjoint."
         )
-    return a, b
+    return b
 
 
-def _cost(a: SparseTensor, b: Array) -> int:
-    return len(a.values) * (4 + b.shape[1] // 4)
+def _cost(a: SparseTensor | CompressedMatrix, b: Array) -> int:
+    index_cost = 1 if isinstance(a, CompressedMatrix) else 4
+    return len(a.values) * (index_cost + b.shape[1] // 4)
 
 
 def _for_reading(matrix: Array, n_reads: int) -> Array:

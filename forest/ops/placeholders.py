@@ -51,9 +51,10 @@ class SparsePlaceholder(_Description):
 
     def feed(self, value: SparseTensor) -> SparseTensor:
         """Return the tensor with values of this dtype, if its dense shape fits."""
-        value = as_sparse("The value", value)
+        given, value = value, as_sparse("The value", value)
         values = self._convert(value.values, value.dense_shape)
-        return SparseTensor(value.indices, values, value.dense_shape)
+        indices = (given if isinstance(given, SparseTensor) else value).indices
+        return SparseTensor(indices, values, value.dense_shape)
 
 
 def placeholder(

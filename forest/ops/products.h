@@ -31,6 +31,21 @@ typedef double Doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may
  * are summed twice, to the same result, so nothing needs a mask. */
 #define VECTOR_AT(Vector, row) (*(Vector *)((row) + (k < n - 1 ? k * lanes : size - lanes)))
 
+/* Define `name`, which calls name_of with a constant number of vectors. */
+#define DEFINE_FOR_ANY_SIZE(name, Job, Real, Vector)                                     \
+    static AVX2 int name(const Job *job, size_t first, size_t size) {                    \
+        switch ((size * sizeof(Real) - 1) / sizeof(Vector) + 1) {                        \
+        case 1: return name##_of(*job, first, size, 1);                                  \
+        case 2: return name##_of(*job, first, size, 2);                                  \
+        case 3: return name##_of(*job, first, size, 3);                                  \
+        case 4: return name##_of(*job, first, size, 4);                                  \
+        case 5: return name##_of(*job, first, size, 5);                                  \
+        case 6: return name##_of(*job, first, size, 6);                                  \
+        case 7: return name##_of(*job, first, size, 7);                                  \
+        default: return name##_of(*job, first, size, STRIP_VECTORS);                     \
+        }                                                                                \
+    }
+
 /* Define a function that adds value * right[column] to left[row] for every entry, on
  * `size` columns from `first`, and tells whether all the entries were in range. */
 #define DEFINE_ADD_STRIP(name, Real, Vector)                                             \
@@ -56,18 +71,7 @@ typedef double Doubles __attribute__((vector_size(VECTOR_BYTES), aligned(8), may
         }                                                                                \
         return 1;                                                                        \
     }                                                                                    \
-    static AVX2 int name(const Product *job, size_t first, size_t size) {                \
-        switch ((size * sizeof(Real) - 1) / sizeof(Vector) + 1) {                        \
-        case 1: return name##_of(*job, first, size, 1);                                  \
-        case 2: return name##_of(*job, first, size, 2);                                  \
-        case 3: return name##_of(*job, first, size, 3);                                  \
-        case 4: return name##_of(*job, first, size, 4);                                  \
-        case 5: return name##_of(*job, first, size, 5);                                  \
-        case 6: return name##_of(*job, first, size, 6);                                  \
-        case 7: return name##_of(*job, first, size, 7);                                  \
-        default: return name##_of(*job, first, size, STRIP_VECTORS);                     \
-        }                                                                                \
-    }
+    DEFINE_FOR_ANY_SIZE(name, Product, Real, Vector)
 
 /* Fetch later indices, and a later entry's row. Neither is known to be in range, but a
  * prefetch cannot fault. */

@@ -86,19 +86,20 @@ SIGNATURES = {
         _describe(
             "adam", "var m v", "beta1_power beta2_power lr beta1 beta2 epsilon grad"
         ),
+        _describe("adam_w", "var m v", "kept rate gain1 beta2 gain2 floor grad"),
         _describe("rms_prop", "var ms mom", "lr rho momentum epsilon grad"),
         _describe("add_sign", "var m", "lr alpha sign_decay beta grad"),
         _describe("power_sign", "var m", "lr logbase sign_decay beta grad"),
     )
 }
-# These take indices only through their optimizer class.
+# These take indices only through their optimizer class. AdamW has no op at all.
 _WITHOUT_SPARSE_OP = ("gradient_descent", "adam", "add_sign", "power_sign")
 
 _SIGNATURE_OF_OP = {
     spelling: signature
     for rule, signatures in SIGNATURES.items()
     for is_sparse, signature in signatures.items()
-    if not (is_sparse and rule in _WITHOUT_SPARSE_OP)
+    if rule != "adam_w" and not (is_sparse and rule in _WITHOUT_SPARSE_OP)
     for name in [f"sparse_apply_{rule}" if is_sparse else f"apply_{rule}"]
     for spelling in (name, name.title().replace("_", "").replace("Rms", "RMS"))
 }

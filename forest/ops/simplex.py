@@ -18,6 +18,7 @@ from forest.ops._arguments import (
     FLOATS,
     as_axis,
     as_data,
+    as_indices,
     as_scalar,
     check_rank,
     check_same_shape,
@@ -82,9 +83,9 @@ def entmax_grad(
 def sparsemax_loss(logits: ArrayLike, sparsemax: ArrayLike, labels: ArrayLike) -> Array:
     """Return the loss of each row of `logits`, given its `sparsemax`.
 
-    All three are ``[N, C]``, and each row of `labels` is a distribution.
+    Both are ``[N, C]``. `labels` holds N class numbers, or a distribution in each row.
     """
-    z, p, q = _matrices(logits=logits, sparsemax=sparsemax, labels=labels)
+    z, p, q = _matrices(labels, logits=logits, sparsemax=sparsemax)
     losses = np.empty(len(z), z.dtype)
     _by_rows(partial(_native.simplex.loss, has_avx2()), [z, p, q, losses], z.size)
     return losses
@@ -94,9 +95,37 @@ def sparsemax_loss_grad(
     sparsemax: ArrayLike, labels: ArrayLike, grad: ArrayLike
 ) -> Array:
     """Return the loss's gradient for the logits: ``grad[i] * (p[i] - labels[i])``."""
-    p, q = _matrices(sparsemax=sparsemax, labels=labels)
+    p, q = _matrices(labels, sparsemax=sparsemax)
+    return _loss_grad(p, q, grad)
+
+
+def entmax15_loss(logits: ArrayLike, entmax15: ArrayLike, labels: ArrayLike) -> Array:
+    """Return the loss of each row of `logits`, given its `entmax15`.
+
+    It is ``sum((p - q) * z + 4 / 3 * (q ** 1.5 - p ** 1.5))`` for the logits z, their
+    probabilities p and the labels q, which are given as in `sparsemax_loss`.
+    """
+    z, p, q = _matrices(labels, logits=logits, entmax15=entmax15)
+    # Few entries have any weight, and the others may be masked with -inf.
+    rows, classes = np.nonzero((p != 0) | (q != 0))
+    highest = z.max(axis=1, initial=-np.inf)
+    z, p, q = (each[rows, classes].astype(np.float64) for each in (z, p, q))
+    with np.errstate(all="ignore"):
+        terms = (p - q) * (z - highest[rows]) + 4 / 3 * (q**1.5 - p**1.5)
+        return np.bincount(rows, terms, len(highest)).astype(highest.dtype)
+
+
+def entmax15_loss_grad(
+    entmax15: ArrayLike, labels: ArrayLike, grad: ArrayLike
+) -> Array:
+    """Return the loss's gradient for the logits: ``grad[i] * (p[i] - labels[i])``."""
+    p, q = _matrices(labels, entmax15=entmax15)
+    return _loss_grad(p, q, grad)
+
+
+def _loss_grad(p: Array, q: Array, grad: ArrayLike) -> Array:
     grad = as_data(grad)
-    shared_dtype(FLOATS, sparsemax=p, grad=grad)
+    shared_dtype(FLOATS, probabilities=p, grad=grad)
     check_same_shape(grad=grad.shape, losses=p.shape[:1])
     with np.errstate(all="ignore"):
         result = p - q
@@ -111,13 +140,31 @@ def _as_alpha(alpha: float) -> float:
     return value
 
 
-def _matrices(**operands: ArrayLike) -> list[Array]:
+def _matrices(labels: ArrayLike, **operands: ArrayLike) -> list[Array]:
+    """Check the operands of a loss, and give its labels last, as distributions."""
     arrays = {name: as_data(value) for name, value in operands.items()}
+    first, labels = next(iter(arrays.values())), as_data(labels)
+    if labels.ndim == 1 and first.ndim == 2:
+        labels = _as_distributions(as_indices("labels", labels), first)
+    arrays["labels"] = labels
     shared_dtype(FLOATS, **arrays)
     check_same_shape(**{name: array.shape for name, array in arrays.items()})
     for name, array in arrays.items():
         check_rank(name, array.shape, 2)
     return [packed(array) for array in arrays.values()]
+
+
+def _as_distributions(classes: Array, like: Array) -> Array:
+    check_same_shape(labels=classes.shape, rows=like.shape[:1])
+    outside = np.flatnonzero((classes < 0) | (classes >= like.shape[1]))
+    if len(outside):
+        row = outside[0]
+        raise ValueError(
+            f"labels[{row}] is {classes[row]}, outside [0, {like.shape[1]})."
+        )
+    distributions = np.zeros(like.shape, like.dtype)
+    distributions[np.arange(len(classes)), classes] = 1
+    return distributions
 
 
 def _softmax(logits: Array, axis: int) -> Array:

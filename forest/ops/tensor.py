@@ -1,12 +1,14 @@
 """The sparse tensor, and its conversions."""
 
 from collections.abc import Iterable
-from typing import Any, Self, SupportsIndex
+from typing import Any, Literal, Self, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from forest._arrays import Array
+from forest._runtime.loading import Lazy, import_late
+from forest._scipy import checked, is_scipy_sparse
 from forest.ops._arguments import (
     COMPLEX,
     FLOATS,
@@ -20,9 +22,12 @@ from forest.ops._arguments import (
     packed,
     shared_dtype,
 )
+from forest.ops._compressed import CompressedMatrix
 from forest.ops._keys import canonical_keys, keys_of, offsets_of
 
 VALUE_TYPES = (*FLOATS, *INTEGERS, *COMPLEX, np.dtype(bool))
+
+AnyTensor = TypeVar("AnyTensor", bound="SparseTensor")
 
 
 class SparseTensor:
@@ -38,10 +43,22 @@ class SparseTensor:
         float32, float64, int32, int64, complex64, complex128 or bool.
     dense_shape : sequence of int
         At least one size. Their product may exceed 64 bits.
+
+    Examples
+    --------
+    >>> a = SparseTensor([[0, 0], [1, 2]], [1.0, 2.0], dense_shape=[2, 3])
+    >>> (2 * a) @ np.ones(3)
+    array([2., 4.])
     """
 
-    __slots__ = ("dense_shape", "indices", "values")
-    indices: Array
+    __slots__ = ("_compressed", "_indices", "dense_shape", "values")
+    # So that NumPy leaves ``array @ tensor`` and ``array + tensor`` to this class
+    __array_ufunc__ = None
+
+    _indices: Array
+    # A smaller copy of the indices for products. It may be made only as long as nobody
+    # else has them, and could change them; after that this is None.
+    _compressed: Lazy[CompressedMatrix | Literal[False]] | None
     values: Array
     dense_shape: tuple[int, ...]
 
@@ -55,20 +72,80 @@ class SparseTensor:
         self.indices, self.values, self.dense_shape = parts
         offsets_of(packed(self.indices), self.dense_shape)
 
+    @property
+    def indices(self) -> Array:
+        self._compressed = None
+        return self._indices
+
+    @indices.setter
+    def indices(self, indices: Array) -> None:
+        self._indices, self._compressed = indices, None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.dense_shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dense_shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries, zeros and repeats included."""
+        return len(self.values)
+
+    @property
+    def T(self) -> "SparseTensor":
+        """A copy with the axes reversed, and its entries in row-major order."""
+        a = as_sparse("self", self)
+        return sparse_reorder(assemble(a.indices[:, ::-1], a.values, a.shape[::-1]))
+
+    def __matmul__(self, other: ArrayLike) -> Array:
+        return _operators().times_dense(self, other)
+
+    def __rmatmul__(self, other: ArrayLike) -> Array:
+        return _operators().dense_times(other, self)
+
+    def __add__(self, other: Any) -> Any:
+        return _operators().add(self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + _operators().negative(other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __neg__(self) -> "SparseTensor":
+        return _operators().negative(self)
+
+    def __mul__(self, factor: complex) -> "SparseTensor":
+        return _operators().scale(self, factor)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        names = ("dense_shape", "indices", "values")
+        return None, {name: getattr(self, name) for name in names}
+
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
         """Copy a SciPy sparse array or matrix as a canonical tensor, adding repeats."""
-        if not hasattr(matrix, "tocoo"):
+        if not is_scipy_sparse(matrix):
             raise ArgumentTypeError(
                 f"Expected a SciPy sparse array, got {type(matrix).__name__}."
             )
+        matrix = checked(matrix)
         # COO would sort the entries of a CSR matrix all over again.
         entries = matrix.copy() if matrix.format == "csr" else matrix.tocoo(copy=True)
         entries.has_canonical_format = False  # DOK claims it for entries in any order.
         entries.sum_duplicates()
         entries = entries.tocoo(copy=False)
         indices = np.stack(entries.coords, axis=1, dtype=np.int64)
-        return cls(indices, entries.data, entries.shape)
+        return _with_own_indices(cls(indices, entries.data, entries.shape))
 
     def to_scipy(self) -> Any:
         """Copy the entries, as they are stored, to a `scipy.sparse.coo_array`."""
@@ -92,27 +169,64 @@ def assemble(indices: Array, values: Array, shape: tuple[int, ...]) -> SparseTen
     return tensor
 
 
-def as_sparse(name: str, tensor: object) -> SparseTensor:
+def is_sparse(value: object) -> bool:
+    return isinstance(value, SparseTensor) or is_scipy_sparse(value)
+
+
+def as_sparse(name: str, tensor: Any, *, keeps_order: bool = False) -> SparseTensor:
     """Return a tensor whose parts are packed and agree, even if its owner altered it.
 
-    The range of the indices is left to the kernel that reads them.
+    The range of the indices is left to the kernel that reads them. The result shares
+    the indices, which must not reach the caller of an op. A SciPy array becomes
+    canonical, unless `keeps_order`, which keeps the entries in the order of its `data`.
     """
+    if is_scipy_sparse(tensor):
+        if not keeps_order:
+            return SparseTensor.from_scipy(tensor)
+        entries = checked(tensor).tocoo(copy=False)
+        tensor = SparseTensor(np.stack(entries.coords, 1), entries.data, entries.shape)
     if not isinstance(tensor, SparseTensor):
         raise ArgumentTypeError(
-            f"{name} must be a SparseTensor, got {type(tensor).__name__}. "
-            "SparseTensor.from_scipy and sparse_from_dense make one."
+            f"{name} must be a SparseTensor or a SciPy sparse array, got "
+            f"{type(tensor).__name__}. sparse_from_dense makes one."
         )
     indices, values, shape = _checked_parts(
-        tensor.indices, tensor.values, tensor.dense_shape
+        tensor._indices, tensor.values, tensor.dense_shape
     )
     return assemble(packed(indices), packed(values), shape)
+
+
+def compressed_form(
+    tensor: SparseTensor, parts: SparseTensor
+) -> CompressedMatrix | None:
+    """Return a tensor's compressed rows, given what `as_sparse` has made of it."""
+    lazy = tensor._compressed
+    matrix = lazy is not None and lazy.get()
+    if not matrix or matrix.dense_shape != parts.dense_shape:
+        return None
+    return matrix._replace(values=parts.values)
+
+
+def _with_own_indices(tensor: AnyTensor) -> AnyTensor:
+    """Mark a new tensor whose indices nobody else has."""
+    parts = tensor._indices, tensor.values, tensor.dense_shape
+    if tensor.ndim == 2:
+        tensor._compressed = Lazy(
+            lambda: CompressedMatrix.of_coordinates(*parts) or False
+        )
+    return tensor
+
+
+def _operators() -> Any:
+    return import_late("forest.ops.operators")  # which is built on this module
 
 
 def sparse_reorder(a: SparseTensor) -> SparseTensor:
     """Sort the entries in row-major order. Repeats are kept, in their order."""
     a = as_sparse("a", a)
     order = _stable_order(keys_of(a.indices, a.dense_shape))
-    return assemble(a.indices.take(order, axis=0), a.values[order], a.dense_shape)
+    indices = a.indices.take(order, axis=0)
+    return _with_own_indices(assemble(indices, a.values[order], a.dense_shape))
 
 
 def sparse_to_dense(a: SparseTensor, default_value: complex = 0) -> Array:
@@ -133,7 +247,7 @@ def sparse_from_dense(x: ArrayLike) -> SparseTensor:
         raise ValueError("x must have at least one axis, got a scalar.")
     coordinates = np.nonzero(x != 0)
     indices = np.stack(coordinates, axis=1, dtype=np.int64)
-    return assemble(indices, x[coordinates], x.shape)
+    return _with_own_indices(assemble(indices, x[coordinates], x.shape))
 
 
 def _checked_parts(

@@ -17,7 +17,7 @@ from forest.ops._arguments import (
 )
 from forest.ops._keys import run_bounds
 from forest.ops._tasks import run_in_spans
-from forest.ops.tensor import SparseTensor, as_sparse
+from forest.ops.tensor import SparseTensor, as_sparse, is_sparse
 
 # In the units of TASK_COST: a walk down a tree of ordinary depth
 _WALK_COST = 64
@@ -50,7 +50,7 @@ def tree_predictions(
         0 for a numeric feature and 1 for a categorical one.
     """
     features = bounds = None
-    if isinstance(input_data, SparseTensor):
+    if is_sparse(input_data):
         entries = as_sparse("input_data", input_data)
         shape = entries.dense_shape
         check_rank("input_data", shape, 2)

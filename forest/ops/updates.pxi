@@ -124,6 +124,22 @@ cdef inline void adam(
         var[i] = weight - rate * mean / (root(square) + epsilon)
 
 
+cdef inline void adam_w(
+    Real* var, Real* m, Real* v, const Real* g, Py_ssize_t n, const Real* scalars
+) noexcept nogil:
+    cdef:
+        Real kept = scalars[0], rate = scalars[1], gain1 = scalars[2]
+        Real beta2 = scalars[3], gain2 = scalars[4], floor = scalars[5]
+        Real weight, grad, mean, square
+        Py_ssize_t i
+    for i in range(n):
+        weight, grad = var[i], g[i]
+        mean = m[i] + gain1 * (grad - m[i])
+        square = beta2 * v[i] + gain2 * grad * grad
+        m[i], v[i] = mean, square
+        var[i] = kept * weight - rate * mean / (root(square) + floor)
+
+
 cdef inline void rms_prop(
     Real* var, Real* ms, Real* mom, const Real* g, Py_ssize_t n, const Real* scalars
 ) noexcept nogil:

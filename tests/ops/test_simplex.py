@@ -170,6 +170,41 @@ def test_the_loss_and_its_gradient(dtype, width):
     assert_allclose(result, (weights * slopes).T, atol=1e-4)
 
 
+def loss_of(name, logits, labels):
+    return getattr(ops, f"{name}_loss")(logits, getattr(ops, name)(logits), labels)
+
+
+def test_the_entmax_loss_is_zero_at_its_labels_and_has_its_gradient():
+    z, weights = logits_of("float64", 9), np.arange(35.0)
+    p, q = ops.entmax15(z), ops.entmax15(z[::-1])
+    assert not loss_of("entmax15", z, p).any()
+    slopes = [
+        (loss_of("entmax15", z + h, q) - loss_of("entmax15", z - h, q)) / 2e-6
+        for h in 1e-6 * np.eye(9)
+    ]
+    result = ops.entmax15_loss_grad(p, q, weights)
+    assert_allclose(result, (weights * slopes).T, atol=1e-6)
+
+
+@each_dtype
+@pytest.mark.parametrize("name", ["sparsemax", "entmax15"])
+def test_class_numbers_stand_for_one_hot_rows(dtype, name):
+    z, classes = logits_of(dtype, 7), np.arange(35, dtype="uint8") % 7
+    p, loss_grad = getattr(ops, name)(z), getattr(ops, f"{name}_loss_grad")
+    forms = [ops.one_hot(classes, 7, dtype=dtype), classes, classes.tolist()]
+    assert_identical([loss_of(name, z, labels) for labels in forms])
+    assert_identical([loss_grad(p, labels, z[:, 0]) for labels in forms])
+    assert_array_equal(loss_of(name, z[:0], []), np.empty(0, dtype), strict=True)
+
+
+@each_dtype
+@pytest.mark.parametrize("name", ["sparsemax", "entmax15"])
+def test_the_loss_of_masked_and_invalid_rows(dtype, name):
+    z = np.array([[1, -np.inf], [1, -np.inf], [np.nan, 0], [1e30, 0]], dtype)
+    expected = np.array([0, np.inf, np.nan, 0], dtype)
+    assert_array_equal(loss_of(name, z, [0, 1, 0, 0]), expected, strict=True)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_any_axis_of_any_layout(layout, axis):
@@ -203,6 +238,10 @@ def test_threads_and_cpu_kernels_give_the_same_bits(run_every_way, dtype, width,
         (lambda: ops.entmax([1.0], [1.5]), "alpha must have rank 0"),
         (lambda: ops.sparsemax_loss([1.0], [1.0], [1.0]), "must have rank 2"),
         (lambda: ops.sparsemax_loss_grad([[1.0]], [[1.0]], 1.0), "must be equal"),
+        (lambda: loss_of("sparsemax", [[1.0]], [1]), r"is 1, outside \[0, 1\)"),
+        (lambda: loss_of("entmax15", [[1.0]], [-1]), r"labels\[0\] is -1"),
+        (lambda: loss_of("entmax15", [[1.0]], [0, 0]), "must be equal"),
+        (lambda: loss_of("entmax15", [[1.0]], [0.5]), "must hold 64-bit integers"),
         (lambda: ops.sparsemax(np.broadcast_to(0.0, 2**31)), "A slice may have"),
     ],
 )

@@ -62,6 +62,13 @@ def adam(o, g, var, m, v):
     return var - rate * mean / (np.sqrt(v) + o.epsilon), m, v
 
 
+def adam_w(o, g, var, m, v):
+    m, v = o.beta1 * m + (1 - o.beta1) * g, o.beta2 * v + (1 - o.beta2) * g**2
+    mean, square = m / (1 - o.beta1**o.step_count), v / (1 - o.beta2**o.step_count)
+    change = o.weight_decay * var + mean / (np.sqrt(square) + o.epsilon)
+    return var - o.lr * change, m, v
+
+
 def rms_prop(o, g, var, ms, mom):
     ms = o.rho * ms + (1 - o.rho) * g**2
     mom = o.momentum * mom + o.lr * g / np.sqrt(ms + o.epsilon)
@@ -91,6 +98,7 @@ RULES = [
     (momentum, ops.Momentum, {"use_nesterov": True}),
     (adam, ops.Adam, {"epsilon": 0.1}),
     (adam, ops.Adam, {"use_nesterov": True}),
+    (adam_w, ops.AdamW, {"epsilon": 0.1, "weight_decay": 0.3}),
     (rms_prop, ops.RMSProp, {"momentum": 0.5}),
     (add_sign, ops.AddSign, {"alpha": 0.8, "sign_decay": 0.6}),
     (power_sign, ops.PowerSign, {"logbase": 0.7, "sign_decay": 0.6}),

@@ -1,0 +1,104 @@
+"""Check SciPy's sparse arrays, whose own routines trust their indices and can crash."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from forest._arrays import Array
+
+
+def is_scipy_sparse(X: object) -> bool:
+    # Nobody can hold an object of a library that has not been imported.
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(X))
+
+
+def as_csr(X: Any) -> Any:
+    """Return a valid CSR form of a matrix."""
+    csr = checked(X).tocsr()
+    return csr if csr is X else checked(csr)
+
+
+def checked(X: Any) -> Any:
+    """Return an array of any format in a form that SciPy can safely convert."""
+    if X.format == "csr":
+        X = _checked_compressed(X, (1, *X.shape)[-2:], data_ndim=1)
+    elif X.format == "csc":
+        X = _checked_compressed(X, X.shape[::-1], data_ndim=1)
+    elif X.format == "bsr":
+        _require(np.ndim(X.data) == 3 and all(X.data.shape[1:]), "blocks of data")
+        in_blocks, spare = np.divmod(X.shape, X.data.shape[1:])
+        _require(not spare.any(), "blocks that divide its shape")
+        X = _checked_compressed(X, tuple(in_blocks), data_ndim=3)
+    elif X.format == "coo":
+        _require(len(X.coords) == len(X.shape), "indices for each axis")
+        for indices, size in zip(X.coords, X.shape, strict=True):
+            _require(np.shape(X.data) == np.shape(indices), "an index for each value")
+            _check_indices(indices, size)
+    elif X.format == "lil":
+        _require(
+            len(X.rows) == X.shape[0]
+            and list(map(len, X.rows)) == list(map(len, X.data)),
+            "an index for each value",
+        )
+        X = checked(X.tocsr())
+    elif X.format == "dia":
+        X = type(X)((X.data, X.offsets), shape=X.shape)
+    return X
+
+
+def _checked_compressed(X: Any, shape: tuple[int, ...], *, data_ndim: int) -> Any:
+    check_index_pointers(X, shape[0], data_ndim)
+    count = X.indptr[-1]
+    _check_indices(X.indices[:count], shape[1])
+    if count == len(X.data) and X.indices.dtype == X.indptr.dtype:
+        return X
+    # SciPy's tocoo would take spare room for entries, in rows that it never fills in.
+    return type(X)((X.data[:count], X.indices[:count], X.indptr), shape=X.shape)
+
+
+def check_index_pointers(X: Any, n_runs: int, data_ndim: int) -> None:
+    """Check all of a compressed matrix but the range of its indices."""
+    indptr = X.indptr
+    _require(_is_index_array(X.indices), "a flat array of integer indices")
+    _require(
+        _is_index_array(indptr) and len(indptr) == n_runs + 1,
+        f"an indptr of {n_runs + 1} integers",
+        f"shape {np.shape(indptr)}",
+    )
+    _require(
+        isinstance(X.data, np.ndarray)
+        and X.data.ndim == data_ndim
+        and np.shape(X.indices) == X.data.shape[:1],
+        "an index for each value",
+        f"indices of shape {np.shape(X.indices)} and data of {np.shape(X.data)}",
+    )
+    _require(
+        indptr[0] == 0
+        and indptr[-1] <= len(X.data)
+        and not (indptr[1:] < indptr[:-1]).any(),
+        f"an indptr that rises from 0 to at most {len(X.data)}",
+    )
+
+
+def _check_indices(indices: Array, size: int) -> None:
+    _require(_is_index_array(indices), "a flat array of integer indices")
+    if len(indices):
+        low, high = indices.min(), indices.max()
+        _require(
+            low >= 0 and high < size,
+            f"indices from 0 to {size - 1}",
+            f"indices from {low} to {high}",
+        )
+
+
+def _is_index_array(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.ndim == 1 and array.dtype.kind == "i"
+
+
+def _require(holds: Any, expected: str, got: str = "one without") -> None:
+    if not holds:
+        raise ValueError(
+            f"The sparse matrix is malformed: expected {expected}, got {got}."
+        )
