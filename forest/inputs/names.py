@@ -47,12 +47,13 @@ class NameMatcher:
         self._strict: list[_Spelling] = [str, _join_levels]
         self._lenient: list[_Spelling] = [str.strip, fold]
         if spaces_as_underscores:
-            self._strict.append(_underscore)
+            self._strict += [_underscore, _as_identifier]
             self._lenient.append(_fold_and_underscore)
         # For each spelling that has been tried, the wanted names that it changes
         self._respelled: dict[_Spelling, dict[str, list[str]]] = {
             str: {},
             _join_levels: {},
+            _as_identifier: {},
         }
 
     def find(
@@ -70,7 +71,17 @@ class NameMatcher:
                     if place not in taken or name not in self._read:
                         matches[name].append(place)
             found = matches | found
+        if _underscore in self._strict and len(given) > len(found):
+            self._add_rivals(given, found)
         return dict(found)
+
+    def _add_rivals(self, given: Sequence[Any], found: dict[str, list[int]]) -> None:
+        """A source that stored "a_b" may as well have been trained on "a b"."""
+        taken = {at for name in found.keys() & self._read for at in found[name]}
+        for place, cell in enumerate(given):
+            name = _underscore(cell)
+            if place not in taken and name in self._read and name in found:
+                found[name].append(place)
 
     def _spelled_as(self, text: str, spell: _Spelling) -> list[str]:
         if spell not in self._respelled:
@@ -162,6 +173,11 @@ def _join_levels(name: Any) -> str:
 
 def _underscore(name: Any) -> str:
     return _join_levels(name).replace(" ", "_")
+
+
+def _as_identifier(name: Any) -> str:
+    """Spell a name as scikit-learn's ONNX exporter does."""
+    return re.sub(r"^(?=[0-9])|[^\w+]", "_", _join_levels(name))
 
 
 def _fold_and_underscore(name: str) -> str:

@@ -122,6 +122,25 @@ def test_a_classifier_scores_files_by_the_names_of_its_inputs(tmp_path):
         forest.convert(proto, check=table)
 
 
+def test_the_names_that_the_exporter_rewrote_are_matched(tmp_path):
+    frame = FRAME[["age", "rate", "floor", "city"]].set_axis(
+        ["age-now", "2nd rate (%)", "floor<3", "home.city"], axis=1
+    )
+    encoder = (sk.OneHotEncoder(**LENIENT), ["home.city"])
+    proto = graphs.exported(frame, SCORE, encoder, ("passthrough", [*frame][:3]))
+    model = forest.convert(proto, check=frame.iloc[:, ::-1])
+    assert model.feature_names_in_[1] == "_2nd_rate____"
+    expected = run(proto, frame.set_axis(model.feature_names_in_, axis=1))["variable"]
+    assert_close(model.predict(frame.iloc[:, ::-1]), expected.ravel(), 1e-5)
+    assert_close(model.predict(frame.iloc[0].to_dict()), expected[0], 1e-5)
+    frame.to_parquet(tmp_path / "in.parquet")
+    forest.score_file(model, tmp_path / "in.parquet", tmp_path / "out.csv")
+    scored = pd.read_csv(tmp_path / "out.csv")["prediction"].to_numpy()
+    assert_close(scored, expected.ravel(), 1e-5)
+    with pytest.raises(ValueError, match="repeats 'floor_3'"):
+        model.predict(frame.assign(**{"floor>3": 0}))
+
+
 def test_one_matrix_with_columns_of_codes():
     columns = ["age", "floor", "visits"]
     X, rows = FRAME[columns].to_numpy(np.float32), odd_rows()[columns].to_numpy()
@@ -247,10 +266,11 @@ def test_a_classifier_of_ml_net(decides_on, threshold, offset):
     assert model.classes_.tolist() == [False, True]
     assert 0.1 < model.predict(rows).mean() < 0.9
     assert_array_equal(model.predict(rows), expected["PredictedLabel.output"].ravel())
+    assert hasattr(model, "predict_proba") == (offset is not None)
     if offset is not None:
         theirs = expected["Probability.output"]
         assert_close(model.predict_proba(rows)[:, 1:], theirs, 1e-5)
-    if offset == 0:
+    if offset in (0, None):
         assert_close(
             model.decision_function(rows), expected["Score.output"][:, 0], 1e-5
         )

@@ -100,7 +100,7 @@ class Features:
         if not all(map(_fits_float32, self.parts)):
             precision = "float64"
         are_floats = {part.dtype.kind == "f" for part in self.parts}
-        # Exporters write an underscore for each space in the name of a column.
+        # Exporters write an underscore for each space or sign in a column's name.
         underscores = bool(self._names and not any(" " in n for n in self._names))
         if (
             only_checks

@@ -72,7 +72,7 @@ def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
     divisor = np.full(n_scores, float(n_trees if aggregate == "AVERAGE" else 1))
     offset = base if len(base) else np.zeros(n_scores)
     if n_scores == 1 and (decision := decided_outputs(graph)):
-        return fields | _decided(graph, decision, fields["values"], divisor, offset)
+        return fields | _decided(graph, decision, divisor, offset)
     return fields | _regressor(_chain_of_scores(graph), link, divisor, offset)
 
 
@@ -146,7 +146,7 @@ def _regressor(
 
 
 def _decided(
-    graph: Graph, decision: Decision, values: Floats, divisor: Floats, offset: Floats
+    graph: Graph, decision: Decision, divisor: Floats, offset: Floats
 ) -> dict[str, Any]:
     """Read a label that is true where the score, or its probability, is above a cut."""
     chain = graph.scores[decision.label]
@@ -168,14 +168,14 @@ def _decided(
     cut = (level - intercept) / slope
 
     if decision.probability is None:
-        # As for a TreeEnsembleClassifier without a link, the scores are all there is.
-        task = Classification(n_margins=2, classes=classes, shows_margin=True)
-        return {
-            "task": task,
-            "values": values * [-1, 1],
-            "divisor": divisor[0],
-            "offset": (offset - cut) * [-1, 1],
-        }
+        task = Classification(
+            n_margins=1,
+            classes=classes,
+            cut=cut,
+            shows_margin=True,
+            has_probabilities=False,
+        )
+        return {"task": task, "divisor": divisor, "offset": offset}
     slope, intercept, _ = _line(graph.scores[decision.probability])
     # The link has a factor but no constant, so the margin takes that.
     shift = intercept / slope
