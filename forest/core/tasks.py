@@ -52,6 +52,8 @@ class Task:
 
     kind: ClassVar[str] = "regression"
     estimator_type: ClassVar[str] = "regressor"  # as in scikit-learn's tags
+    # Whether SHAP values add up to the mean of a row's leaves, and not to its margin
+    explains_mean_leaf: ClassVar[bool] = False
 
     n_margins: int
     link: Link = Link.IDENTITY
@@ -294,6 +296,7 @@ class OutlierDetection(Task):
 
     kind: ClassVar[str] = "outlier detection"
     estimator_type: ClassVar[str] = "outlier_detector"
+    explains_mean_leaf: ClassVar[bool] = True  # which is the mean path length
 
     offset: float
     n_margins: int = 1

@@ -6,7 +6,6 @@ import numpy as np
 
 from forest._arrays import Array, Floats, Ints, expand_runs
 from forest._runtime.loading import load_extension
-from forest.core.tasks import OutlierDetection
 from forest.engine.engine import Engine
 from forest.errors import UnsupportedModelError
 from forest.transforms.credit import FeatureSources
@@ -72,11 +71,8 @@ class Trees:
             )
         self.nonzero = load_extension("forest.explain._survey").mark_nonzero(layout)
         self.margins = layout.task.explained_margins
-        # An outlier detector's margin is relative to a typical row, but the mean path
-        # length is explained.
-        self._is_path_length = isinstance(layout.task, OutlierDetection)
         self.divisor = layout.divisor[self.margins]
-        if self._is_path_length:
+        if layout.task.explains_mean_leaf:
             self.divisor = np.full(1, float(layout.n_trees))
 
         sources = feature_sources(layout.schema)
@@ -108,7 +104,7 @@ class Trees:
 
     def score_of_leaves(self, sums: Floats) -> Floats:
         """Return the explained score, given each explained margin's sum of leaves."""
-        if self._is_path_length:
+        if self.layout.task.explains_mean_leaf:
             return sums / self.divisor
         start, offset = self.layout.start, self.layout.offset
         return (start[self.margins] + sums) / self.divisor + offset[self.margins]

@@ -50,11 +50,12 @@ class ExplainedScore(NamedTuple):
     @classmethod
     def of(cls, engine: Engine, member: int | None = None) -> "ExplainedScore":
         task = engine.layout.task
+        n_outputs = len(task.explained_margins)
         # A forest that sums its votes is explained by their shares, as others are.
-        shares = task.scale * np.eye(task.n_margins) if task.sums_votes else None
+        shares = task.scale * np.eye(n_outputs) if task.sums_votes else None
         return cls(
             (Term(engine, member, shares),),
-            np.zeros(len(task.explained_margins)),
+            np.zeros(n_outputs),
             task.explained_classes,
             len(task.class_labels) == 1,
         )

@@ -14,6 +14,7 @@ from scipy import sparse
 import forest
 from forest.core import reference
 from forest.core.ensemble import LEAF, LinearLeaves
+from forest.core.tasks import Classification
 from forest.engine.layout import CONTROL_SPECIAL, lay_out
 from forest.explain import path_dependent, shapley
 from tests.engine.random_models import models_and_rows
@@ -87,6 +88,18 @@ def test_relays_and_more_than_64_outputs():
         X = np.random.default_rng(0).normal(size=(3, ensemble.schema.n_features))
         model = forest_of(ensemble)
         assert_allclose(model.shap_values(X).sum(axis=-1), model.predict(X), atol=1e-11)
+
+
+def test_a_binary_forest_that_sums_its_votes_is_explained_by_its_probability():
+    """Spark's random forests do so."""
+    task = Classification(n_margins=2, classes=(np.arange(2),), scale=0.25)
+    model = forest_of(replace(random_tree(9, 0.5, 3, width=2), task=task))
+    X = np.random.default_rng(0).normal(size=(8, 3))
+    expected = model.predict_proba(X)[:, 1]
+    assert_allclose(model.shap_values(X).sum(axis=1), expected)
+    assert_allclose(model.shap_values(X, background=X[:3]).sum(axis=1), expected)
+    assert_allclose(model.shap_interaction_values(X).sum(axis=(1, 2)), expected)
+    assert_array_equal(model.explain(X).classes, 1)
 
 
 def test_a_single_leaf_is_all_bias():
