@@ -8,6 +8,7 @@ from forest._runtime.cuda import find_device
 from forest._runtime.files import StrPath
 from forest._runtime.loading import import_late
 from forest._runtime.threads import check_n_jobs
+from forest.core.sources import is_lightgbm_booster
 from forest.engine.layout import lay_out
 from forest.errors import ModelFileError
 from forest.importers._common import Rounds, check_rounds, refuse_rounds
@@ -135,6 +136,9 @@ def load(
         predictor = Predictor(file.outline, file.read_model, n_jobs, gpu)
     else:
         predictor = Predictor.of(lay_out(read_file(path, rounds)), n_jobs, gpu)
+    outline = predictor.outline
+    if outline.composition is None and is_lightgbm_booster(outline.source):
+        predictor = predictor.with_rules(object_arrays_as_float32=True)
     predictor = predictor.with_rules(none_is_missing=none_is_missing)
     if verify:
         predictor.prepare()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import catboost
 import lightgbm
 import numpy as np
@@ -15,7 +17,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import forest
+from forest.engine.layout import lay_out
+from forest.importers.libraries import to_ensemble
 from tests.importers.support import assert_close, numbers, target
+from tests.support import forest_from
 
 X, SCORE = numbers(0)
 OFFSETS = np.random.default_rng(0).normal(size=(len(X), 3))
@@ -87,6 +92,30 @@ def test_it_is_the_init_score_of_lightgbm(params, kind):
     else:
         ours = model.predict_proba(X, base_margin=offsets)
     assert_close(ours[:, 1] if kind == "binary" else ours, seen[0], 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("params", "kind"),
+    [
+        ({"objective": "l2"}, "real"),
+        ({"objective": "binary"}, "binary"),
+        ({"objective": "binary", "sigmoid": 0.7}, "binary"),
+    ],
+)
+def test_lightgbms_random_forests_take_none(params, kind, tmp_path):
+    params = params | {"boosting": "rf", "feature_fraction": 0.5, "verbose": -1}
+    y = target(SCORE, kind)
+    with pytest.raises(lightgbm.basic.LightGBMError, match="init_score"):
+        lightgbm.train(params, lightgbm.Dataset(X, y, init_score=ONE), 4)
+    booster = lightgbm.train(params, lightgbm.Dataset(X, y), 4)
+    forest.convert(booster).save(tmp_path / "model")
+    models = [forest.load(tmp_path / "model")]
+    if "sigmoid" not in params:
+        as_first_release = replace(to_ensemble(booster), source="LightGBM 4.6.0")
+        models.append(forest_from(lay_out(as_first_release)))
+    for model in models:
+        with pytest.raises(ValueError, match="boosting='rf'"):
+            model.predict(X, base_margin=ONE)
 
 
 @pytest.mark.parametrize("kind", ["real", "binary", "classes"])

@@ -100,7 +100,8 @@ class Schema:
     none_is_missing : bool
         Whether None in a dict or among objects is a null. It is not stored.
     object_arrays_as_float32 : bool
-        Whether an array of objects is rounded to float32. It is not stored.
+        Whether an array of objects is rounded to float32. It is not stored, since
+        `forest.load` can tell it from the model's source.
     """
 
     n_features: int

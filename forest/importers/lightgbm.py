@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from forest._arrays import Array, Floats, bounds_of, expand_runs
+from forest.core import sources
 from forest.core.ensemble import LEAF, Ensemble, LinearLeaves
 from forest.core.schema import Categories, Schema
 from forest.core.tasks import Link, Task
@@ -73,8 +74,10 @@ def to_ensemble(model: Any) -> Ensemble:
         classes = np.array(model.classes_)
     else:
         classes = None
-    ensemble = _ensemble_of(text, classes, f"LightGBM {lightgbm.__version__}")
-    return _as_booster(ensemble) if isinstance(model, lightgbm.Booster) else ensemble
+    source = f"LightGBM {lightgbm.__version__}"
+    if isinstance(model, lightgbm.Booster):
+        source = sources.with_note(source, sources.BOOSTER)
+    return _ensemble_of(text, classes, source)
 
 
 def from_text(content: str, rounds: Rounds = None) -> Ensemble:
@@ -89,7 +92,7 @@ def from_text(content: str, rounds: Rounds = None) -> Ensemble:
     if n_rounds < n_saved:
         text = text._replace(trees=text.trees[: n_extra + n_rounds * width])
     source = f"LightGBM, text {text.header.get('version', 'v1')}"
-    return _as_booster(_ensemble_of(text, _numbered_classes(text.header), source))
+    return _ensemble_of(text, _numbered_classes(text.header), source)
 
 
 def source_answers(model: Any, X: Any) -> dict[str, Any]:
@@ -101,12 +104,6 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
         "response": (model.predict_proba if is_classifier else model.predict)(X),
     }
     return answers | {"predict": model.predict(X)} if is_classifier else answers
-
-
-def _as_booster(ensemble: Ensemble) -> Ensemble:
-    """A Booster makes float32 of an array of objects, and a wrapper float64."""
-    schema = replace(ensemble.schema, object_arrays_as_float32=True)
-    return replace(ensemble, schema=schema)
 
 
 def _booster_of(model: Any) -> Any:
@@ -155,8 +152,15 @@ def _ensemble_of(text: ModelText, classes: Array | None, source: str) -> Ensembl
         of_nodes("decision_type"),
     )
     task = _task(text, classes)
+    if "average_output" in text.header:
+        source = sources.with_note(source, sources.RANDOM_FOREST)
+    # A Booster makes float32 of an array of objects, and a wrapper float64.
+    schema = replace(
+        _schema(text, zero_is_missing),
+        object_arrays_as_float32=sources.is_lightgbm_booster(source),
+    )
     return Ensemble(
-        schema=_schema(text, zero_is_missing),
+        schema=schema,
         task=task,
         source=source,
         tree_bounds=bounds,

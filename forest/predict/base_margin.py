@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array, Floats
+from forest.core import sources
+from forest.core.tasks import Link
+from forest.engine.layout import Layout
 from forest.predict.scorer import Scorer
 
 # Whether an offset takes the place of the starting value, or is added to it
@@ -27,11 +30,16 @@ class BaseMarginScorer:
         engine = scorer.require_engine("base_margin")
         layout = engine.layout
         self._scorer, self._kernel, self._task = scorer, engine.kernel, layout.task
-        library = layout.source.partition(" ")[0].rstrip(",")
+        library = sources.library_of(layout.source)
         if library not in _REPLACES_START:
             raise ValueError(
-                "base_margin takes a boosted model of XGBoost, LightGBM or CatBoost, "
-                f"which define what it means. This model is from {layout.source}."
+                "base_margin works only with boosted models from XGBoost, LightGBM and "
+                f"CatBoost. This model is from {layout.source}."
+            )
+        if library == "LightGBM" and _is_lightgbm_forest(layout):
+            raise ValueError(
+                "base_margin does not work with LightGBM's random forests "
+                "(boosting='rf'), because LightGBM allows no init_score for them."
             )
         self._replaced = layout.start if _REPLACES_START[library] else 0.0
         if _REPLACES_START[library] and layout.compression is not None:
@@ -79,6 +87,15 @@ class BaseMarginScorer:
         margins -= self._replaced
         margins += offsets
         return margins
+
+
+def _is_lightgbm_forest(layout: Layout) -> bool:
+    task = layout.task
+    # Files of the first release lack the note, but their scale takes the trees' mean.
+    takes_mean = task.scale != 1 and (
+        task.link != Link.SIGMOID or task.scale == task.n_margins / layout.n_trees
+    )
+    return takes_mean or sources.has_note(layout.source, sources.RANDOM_FOREST)
 
 
 def find_bad_offsets(offsets: Floats) -> Array:

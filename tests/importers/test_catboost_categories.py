@@ -186,6 +186,12 @@ def test_counts_that_json_loses(options, kind, tmp_path):
         forest.load(tmp_path / "model")
 
 
+def test_a_model_without_its_counts_is_refused():
+    fitted = CatBoostRegressor(**OPTIONS, final_ctr_computation_mode="Skip")
+    with pytest.raises(forest.UnsupportedModelError, match="without the counts"):
+        forest.convert(fitted.fit(X, SCORE))
+
+
 def test_a_sum_of_models(tmp_path):
     parts = [regressor(), CatBoostRegressor(**OPTIONS).fit(*table(2))]
     assert_matches_in_every_form(catboost.sum_models(parts, [1, 2]), tmp_path)

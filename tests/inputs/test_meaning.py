@@ -124,14 +124,19 @@ def test_a_list_of_float32_rows_is_scaled_in_float64():
     assert_same_features(forest.convert(fitted), fitted, list(X))
 
 
-def test_only_a_lightgbm_booster_rounds_an_array_of_objects():
+def test_only_a_lightgbm_booster_rounds_an_array_of_objects(tmp_path):
     X = 1e9 + np.arange(100.0)[:, np.newaxis]
     fitted, objects = BOOSTERS["lightgbm"]().fit(X, X[:, 0] - 1e9), X.astype(object)
     assert (fitted.predict(objects) != fitted.booster_.predict(objects)).any()
-    for source in (fitted, fitted.booster_):
-        assert_allclose(
-            forest.convert(source).predict(objects), source.predict(objects)
-        )
+    booster, saved = fitted.booster_, tmp_path / "model.forest"
+    for source, model in [
+        (fitted, forest.convert(fitted)),
+        (booster, forest.convert(booster)),
+        (booster, forest.load(booster.model_to_string().encode())),
+    ]:
+        model.save(saved)
+        for each in (model, forest.load(saved), forest.load(saved.read_bytes())):
+            assert_allclose(each.predict(objects), source.predict(objects))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, object])

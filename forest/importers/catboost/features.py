@@ -55,6 +55,11 @@ def read_features(
         return Schema(n_columns, names), _as_arrays(tests)
 
     statistics = described.get("ctrs") or []
+    if statistics and not tables:
+        raise UnsupportedModelError(
+            "This CatBoost model was saved without the counts of its categories, so "
+            "it cannot predict. Train it without final_ctr_computation_mode='Skip'."
+        )
     inputs = _Inputs(features["float"], features["categorical"], statistics)
     tests = _tests_of_numbers(inputs.numbers, list(range(len(inputs.numbers))))
     outputs = _Outputs(len(inputs.numbers))
