@@ -40,7 +40,7 @@ class Job(NamedTuple):
     environment: str = ""
 
 
-TESTING = "test dask formats plots"
+TESTING = "test dask formats mlflow plots serve"
 PYTEST = "python -m pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal"
 CYTHON_LINT = " ".join(["cython-lint", *files_ending_in(".pyx .pxd .pxi")])
 JOBS = {
@@ -70,13 +70,13 @@ JOBS = {
     ),
     "benchmark": Job(
         "time forest beside its peers",
-        "benchmark dask formats plots spark",
+        "benchmark dask formats plots serve spark",
         ["python -m benchmarks"],
         environment="-benchmark",
     ),
     "lint": Job(
         "check the style, the layers and the types",
-        "lint",
+        "lint serve",
         ["ruff check", "ruff format --check", CYTHON_LINT, "lint-imports", "mypy"],
         builds=False,
     ),

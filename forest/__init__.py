@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from forest._runtime.loading import import_late
 
 if TYPE_CHECKING:
+    from forest import mlflow as mlflow
     from forest import ops
     from forest.batch.api import score_batches, score_file
     from forest.batch.dask.frames import score_dask
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         ExtraTreesQuantileRegressor,
         RandomForestQuantileRegressor,
     )
+    from forest.serving.api import create_app
     from forest.sparsemax_classifier import SparsemaxClassifier
 
 __version__ = "0.1.0"
@@ -39,6 +41,7 @@ __all__ = [
     "UnsupportedModelError",
     "compress",
     "convert",
+    "create_app",
     "load",
     "ops",
     "score_batches",
@@ -60,6 +63,7 @@ _MODULE_OF = {
     "UnsupportedModelError": "forest.errors",
     "compress": "forest.compression.compress",
     "convert": "forest.conversion",
+    "create_app": "forest.serving.api",
     "load": "forest.conversion",
     "score_batches": "forest.batch.api",
     "score_dask": "forest.batch.dask.frames",
@@ -69,8 +73,9 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_late("forest.ops")
+    # mlflow is not in __all__, or `import *` would hide the user's own MLflow.
+    if name in ("mlflow", "ops"):
+        return import_late(f"forest.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'forest' has no attribute {name!r}")
     value = globals()[name] = getattr(import_late(_MODULE_OF[name]), name)

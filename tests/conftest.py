@@ -1,8 +1,11 @@
+import os
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.ensemble import RandomForestClassifier
 
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile(

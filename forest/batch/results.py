@@ -21,6 +21,8 @@ class Results:
     Attributes
     ----------
     names : list of str
+    labels : list of Arrow arrays or None
+        For each column whose outputs are places among labels, those labels.
     """
 
     def __init__(self, model: Forest, options: Options) -> None:
@@ -38,7 +40,7 @@ class Results:
             columns += map(OutputColumn, added.names)
             self._empty += [np.empty(0)] * len(added.names)
         self.names = [column.name for column in columns]
-        self._labels = [
+        self.labels = [
             None if column.labels is None else _as_arrow(column.labels)
             for column in columns
         ]
@@ -63,7 +65,7 @@ class Results:
         columns = [from_numpy(np.concatenate(each)) for each in parts]
         return [
             column if labels is None else labels.take(column)
-            for column, labels in zip(columns, self._labels, strict=True)
+            for column, labels in zip(columns, self.labels, strict=True)
         ]
 
 

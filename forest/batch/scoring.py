@@ -39,6 +39,7 @@ class PieceScorer:
     model : Forest
     options : Options
     needs : RequiredColumns
+    results : Results
     names, bad_names : list of str
         The columns of the output, and of the bad rows.
     """
@@ -48,8 +49,8 @@ class PieceScorer:
     ) -> None:
         self.model, self.options = model, options
         schema, keep = predictor_of(model).outline.schema, options.kept
-        self._results = Results(model, options)
-        self.needs = RequiredColumns.of(schema, options, len(self._results.names))
+        self.results = Results(model, options)
+        self.needs = RequiredColumns.of(schema, options, len(self.results.names))
         reader = PandasFeatures if from_pandas else ArrowFeatures
         self._features: Features = reader(schema, self.needs)
         self._offsets = None
@@ -59,7 +60,7 @@ class PieceScorer:
         if options.reasons:
             self._reasons = ReasonColumns(model, options)
         last = self._reasons.names if self._reasons else []
-        self.names = self._results.names_after(keep, *last)
+        self.names = self.results.names_after(keep, *last)
         self.bad_names = list(keep)
         for name in ("file", "line", "column", "reason", "row"):
             while name in keep:
@@ -118,7 +119,7 @@ class PieceScorer:
         counts.bad_cells.update(name for name, _ in piece.faults.values() if name)
         for name, rows in unseen.items():
             counts.unseen[name] += len(piece.good_among(rows))
-        columns = take_rows(piece.kept, good) + self._results.columns(outputs)
+        columns = take_rows(piece.kept, good) + self.results.columns(outputs)
         if self._reasons:
             read = partial(self._features.read, piece)
             columns += self._reasons.columns(good, read, n_threads)
@@ -170,7 +171,7 @@ class PieceScorer:
         chosen = None if offsets is None else offsets[rows]
         try:
             features = self._features.read(piece, rows)
-            yield self._results.outputs(features, chosen, n_threads)
+            yield self.results.outputs(features, chosen, n_threads)
             return
         except BadValueError as error:
             self._features.refuse(piece, rows, error)

@@ -9,7 +9,7 @@ import click
 
 import forest
 from forest.batch.errors import OptionError
-from forest.cli.models import blaming, open_model, open_on
+from forest.cli.models import blaming, open_model, open_on, refuse_pickle
 from forest.cli.process import Commands, say
 
 
@@ -28,6 +28,7 @@ def main() -> None:
       forest convert churn.joblib -o churn.forest --allow-pickle
       forest inspect churn.forest
       forest predict churn.forest customers.csv -o scores.csv --keep id
+      forest serve churn.forest
 
     \b
     Exit codes:
@@ -325,6 +326,55 @@ def predict(
 
             summary = score_parts(opened, job, scheduler, advance)
     click.echo(str(summary), err=True)
+
+
+@main.command()
+@click.argument("models", nargs=-1, required=True, metavar="MODEL...")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    metavar="ADDRESS",
+    help="The address to listen on. 0.0.0.0 opens the server to other machines. "
+    "[default: 127.0.0.1]",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8080,
+    metavar="N",
+    help="The port to listen on. 0 picks a free one. [default: 8080]",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="The number of processes, which share the models' memory. [default: 1]",
+)
+def serve(models: tuple[str, ...], host: str, port: int, workers: int) -> None:
+    """Serve predictions over HTTP.
+
+    Each model is served under its file's stem, at POST /models/NAME/predict and through
+    the Open Inference Protocol at /v2. /openapi.json describes the routes, and /metrics
+    has Prometheus metrics. A replaced file is verified and then swapped in.
+
+    The server has no TLS or authentication. Put it behind a proxy that has them.
+
+    \b
+    Examples:
+      forest serve churn.forest
+      curl localhost:8080/models/churn/predict -d '{"rows": [{"age": 40}]}'
+      forest serve models/*.forest --host 0.0.0.0 --workers 4
+    """
+    from forest.serving.api import name_models, require_packages
+
+    paths = name_models(models)
+    require_packages("starlette", "uvicorn", "orjson", "prometheus_client")
+    for model in models:
+        refuse_pickle(model)
+    from forest.serving import server
+
+    server.serve(paths, host, port, workers)
 
 
 @contextmanager

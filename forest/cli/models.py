@@ -55,6 +55,14 @@ def open_on(
     return forest_of(predictor_of(model).on_gpu(gpu))
 
 
+def refuse_pickle(path: str) -> None:
+    if _is_pickle(path):
+        raise ModelFileError(
+            f"{path} looks like a pickle, which the server never opens. If you trust "
+            "it, save it as a .forest file with forest convert --allow-pickle."
+        )
+
+
 def _is_pickle(path: str) -> bool:
     from forest.storage.container import MAGIC
 

@@ -40,7 +40,7 @@ def describe_class(name, cls):
 
 
 def describe_interface():
-    for module in (forest, forest.ops):
+    for module in (forest, forest.mlflow, forest.ops):
         for name in module.__all__:
             value, name = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isclass(value):

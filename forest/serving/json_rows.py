@@ -1,0 +1,95 @@
+"""The plain protocol: a list of rows comes in, and a list for each output goes out."""
+
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from forest.batch.pieces import show
+from forest.serving.bodies import Headers, Reply, dump, parse_object
+from forest.serving.limits import BadRowError, RequestError
+from forest.serving.options import OPTION_NAMES, read_options
+from forest.serving.quick import MAX_QUICK_ROWS, Answer
+from forest.serving.scoring import Column, RequestScorer, ServedModel
+
+_PLAIN_NUMBERS = frozenset({float, int, type(None)})
+
+
+def respond(
+    served: ServedModel, body: bytes, headers: Headers, in_haste: bool
+) -> Reply | None:
+    """Answer a request. If `in_haste`, return None where that might take long."""
+    request = parse_object(body)
+    rows = request.get("rows")
+    if type(rows) is not list:
+        raise RequestError('Expected a list of rows, as in {"rows": [{"age": 40}]}.')
+    scorer: RequestScorer | None = served.plain
+    if len(request) > 1:
+        _check_keys(request)
+        scorer = served.scorer(read_options(request), in_haste=in_haste)
+    if scorer is None or (in_haste and len(rows) > MAX_QUICK_ROWS):
+        return None
+    answer = _score_quickly(scorer, rows)
+    if answer is not None:
+        return Reply(dump(answer))
+    if in_haste:
+        return None
+    scorer.check_size(len(rows))
+    answer = scorer.score(_columns_of(rows, scorer), len(rows))
+    # Other threads can run between the columns.
+    parts = (dump(name) + b":" + dump(values) for name, values in answer.items())
+    return Reply(b"{%b}" % b",".join(parts))
+
+
+def _check_keys(request: dict[str, Any]) -> None:
+    for key in request:
+        if key != "rows" and key not in OPTION_NAMES:
+            raise RequestError(
+                f"There is no option {show(key)}. Beside rows, a request may have "
+                f"{', '.join(OPTION_NAMES)}."
+            )
+
+
+def _score_quickly(scorer: RequestScorer, rows: list[Any]) -> Answer | None:
+    if len(rows) > MAX_QUICK_ROWS:
+        return None
+    kinds, needs = set(map(type, rows)), scorer.needs
+    if kinds == {dict} and needs.by_name:
+        if needs.spaces_as_underscores:
+            rows = list(map(_with_underscores, rows))
+        return scorer.quick.records(rows)
+    if kinds != {list} or set(map(len, rows)) != {scorer.width}:
+        return None
+    if not scorer.quick.takes_matrices:
+        return scorer.quick.lists(rows)
+    if not _PLAIN_NUMBERS.issuperset(map(type, chain(*rows))):
+        return None
+    try:
+        return scorer.quick.matrix(np.array(rows, np.float64), 1)
+    except OverflowError:
+        return None
+
+
+def _with_underscores(row: dict[str, Any]) -> dict[str, Any]:
+    renamed = {key.replace(" ", "_"): value for key, value in row.items()}
+    return renamed if len(renamed) == len(row) else row
+
+
+def _columns_of(rows: list[Any], scorer: RequestScorer) -> list[Column]:
+    if not rows:
+        return [[] for _ in scorer.needs.columns]
+    kind = list if type(rows[0]) is list else dict
+    for number, row in enumerate(rows):
+        if type(row) is not kind:
+            expected = "an array, as the first row is" if kind is list else "an object"
+            raise BadRowError(number, None, f"expected {expected}, got {show(row)}")
+        if kind is list and len(row) != scorer.width:
+            raise BadRowError(number, None, scorer.describe_width(len(row)))
+    if kind is list:
+        return [[row[each.position] for row in rows] for each in scorer.needs.columns]
+    # As in a file, a row may leave out the key of a missing value if another has it.
+    found: dict[str, Any] = {}
+    for row in rows if scorer.needs.by_name else rows[:1]:
+        found.update(row)
+    keys = list(found)
+    return [[row.get(keys[place]) for row in rows] for place in scorer.locate(keys)]

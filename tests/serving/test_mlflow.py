@@ -1,0 +1,117 @@
+import mlflow
+import numpy as np
+import pytest
+from mlflow.pyfunc import scoring_server
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from starlette.testclient import TestClient
+
+import forest
+from tests.serving.support import FRAME, LABELS, RISK, ROWS
+from tests.support import run_python
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+
+
+def test_a_logged_model_is_registered_and_loaded(store, pipeline, tmp_path):
+    with mlflow.start_run() as run:
+        info = forest.mlflow.log_model(
+            pipeline,
+            name="churn",
+            input_example=FRAME[:3],
+            registered_model_name="churn",
+            metadata={"team": "risk"},
+        )
+    expected = pipeline.predict(FRAME)
+    for uri in (info.model_uri, "models:/churn/1", f"runs:/{run.info.run_id}/churn"):
+        assert_array_equal(forest.mlflow.load_model(uri).predict(FRAME), expected)
+    pyfunc = mlflow.pyfunc.load_model(info.model_uri)
+    assert_array_equal(pyfunc.predict(FRAME), expected)
+    assert isinstance(pyfunc.get_raw_model(), forest.Forest)
+    assert pyfunc.metadata.metadata == {"team": "risk"}
+    assert info.signature.inputs.input_names() == [
+        "age",
+        "net income",
+        "plan",
+        "region",
+    ]
+    assert info.signature.inputs.input_dict()["net income"].type.name == "double"
+    (stored,) = tmp_path.rglob("model.forest")
+    assert {path.suffix for path in stored.parent.iterdir()} == {
+        *("", ".forest", ".json", ".txt", ".yaml")
+    }
+
+
+@pytest.mark.parametrize("example", [None, FRAME[:3], ROWS[0]])
+def test_mlflows_server_imputes_nulls(pipeline, tmp_path, example):
+    forest.mlflow.save_model(
+        pipeline, tmp_path, input_example=example, pyfunc_predict_fn="predict_proba"
+    )
+    pyfunc = mlflow.pyfunc.load_model(str(tmp_path))
+    expected = pipeline.predict_proba(FRAME)
+    assert_allclose(pyfunc.predict(FRAME), expected)
+    client = TestClient(scoring_server.init(pyfunc))
+    for rows in (slice(None), slice(1, 2), slice(2, 3)):
+        response = client.post("/invocations", json={"dataframe_records": ROWS[rows]})
+        assert_allclose(response.json()["predictions"], expected[rows])
+
+
+@pytest.mark.parametrize("has_example", [False, True])
+def test_the_signature_takes_the_training_frame(tmp_path, has_example):
+    frame = FRAME.astype({"plan": "category", "region": "category", "spare": bool})
+    fitted = HistGradientBoostingClassifier(max_iter=3).fit(frame, LABELS)
+    example = frame[:3] if has_example else None
+    forest.mlflow.save_model(fitted, tmp_path, input_example=example)
+    pyfunc = mlflow.pyfunc.load_model(str(tmp_path))
+    assert_array_equal(pyfunc.predict(frame), fitted.predict(frame))
+    with pytest.raises(mlflow.MlflowException, match="missing inputs"):
+        pyfunc.predict(frame.drop(columns="age"))
+
+
+def test_a_model_without_names_takes_a_matrix(tmp_path):
+    X, y = FRAME[["age", "net income"]].to_numpy(), np.c_[RISK > 0, RISK > 1]
+    fitted = RandomForestClassifier(3, random_state=0).fit(X, y)
+    forest.mlflow.save_model(fitted, tmp_path, pyfunc_predict_fn="predict_proba")
+    pyfunc = mlflow.pyfunc.load_model(str(tmp_path))
+    assert_allclose(pyfunc.predict(X), np.hstack(fitted.predict_proba(X)))
+    assert pyfunc.metadata.signature.outputs.inputs[0].shape == (-1, 4)
+    requirements = mlflow.pyfunc.get_model_dependencies(str(tmp_path))
+    assert "forest-inference==" in (tmp_path / requirements).read_text()
+
+
+def test_mistakes_leave_nothing_behind(pipeline, tmp_path):
+    for options, words in [
+        ({"pyfunc_predict_fn": "save"}, "predict, predict_proba"),
+        ({"input_example": FRAME[["age"]]}, "lacks 'net income'"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            forest.mlflow.save_model(pipeline, tmp_path / "model", **options)
+    assert not list(tmp_path.iterdir())
+    mlflow.models.Model().add_flavor("other").save(str(tmp_path / "MLmodel"))
+    with pytest.raises(FileExistsError):
+        forest.mlflow.save_model(pipeline, tmp_path)
+    with pytest.raises(forest.ModelFileError, match="only other"):
+        forest.mlflow.load_model(tmp_path)
+
+
+def test_the_module_neither_loads_mlflow_nor_hides_it():
+    printed = run_python(
+        """
+        import sys
+        mlflow = "the user's"
+        from forest import *
+        import forest
+        save_model = forest.mlflow.save_model
+        print(mlflow, "mlflow" in sys.modules)
+        sys.modules["mlflow"] = None
+        try:
+            save_model(None, "nowhere")
+        except ImportError as error:
+            print(error)
+        """
+    )
+    assert printed.startswith("the user's False\nforest.mlflow needs MLflow")
