@@ -1,10 +1,8 @@
 """Give each kept column one type, as Parquet and Arrow files need."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -12,10 +10,11 @@ import pyarrow as pa
 from forest.batch.errors import InputError
 from forest.batch.io.arrays import value_type
 from forest.batch.io.input_files import Input
-from forest.batch.io.reading import find_folder_columns, read_pieces
+from forest.batch.io.reading import find_folder_columns, read_pieces, read_schema
 from forest.batch.io.rendering import as_text
 from forest.batch.options import Options
 from forest.batch.required_columns import RequiredColumns
+from forest.inputs.arrow_types import plain_column
 
 # `map`, or a function like it that runs on a cluster
 Mapper: TypeAlias = Callable[[Callable[[Input], Any], Sequence[Input]], Iterable[Any]]
@@ -76,14 +75,15 @@ def _find_types(
     found: list[set[pa.DataType]] = [set() for _ in needs.keep]
     if source.format.is_typed_by_hand or source.size is None:
         found = [{pa.string()} for _ in needs.keep]
-    elif needs.keep:
-        # Only in JSON can a type change on the way.
-        is_json = source.format.kind == "jsonl"
-        needs = needs if is_json else replace(needs, piece_rows=1)
-        with closing(read_pieces(source, needs, options)) as pieces:
-            for load in islice(pieces, None if is_json else 1):
-                for kinds, column in zip(found, load().kept, strict=True):
-                    kinds.add(value_type(column.type))
+    elif source.format.kind == "jsonl":  # Only here can a type change on the way.
+        for load in read_pieces(source, needs, options) if needs.keep else ():
+            for kinds, column in zip(found, load().kept, strict=True):
+                kinds.add(value_type(column.type))
+    else:
+        schema = read_schema(source)
+        places = needs.locate(schema.names, source.name, lenient=False).kept
+        empty = (pa.chunked_array([], schema.field(place).type) for place in places)
+        found = [{value_type(plain_column(column).type)} for column in empty]
     for index, cell in folders.kept.items() if folders else ():
         found.insert(index, {cell.type})
     return found

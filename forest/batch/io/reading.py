@@ -7,6 +7,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import BinaryIO, TypeAlias
 
+import pyarrow as pa
+
 from forest.batch.errors import InputError
 from forest.batch.io.input_files import Input
 from forest.batch.io.partitions import FolderColumns, partition_keys
@@ -104,6 +106,12 @@ def all_column_names(
         folded.update(fold(name) for name in names if name not in found)
         found |= dict.fromkeys(names)
     return tuple(found)
+
+
+def read_schema(source: Input) -> pa.Schema:
+    """Return the columns of a Parquet or Arrow file."""
+    with _opened(source) as (reader, file):
+        return reader.read_schema(file, source)
 
 
 def _read_names(

@@ -100,7 +100,9 @@ def piece_of_frame(features: Any, name: str, first_row: int) -> Piece:
 
 def find_stream(source: Any) -> Stream | None:
     """Return the stream that a source offers, or None if it offers none."""
-    if _is_a(source, "duckdb", "DuckDBPyRelation"):
+    if _is_a(source, "duckdb", "DuckDBPyRelation") and hasattr(
+        source, "to_arrow_reader"
+    ):
         return _from_duckdb(source)
     if _is_a(source, "polars", "LazyFrame"):
         return _from_lazy_polars(source)

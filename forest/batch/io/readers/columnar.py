@@ -34,13 +34,15 @@ def read(
 def read_names(
     file: BinaryIO, source: Input, needs: RequiredColumns, options: Options
 ) -> Iterator[list[str]]:
+    yield read_schema(file, source).names
+
+
+def read_schema(file: BinaryIO, source: Input) -> pa.Schema:
     if source.format.kind == "parquet":
         from pyarrow.parquet import ParquetFile
 
-        yield ParquetFile(file).schema_arrow.names
-    else:
-        start = pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file
-        yield start(file).schema.names
+        return ParquetFile(file).schema_arrow
+    return (pa.ipc.open_stream if _is_stream(file) else pa.ipc.open_file)(file).schema
 
 
 def cut_batches(
