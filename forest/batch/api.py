@@ -20,8 +20,9 @@ from forest.batch.io.input_files import (
     blaming_changes,
     is_pipe,
     refuse_overwriting,
+    refuse_url,
 )
-from forest.batch.io.reading import Source, all_column_names
+from forest.batch.io.reading import Source, all_column_names, paths_of
 from forest.batch.io.streams import PandasStream, find_stream, require_stream
 from forest.batch.job import Destination, Job
 from forest.batch.options import Options, levels_of, names_of_offsets, names_to_keep
@@ -255,11 +256,12 @@ def plan_job(
     output = STANDARD_STREAM if output == "/dev/stdout" else output
     bad_rows = STANDARD_STREAM if bad_rows == "/dev/stdout" else bad_rows
     paths = [output] if bad_rows is None else [output, bad_rows]
-    files = [source.path for source in inputs if isinstance(source, Input)]
+    files = paths_of(inputs)
     if isinstance(options.background, str | os.PathLike):
         files.append(os.fspath(options.background))
     refuse_overwriting(paths, filter(None, [model_path, *files]))
     for path in paths:
+        refuse_url(path)
         if os.path.isdir(path) or names_a_folder(path):
             raise OptionError(
                 f"{path} is a folder. Name a file to write, or end the output's name "

@@ -22,8 +22,13 @@ import forest
 from forest._runtime.files import StrPath, replacing
 from forest.batch.errors import OptionError
 from forest.batch.io.formats import Format, check_writable, format_in, parse_format
-from forest.batch.io.input_files import STANDARD_STREAM, Input, refuse_overwriting
-from forest.batch.io.reading import Source, find_folder_columns
+from forest.batch.io.input_files import (
+    STANDARD_STREAM,
+    Input,
+    refuse_overwriting,
+    refuse_url,
+)
+from forest.batch.io.reading import Source, find_folder_columns, paths_of
 from forest.batch.job import Destination, Job
 from forest.batch.options import Options
 from forest.batch.provenance import checksum_of
@@ -61,11 +66,21 @@ def plan_parts(
 
 
 def plan_folder(path: str, ending: str | None, usual: str, excel: bool) -> Destination:
+    refuse_url(path)
     full = os.path.abspath(path)
     if path == STANDARD_STREAM or (os.path.exists(full) and not os.path.isdir(full)):
         raise OptionError(f"A folder of parts is to be written, and {path} is not one.")
     form = parse_format(ending) if ending else format_in(path) or Format(usual)
     return Destination(full, check_writable(form, excel), is_folder=True)
+
+
+def clear_for_bad_rows(path: StrPath) -> Destination:
+    """Prepare the folder to which each partition of a lazy frame writes a part."""
+    destination = plan_folder(os.fspath(path), None, "csv", False)
+    folder = PartFolder(destination)
+    folder.begin(folder.name_parts([()]))
+    folder.remove_others([])
+    return destination
 
 
 def part_in(folder: StrPath, number: int, n_parts: int, form: Format) -> Destination:
@@ -89,12 +104,11 @@ class PartFolder:
     def name_parts(self, partitions: Sequence[tuple[str, ...]]) -> list[Destination]:
         """Number the parts within each partition, so a new one renames no other."""
         numbers: dict[Path, Iterator[int]] = defaultdict(count)
+        # The folder may itself be the inputs' partition, as in scores/day=3/.
+        implied = set(self._path.parts).intersection(*partitions)
         parts = []
         for names in partitions:
-            # The folder may itself be a partition, as in scores/day=3/.
-            folder = self._path.joinpath(
-                *(x for x in names if x not in self._path.parts)
-            )
+            folder = self._path.joinpath(*(x for x in names if x not in implied))
             parts.append(
                 part_in(folder, next(numbers[folder]), len(partitions), self._format)
             )
@@ -143,7 +157,7 @@ class PartFolders:
     def __init__(self, whole: Job) -> None:
         self._folders = list(map(PartFolder, whole.outputs))
         present = (str(part) for each in self._folders for part in each.files(_PART))
-        refuse_overwriting(present, (file.path for file in whole.files))
+        refuse_overwriting(present, paths_of(whole.inputs))
         partitions = [
             source.partitions if isinstance(source, Input) else ()
             for source in whole.inputs

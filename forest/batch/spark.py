@@ -1,6 +1,5 @@
 """Score a lazy Spark frame."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -19,8 +18,8 @@ from forest.batch.background import with_background_read
 from forest.batch.io.streams import ArrowStream
 from forest.batch.io.writers import make_writer
 from forest.batch.job import Destination
-from forest.batch.options import Options, levels_of, names_to_keep
-from forest.batch.parts import PartFolder, part_in, plan_folder
+from forest.batch.options import Options, levels_of, names_of_offsets, names_to_keep
+from forest.batch.parts import clear_for_bad_rows, part_in
 from forest.batch.provenance import checksum_of
 from forest.batch.scoring import PieceScorer
 from forest.conversion import load
@@ -45,6 +44,7 @@ def score_spark(
     direction: Direction = "both",
     background: Any = None,
     groups: Groups | None = None,
+    base_margin: str | Iterable[str] | None = None,
     quantiles: float | Sequence[float] | None = None,
     interval: float | None = None,
     bad_rows: StrPath | None = None,
@@ -60,7 +60,7 @@ def score_spark(
         Python workers map and share.
     frame : pyspark.sql.DataFrame
         Only the model's columns and the kept ones are read.
-    keep, keep_all, reasons, direction, background, groups, quantiles, interval
+    keep, keep_all, reasons, direction, background, groups, base_margin, quantiles, interval
         As in `score_file`.
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its
@@ -85,6 +85,12 @@ def score_spark(
     """
     if not hasattr(type(frame), "mapInArrow"):
         raise ValueError(f"Expected a Spark DataFrame, got {type(frame).__name__}.")
+    if bad_rows is not None and frame.isStreaming:
+        raise ValueError(
+            "bad_rows cannot be used with a streaming DataFrame, because each "
+            "micro-batch would replace the bad rows of the last. Call score_spark in "
+            "foreachBatch, with a folder for each micro-batch."
+        )
     from pyspark.sql.functions import spark_partition_id
     from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType
@@ -97,6 +103,7 @@ def score_spark(
         direction=direction,
         background=background,
         groups=groups,
+        base_margin=names_of_offsets(base_margin),
         quantiles=levels_of(quantiles),
         interval=interval,
     )
@@ -115,10 +122,7 @@ def score_spark(
 
     task = _Task(_ship(model, frame.sparkSession), options, given.names)
     if bad_rows is not None:
-        destination = plan_folder(os.fspath(bad_rows), None, "csv", False)
-        folder = PartFolder(destination)
-        folder.begin(folder.name_parts([()]))
-        folder.remove_others([])
+        destination = clear_for_bad_rows(bad_rows)
         task = replace(task, bad_rows=destination)
     # By position, because Spark reads the dots and backticks in a name as syntax.
     numbered = frame.toDF(*(f"c{place}" for place in range(len(header))))

@@ -1,5 +1,6 @@
 """The `forest` command. Each subcommand imports what it needs, so help is quick."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -307,11 +308,13 @@ def predict(
       forest predict churn.forest days/ -o scores/ --scheduler tcp://host:8786
     """
     from forest.batch.api import plan_job, run_job
-    from forest.batch.io.finding import find_inputs
+    from forest.batch.io.finding import find_inputs, refuse_tables
     from forest.batch.options import Options, names_to_keep
 
     options = Options(keep=names_to_keep(keep), **settings)
     sources = find_inputs(inputs, options.input_format)
+    if len(inputs) > 1:  # The shell may have expanded a glob.
+        refuse_tables(os.path.dirname(each) for each in inputs if os.path.isfile(each))
     sizes = [source.size for source in sources]
     gpu = _choose_gpu(device, is_here=scheduler is None)
     job = plan_job(

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from forest._arrays import Array, Floats
-from forest.core.tasks import Classification, Link
+from forest.core.tasks import Link, Task
 from forest.engine.layout import Layout
 from forest.inputs.reading import read_rows
 from forest.model import Forest, predictor_of
@@ -59,15 +59,16 @@ class Examples:
             bytes=container.count_bytes(predictor.stored),
         )
         predicted = model.predict(self.X).reshape(len(self.targets), -1)
-        if not isinstance(task, Classification):
+        labels = task.class_labels
+        if not labels:
             errors = predicted[:, : self.targets.shape[1]] - self.targets
             return replace(size, rmse=float(np.sqrt(np.mean(np.square(errors)))))
 
-        if task.as_indicators:
-            predicted = task.classes[0][predicted.argmax(axis=1, keepdims=True)]
+        if predicted.shape[1] > len(labels):  # A column of indicators for each class
+            predicted = labels[0][predicted.argmax(axis=1, keepdims=True)]
         hits, areas, squares = [], [], []
         for target, chances in enumerate(_probabilities(model, task, self.X)):
-            classes, codes = task.classes[target], self.targets[:, target]
+            classes, codes = labels[target], self.targets[:, target]
             truth = codes[:, None] == np.arange(len(classes))
             hits.append(np.mean(predicted[:, target] == classes[codes]))
             squares.append(np.square(chances - truth).sum(axis=1).mean())
@@ -101,12 +102,12 @@ def _areas(truth: Array, chances: Floats) -> Floats:
     return (rank_sums - n_true * (n_true + 1) / 2) / (n_true * (len(truth) - n_true))
 
 
-def _probabilities(model: Forest, task: Classification, X: Any) -> list[Floats]:
+def _probabilities(model: Forest, task: Task, X: Any) -> list[Floats]:
     """Return for each target an array with a column for each class."""
     chances = model.predict_proba(X)
     if isinstance(chances, list):
         return chances
-    if len(task.classes) == 1:
+    if len(task.class_labels) == 1:
         return [chances]
     return [np.column_stack([1 - column, column]) for column in chances.T]
 

@@ -220,3 +220,24 @@ def test_keep_all_for_a_model_without_names():
     Path("in.csv").write_text("0,1.5\n")
     with pytest.raises(ValueError, match="no header to name the columns"):
         forest.score_file(fitted, "in.csv", "out.csv", keep_all=True)
+
+
+def test_an_output_below_a_folder_named_as_one_of_the_partitions(model, people):
+    write_regions(people)
+    forest.score_file(model, "in", "region=EU/out/", keep="region")
+    assert os.path.exists("region=EU/out/region=EU/part-00000.parquet")
+
+
+def test_a_glob_passes_over_markers(model, people):
+    os.mkdir("in")
+    write(people, "in/a.csv")
+    Path("in/_SUCCESS").touch()
+    assert forest.score_file(model, "in/*", "out.csv").files == 1
+
+
+def test_a_folder_of_files_without_endings(model, people):
+    os.mkdir("in")
+    os.rename(write(people, "a.parquet"), "in/000000_0")
+    with pytest.raises(FileNotFoundError, match="give --input-format"):
+        forest.score_file(model, "in", "out.csv")
+    assert forest.score_file(model, "in", "out.csv", input_format="parquet").rows == 300

@@ -11,12 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 from sklearn.tree import DecisionTreeRegressor
 
 import forest
 from forest.batch.api import plan_job, run_job
 from forest.batch.io.finding import find_inputs
 from forest.batch.options import Options
+from forest.cli import main
 from tests.batch.support import assert_holds, read, score_text, write
 
 
@@ -61,6 +63,14 @@ def test_the_folder_of_a_table_is_refused(model, people, mark, name):
         with pytest.raises(ValueError, match=f"lake/t is {name} table.*Read it with"):
             forest.score_file(model, source, "out.csv")
     assert forest.score_file(model, [file], "out.csv").rows == 300
+
+
+def test_a_tables_files_as_a_shell_lists_them(model_file, people):
+    os.makedirs("t/_delta_log")
+    files = [write(people, f"t/{name}.parquet") for name in ("old", "new")]
+    result = CliRunner().invoke(main, ["predict", str(model_file), *files])
+    assert (result.exit_code, result.stdout) == (3, "")
+    assert "is a Delta table" in result.stderr
 
 
 @pytest.mark.parametrize("source", ["in", "in/**", "in/**/*.csv", "*/**/**/*.csv"])

@@ -4,6 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
+import dask.dataframe
 import duckdb
 import numpy as np
 import pandas as pd
@@ -193,3 +194,47 @@ def test_outputs_record_their_model(model, table):
     ):
         assert recorded[b"forest.checksum"] == checksum
         assert recorded[b"forest.metadata"] == b'{"run": 7}'
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_an_old_duckdb_may_run_other_queries_meanwhile(model, table, monkeypatch):
+    monkeypatch.setattr(duckdb, "__version__", "1.5.0")
+    database = duckdb.connect()
+    scores = forest.score_batches(model, database.from_arrow(table), keep="id")
+    assert database.sql("SELECT 1").fetchall() == [(1,)]
+    stored = database.from_arrow(scores).project("id").fetchall()
+    assert [each for (each,) in stored] == table["id"].to_pylist()
+
+
+@pytest.mark.parametrize("dtype", [pl.Int128, pl.Object])
+def test_a_polars_type_that_arrow_lacks(model, table, dtype):
+    frame = pl.from_arrow(table).with_columns(odd=pl.Series([1] * 300, dtype=dtype))
+    with pytest.raises(ValueError, match=f"'odd': Arrow has no type for .* {dtype}"):
+        forest.score_batches(model, frame, keep_all=True)
+    assert forest.score_batches(model, frame).read_all().num_rows == 300
+
+
+def test_the_files_of_a_dataset_are_not_overwritten(model, table):
+    forest.score_file(model, saved(table), "out/", keep_all=True)
+    for source, output in [("source.parquet", "source.parquet"), ("out", "out/")]:
+        with pytest.raises(ValueError, match="is also an input"):
+            forest.score_file(model, pyarrow.dataset.dataset(source), output)
+
+
+def test_what_is_neither_a_path_nor_a_stream(model, table, people):
+    lazy = dask.dataframe.from_pandas(people, 1)
+    for source in (table.to_pydict(), np.eye(2), None, table.to_batches(), lazy):
+        with pytest.raises(ValueError, match="Expected the inputs to be paths, or one"):
+            forest.score_file(model, source, "out.csv")
+
+
+def test_a_url_is_not_taken_for_a_local_path(model, table):
+    for source, output, bad_rows in [
+        ("s3://bucket/in/", "out.csv", None),
+        (table, "s3://bucket/out/", None),
+        (table, "gs://bucket/out.csv", None),
+        (table, "out/", "hdfs://cluster/bad"),
+    ]:
+        with pytest.raises(ValueError, match="is a URL, but only local paths"):
+            forest.score_file(model, source, output, bad_rows=bad_rows)
+    assert not os.listdir()

@@ -15,6 +15,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+from xgboost import XGBRegressor
 
 import forest
 
@@ -138,6 +139,19 @@ def test_errors(spark, pipeline, rows):
     with pytest.raises(PythonException, match="'city': 'lima' is not a known category"):
         lazy.collect()
     assert forest.score_spark(pipeline, frame.filter("id < 0")).collect() == []
+    endless = spark.readStream.format("rate").load()
+    with pytest.raises(ValueError, match="cannot be used with a streaming DataFrame"):
+        forest.score_spark(pipeline, endless, bad_rows="bad")
+
+
+def test_base_margins(spark):
+    rows = pa.table({"x": [0.0, 1.0, 2.0], "offset": [0.5, -1.0, 2.0]})
+    X = rows.select(["x"]).to_pandas()
+    model = forest.convert(XGBRegressor(n_estimators=2, n_jobs=1).fit(X, X["x"]))
+    frame = spark.createDataFrame(rows).coalesce(1)
+    scored = forest.score_spark(model, frame, base_margin="offset").toArrow()
+    expected = model.predict(X, base_margin=rows["offset"].to_numpy())
+    assert_array_equal(scored["prediction"], expected)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv"])

@@ -1,6 +1,5 @@
 """Score a lazy Dask frame."""
 
-import os
 import pickle
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from forest.batch.io.streams import piece_of_frame
 from forest.batch.io.writers import make_writer
 from forest.batch.job import Destination
 from forest.batch.options import Options, levels_of, names_of_offsets, names_to_keep
-from forest.batch.parts import PartFolder, part_in, plan_folder
+from forest.batch.parts import clear_for_bad_rows, part_in
 from forest.batch.pieces import Piece
 from forest.batch.required_columns import Positions
 from forest.batch.scoring import PieceScorer
@@ -94,10 +93,7 @@ def score_dask(
     task = _Task(options, Positions(*([new_place[at] for at in x] for x in positions)))
     meta = _score_partition(frame._meta, model, task)
     if bad_rows is not None:
-        destination = plan_folder(os.fspath(bad_rows), None, "csv", False)
-        folder = PartFolder(destination)
-        folder.begin(folder.name_parts([()]))
-        folder.remove_others([])
+        destination = clear_for_bad_rows(bad_rows)
         task = replace(task, bad_rows=destination, n_parts=frame.npartitions)
     # As the output of a task, it goes to each worker once, and is remade if lost.
     delayed = import_dask("dask").delayed(pickle.loads, pure=True)

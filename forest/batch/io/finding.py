@@ -5,13 +5,13 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from forest._runtime.files import StrPath
 from forest.batch.errors import InputError, OptionError
 from forest.batch.io.formats import Format, format_in, parse_format
-from forest.batch.io.input_files import STANDARD_STREAM, Input
+from forest.batch.io.input_files import STANDARD_STREAM, Input, refuse_url
 from forest.batch.io.partitions import partition_folders
 
 # Hidden files, markers such as _SUCCESS, and Excel's locks
@@ -26,24 +26,41 @@ _TABLES = (
 
 def find_inputs(given: StrPath | Iterable[StrPath], ending: str | None) -> list[Input]:
     """Expand folders and globs. `ending` is the format, if the user states one."""
-    names = [given] if isinstance(given, str | os.PathLike) else list(given)
-    if not names:
-        raise OptionError("Expected at least one input, got none.")
     stated = parse_format(ending) if ending else None
     return [
         Input(path, stated or _format_of(path), partition_folders(path))
-        for name in names
-        for path in _expand(os.fspath(name), any_ending=stated is not None)
+        for name in _as_paths(given)
+        for path in _expand(name, any_ending=stated is not None)
     ]
+
+
+def _as_paths(given: object) -> list[str]:
+    # Iterating over a dict of columns or a Dask frame would give its column names.
+    is_one = isinstance(given, str | Mapping) or hasattr(type(given), "columns")
+    paths = []
+    for each in given if isinstance(given, Iterable) and not is_one else [given]:
+        if not isinstance(each, str | os.PathLike):
+            raise OptionError(
+                "Expected the inputs to be paths, or one table or stream that "
+                f"score_batches takes, got {type(each).__name__}. For a Dask or Spark "
+                "frame, use forest.score_dask or forest.score_spark."
+            )
+        paths.append(os.fspath(each))
+    if not paths:
+        raise OptionError("Expected at least one input, got none.")
+    return paths
 
 
 def _expand(name: str, *, any_ending: bool) -> list[str]:
     if name == STANDARD_STREAM or (os.path.exists(name) and not os.path.isdir(name)):
         return [name]
+    refuse_url(name)
     matches = [name] if os.path.isdir(name) else list(_glob(name))
-    found = [match for match in matches if not os.path.isdir(match)]
+    found = [
+        match for match in matches if not os.path.isdir(match) and not _is_marker(match)
+    ]
     folders = list(_walk(filter(os.path.isdir, matches), _SKIPPED))
-    _refuse_tables([*folders, *map(os.path.dirname, found)])
+    refuse_tables([*folders, *map(os.path.dirname, found)])
     found += [
         str(path)
         for folder in folders
@@ -53,14 +70,23 @@ def _expand(name: str, *, any_ending: bool) -> list[str]:
         and not path.is_dir()
     ]
     if not found:
-        is_plain = glob.escape(name) == name and not os.path.isdir(name)
-        reason = os.strerror(errno.ENOENT) if is_plain else "No files to score"
+        reason = "No files to score"
+        if folders and not any_ending:
+            reason += " (give --input-format if their endings are not the usual ones)"
+        elif not folders and glob.escape(name) == name:
+            reason = os.strerror(errno.ENOENT)
         raise FileNotFoundError(errno.ENOENT, reason, name)
     # A link such as `latest` must not bring a file in twice.
     by_target: dict[str, str] = {}
     for path in sorted(found, key=_natural_order):
         by_target.setdefault(os.path.realpath(path), path)
     return list(by_target.values())
+
+
+def _is_marker(path: str) -> bool:
+    """Recognise a file such as _SUCCESS, which a glob matches beside the data."""
+    name = os.path.basename(path)
+    return name.startswith("_") and "." not in name
 
 
 def _glob(pattern: str) -> Iterator[str]:
@@ -100,7 +126,7 @@ def _walk(roots: Iterable[str], skipped: tuple[str, ...]) -> Iterator[str]:
                 waiting.append(str(path))
 
 
-def _refuse_tables(folders: Iterable[str]) -> None:
+def refuse_tables(folders: Iterable[str]) -> None:
     """Only a table's log says which of the files in its folder are current."""
     targets = {Path(folder).resolve() for folder in set(folders)}
     for folder in sorted(targets.union(*(target.parents for target in targets))):

@@ -4,6 +4,7 @@ import codecs
 import io
 import lzma
 import os
+import re
 import shutil
 import stat
 import sys
@@ -138,6 +139,16 @@ def is_pipe(path: str) -> bool:
     return path == STANDARD_STREAM or (
         os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
     )
+
+
+def refuse_url(path: str) -> None:
+    """Otherwise s3://bucket/scores/ would become a local folder named s3:."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+://", path):
+        raise OptionError(
+            f"{path} is a URL, but only local paths are read and written. To score "
+            "data in an object store, open it with PyArrow, Polars or DuckDB and pass "
+            "it to forest.score_batches."
+        )
 
 
 def refuse_overwriting(outputs: Iterable[str], sources: Iterable[str]) -> None:

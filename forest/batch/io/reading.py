@@ -31,6 +31,14 @@ _MODULES = {
 }
 
 
+def paths_of(inputs: Iterable[Source]) -> list[str]:
+    """List the files that the inputs are known to read."""
+    paths: list[str] = []
+    for source in inputs:
+        paths += [source.path] if isinstance(source, Input) else source.paths
+    return paths
+
+
 def read_all(
     inputs: Iterable[Source],
     needs: RequiredColumns,

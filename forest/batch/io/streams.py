@@ -1,7 +1,8 @@
 """Data that another library holds or computes, read as a stream of record batches."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -25,12 +26,25 @@ _READER_METHODS = ("to_reader", "to_arrow_reader", "fetch_record_batch")
 
 
 class ArrowStream:
-    """An input that is no file. It may be readable only once."""
+    """An input that another library reads. It may be readable only once.
+
+    Attributes
+    ----------
+    columns : sequence of str
+    name : str
+        What messages call it.
+    paths : sequence of str
+        The local files behind it, where they are known. No output may replace them.
+    """
 
     def __init__(
-        self, columns: Sequence[str], select: _Select, name: str = _NAME
+        self,
+        columns: Sequence[str],
+        select: _Select,
+        name: str = _NAME,
+        paths: Sequence[str] = (),
     ) -> None:
-        self.columns, self._select, self.name = columns, select, name
+        self.columns, self._select, self.name, self.paths = columns, select, name, paths
 
     @classmethod
     def of_batches(
@@ -54,6 +68,7 @@ class PandasStream:
     """A pandas frame, whose features stay in pandas."""
 
     name = _NAME
+    paths: Sequence[str] = ()
 
     def __init__(self, frame: Any) -> None:
         self._frame, self.columns = frame, list(map(str, frame.columns))
@@ -78,8 +93,8 @@ class PandasStream:
             return pa.chunked_array(pa.array(self._frame.iloc[:, place]))
         except (pa.ArrowException, OverflowError, TypeError) as error:
             raise InputError(
-                f"{self.name}, column {self.columns[place]!r}: it cannot be kept, for "
-                f"its values have no one type in Arrow ({error})"
+                f"{self.name}, column {self.columns[place]!r}: it cannot be kept, "
+                f"because no Arrow type holds all of its values ({error})"
             ) from None
 
 
@@ -100,9 +115,8 @@ def piece_of_frame(features: Any, name: str, first_row: int) -> Piece:
 
 def find_stream(source: Any) -> Stream | None:
     """Return the stream that a source offers, or None if it offers none."""
-    if _is_a(source, "duckdb", "DuckDBPyRelation") and hasattr(
-        source, "to_arrow_reader"
-    ):
+    is_relation = _is_a(source, "duckdb", "DuckDBPyRelation")
+    if is_relation and hasattr(source, "to_arrow_reader"):  # New in DuckDB 1.5
         return _from_duckdb(source)
     if _is_a(source, "polars", "LazyFrame"):
         return _from_lazy_polars(source)
@@ -169,6 +183,13 @@ def _from_lazy_polars(frame: Any) -> Stream:
 
 
 def _from_polars_parts(empty: Any, parts: Iterable[Any]) -> _Selected:
+    for name, dtype in empty.schema.items():
+        # PyArrow cannot read these integers, and an object would become its address.
+        if str(dtype) in ("Int128", "UInt128", "Object"):
+            raise InputError(
+                f"{_NAME}, column {name!r}: Arrow has no type for Polars' {dtype}; "
+                "cast the column to another type"
+            )
     batches = (batch for part in parts for batch in part.to_arrow().to_batches())
     return empty.to_arrow().schema, batches
 
@@ -178,9 +199,29 @@ def _from_duckdb(relation: Any) -> Stream:
         # By position, so that no name becomes part of a query.
         chosen = relation.project(", ".join(f"#{place + 1}" for place in places))
         reader = chosen.to_arrow_reader(n_rows)
-        return reader.schema, reader
+        # DuckDB 1.5 ends a reader early, without an error, as soon as its connection
+        # runs another query, such as one that stores the scores.
+        is_fragile = sys.modules["duckdb"].__version__.startswith("1.")
+        return reader.schema, _through_a_file(reader) if is_fragile else reader
 
     return ArrowStream(relation.columns, select)
+
+
+def _through_a_file(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Drain a reader now, and return its batches from a temporary file."""
+
+    def copy() -> Iterator[pa.RecordBatch | None]:
+        with tempfile.TemporaryFile() as file:
+            with pa.ipc.new_stream(file, reader.schema) as writer:
+                for batch in reader:
+                    writer.write_batch(batch)
+            file.seek(0)
+            yield None
+            yield from pa.ipc.open_stream(file)
+
+    batches = copy()
+    next(batches)
+    return batches
 
 
 def _from_dataset(dataset: Any) -> Stream:
@@ -196,4 +237,7 @@ def _from_dataset(dataset: Any) -> Stream:
         return scanner.projected_schema, scanner.to_batches()
 
     names = dataset.schema.names
-    return ArrowStream(names, select)
+    is_local = _is_a(
+        getattr(dataset, "filesystem", None), "pyarrow.fs", "LocalFileSystem"
+    )
+    return ArrowStream(names, select, paths=dataset.files if is_local else ())
