@@ -1,6 +1,8 @@
 """Read the rows that a run's reasons compare with."""
 
 import os
+import warnings
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,6 +14,7 @@ from forest.batch.io.formats import format_in
 from forest.batch.io.reading import read_all
 from forest.batch.options import Background, Options
 from forest.batch.scoring import PieceScorer
+from forest.batch.summary import by_column
 from forest.model import Forest
 
 # It is held in memory, and sent to each worker of a cluster.
@@ -44,11 +47,13 @@ def _read_table(model: Forest, path: str, options: Options) -> pa.Table:
     )
     scorer, files = PieceScorer(model, reading), find_inputs(path, reading.input_format)
     tables, n_rows = [], 0
+    unseen: Counter[str] = Counter()
     with closing(read_all(files, scorer.needs, reading)) as pieces:
         for load in pieces:
             piece = load()
             scorer.score(piece, 1, sets_aside=False)  # This reports any bad row.
             n_rows += len(piece.places)
+            unseen += piece.counts.unseen
             if n_rows > MAX_BACKGROUND_ROWS:
                 raise InputError(
                     f"{path} has over {MAX_BACKGROUND_ROWS:,} rows. A random sample of "
@@ -59,6 +64,12 @@ def _read_table(model: Forest, path: str, options: Options) -> pa.Table:
                 tables.append(pa.Table.from_arrays(columns, scorer.needs.names))
     if not n_rows:
         raise InputError(f"{path} has no rows.")
+    if unseen:  # The summary counts only those of the inputs.
+        warnings.warn(
+            f"The background {path} has categories that the model has not seen: "
+            f"{by_column(unseen)}.",
+            stacklevel=2,
+        )
     try:
         return pa.concat_tables(tables, promote_options="permissive").combine_chunks()
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

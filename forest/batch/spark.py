@@ -60,7 +60,9 @@ def score_spark(
         Python workers map and share.
     frame : pyspark.sql.DataFrame
         Only the model's columns and the kept ones are read.
-    keep, keep_all, reasons, direction, background, groups, base_margin, quantiles, interval
+    keep, keep_all, reasons, direction, background, groups
+        As in `score_file`.
+    base_margin, quantiles, interval
         As in `score_file`.
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its

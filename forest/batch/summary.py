@@ -63,11 +63,11 @@ class Summary:
             ("Headers matched despite case or spaces", self.matched_headers),
         ):
             if counts:
-                lines.append(f"{title}: {_by_column(counts)}.")
+                lines.append(f"{title}: {by_column(counts)}.")
         return "\n".join(lines)
 
 
-def _by_column(counts: Counter[str]) -> str:
+def by_column(counts: Counter[str]) -> str:
     ranked = counts.most_common()
     listed = [f"{count:,} in {name!r}" for name, count in ranked[:_MOST_COLUMNS]]
     if rest := [count for _, count in ranked[_MOST_COLUMNS:]]:

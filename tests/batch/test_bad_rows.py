@@ -238,3 +238,10 @@ def test_any_text_is_scored_or_set_aside(strict, tokens):
     rows = find_rows(body.encode(), ord(","), 1000, MAX_ROW_BYTES, True, 1000)[0]
     assert summary.rows + summary.bad_rows == len(rows)
     assert summary.rows == len(read("out.csv"))
+
+
+def test_broken_json_is_shown_where_it_breaks(model, people):
+    line = Path(write(people[:1], "in.jsonl")).read_text().strip()
+    Path("in.jsonl").write_text(f"{line}\n{line},\n")
+    with pytest.raises(ValueError, match=r"line 2: .*\(Extra data: ','\)"):
+        forest.score_file(model, "in.jsonl", "out.csv")

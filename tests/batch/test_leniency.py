@@ -9,6 +9,8 @@ import openpyxl
 import pandas as pd
 import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import forest
@@ -278,3 +280,13 @@ def test_a_formula_without_a_value_is_not_taken_for_missing(identity):
     workbook(["x", "y", "z"], [7, 0, "=1"], ["=A2", 0]).save("in.xlsx")
     with pytest.raises(ValueError, match="cell A3: the formula has never been comp"):
         forest.score_file(identity, "in.xlsx", "out.csv")
+
+
+@pytest.mark.parametrize("text", ["01/03/2024", "1 Mar 2024", "45352", "2024-3-1"])
+def test_a_respelled_date_is_not_taken_for_a_new_category(text):
+    X = pd.DataFrame({"day": ["2024-03-01", "2024-03-08"]})
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    fitted = make_pipeline(encoder, DecisionTreeRegressor()).fit(X, [1, 2])
+    with pytest.raises(ValueError, match=r"line 2, .* dates .* such as '2024-03-01'"):
+        score_text(fitted, f"day\n{text}\n")
+    assert score_text(fitted, "day\n2025-01-01\nunknown\n").unseen == {"day": 2}

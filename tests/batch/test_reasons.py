@@ -203,3 +203,9 @@ def test_ctrl_c_stops_the_command_within_a_piece(tmp_path):
         finally:
             process.kill()
     assert {path.name for path in tmp_path.iterdir()} == {"slow.forest", "in.parquet"}
+
+
+def test_unseen_categories_in_a_background_give_a_warning(model, people):
+    usual = write(people[:5].assign(plan="gold"), "usual.csv")
+    with pytest.warns(UserWarning, match="has not seen: 5 in 'plan'"):
+        forest.score_batches(model, people[:2], reasons=1, background=usual)

@@ -40,6 +40,8 @@ _NUMBER_WORDS = {"true": 1.0, "false": 0.0} | {
 _OTHER_MARK = {".": ",", ",": "."}
 # A fraction or some thousands, depending on who wrote it
 _TWO_WAY = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_DIGITS_AS_ZEROS = str.maketrans("123456789", "0" * 9)
 
 
 class Notation(NamedTuple):
@@ -201,6 +203,9 @@ class _Spellings:
             for name in sorted(self._names):
                 names_of[spell(name)].append(name)
             self._near.append((spell, names_of))
+        self._date_shapes: set[str] = set()
+        if all(map(_ISO_DATE.match, self._names)):
+            self._date_shapes = set(map(_shape_of, self._names))
 
     def is_exact(self, text: str) -> bool:
         """Tell whether a text that stands for another is still its usual spelling."""
@@ -216,6 +221,13 @@ class _Spellings:
             names = names_of.get(spell(text), [])
             if names:
                 return _only(names)
+        # Spreadsheets respell dates, and 01/02/2024 could be either of two.
+        shape = _shape_of(text) if self._date_shapes else ""
+        if "0" in shape and shape not in self._date_shapes:
+            raise BadCellError(
+                "is not written like the dates that the model knows, such as "
+                f"{min(self._names)!r}"
+            )
         return None if fold(text) in MISSING_WORDS or text.isspace() else text
 
 
@@ -237,6 +249,10 @@ class _HashedSpellings(_Spellings):
         if names := self._known.near(text):
             return _only(names)
         return text if self._keeps_words and text.strip() else super().match(text)
+
+
+def _shape_of(text: str) -> str:
+    return text.strip().translate(_DIGITS_AS_ZEROS)
 
 
 def _only(names: list[str]) -> str:

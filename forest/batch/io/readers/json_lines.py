@@ -154,8 +154,7 @@ def _parse(block: _Block, needs: RequiredColumns, keys: list[str], file: str) ->
     for row, line in enumerate(block.lines):
         record = _load(line)
         if record is None:
-            reason = "is not a JSON object, which each line must be"
-            piece.refuse(row, None, f"{show(line.decode())} {reason}")
+            piece.refuse(row, None, _describe_broken(line))
         records.append(record or {})
     for key, name, column in zip(keys, needs.names, needs.columns, strict=True):
         values = [record.get(key) for record in records]
@@ -208,6 +207,18 @@ def _load(
     except (ValueError, ArithmeticError, RecursionError):
         return None
     return record if isinstance(record, dict) else None
+
+
+def _describe_broken(line: bytes) -> str:
+    text = line.decode()
+    reason = f"{show(text)} is not a JSON object, which each line must be"
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        try:
+            json.loads(text)
+        except json.JSONDecodeError as error:
+            near = show(text[error.pos : error.pos + 20])
+            return f"{reason} ({error.msg}: {near})" if error.pos else reason
+    return reason
 
 
 def _exact_number(text: str) -> float | Decimal:
