@@ -42,7 +42,7 @@ def pipelines() -> None:
     )
     for data in ("adult", "flights"):
         for last in _LAST_STEPS:
-            pipeline, frame = _load(data, last)
+            pipeline, frame = load_pipeline(data, last)
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 _time_pipeline(table, f"{last}-{data}", pipeline, frame)
 
@@ -96,7 +96,7 @@ def small_requests() -> None:
     )
     for data in ("adult", "flights"):
         for last in _LAST_STEPS:
-            pipeline, frame = _load(data, last)
+            pipeline, frame = load_pipeline(data, last)
             seconds = _time_one_row(pipeline, frame[:200])
             base = seconds.pop("dict")
             targets = dict.fromkeys(seconds, ONE_ROW_TARGET) | {"list": LIST_TARGET}
@@ -178,7 +178,7 @@ def _ignoring_batch(predict: Callable[[Any], Any], X: Any, _: None) -> Any:
     return predict(X)
 
 
-def _load(data: str, last: str) -> tuple[Any, Any]:
+def load_pipeline(data: str, last: str) -> tuple[Any, Any]:
     """Split as the other workloads do, but keep the strings."""
     frame = pd.read_parquet(ROOT / "data" / f"{data}.parquet")
     frame = frame.sample(frac=1, random_state=0)

@@ -1,9 +1,10 @@
 """An MLflow flavor, which stores a `.forest` file and a signature, and no pickle."""
 
+import json
 import platform
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
@@ -54,7 +55,7 @@ def save_model(
         "decision_function" or "score_samples".
     pip_requirements : list of str, optional
         What MLflow installs to serve the model in a new environment. The default is
-        this version of forest-inference, with MLflow and pandas.
+        forest-inference, from where this copy was installed, with MLflow and pandas.
     metadata : dict, optional
         Your own notes, which MLflow keeps in its MLmodel file.
     mlflow_model : mlflow.models.Model, optional
@@ -108,7 +109,7 @@ def save_model(
     )
     if pip_requirements is None:
         pip_requirements = [
-            f"forest-inference=={forest.__version__}",
+            _own_requirement(),
             f"mlflow=={mlflow.__version__}",
             f"pandas=={version('pandas')}",
         ]
@@ -244,6 +245,19 @@ def _type_of(dtype: Any) -> Literal["float", "double", "string"] | None:
     if dtype is not None and dtype == np.float64:
         return "double"
     return "string" if str(dtype) in ("str", "string") else None
+
+
+def _own_requirement() -> str:
+    """Say where this copy came from. By its name alone, pip would look on PyPI."""
+    installed = next(iter(distributions(name="forest-inference")), None)
+    if installed is None:
+        return f"forest-inference @ {Path(__file__).resolve().parents[1].as_uri()}"
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if "url" not in origin:  # It came from an index.
+        return f"forest-inference=={forest.__version__}"
+    if vcs := origin.get("vcs_info"):
+        return f"forest-inference @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return f"forest-inference @ {origin['url']}"
 
 
 def _write_environment(folder: Path, requirements: list[str]) -> None:

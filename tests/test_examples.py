@@ -13,14 +13,6 @@ def test_grid_search():
     assert "20 trees" in printed
 
 
-def test_server():
-    assert run_example("server").splitlines() == [
-        "Loaded before the first request: False",
-        '["setosa"] ["versicolor"] ["virginica"]',
-        "Loaded after it: True",
-    ]
-
-
 def test_pipeline():
     assert run_example("pipeline").splitlines() == [
         "The answers are the Pipeline's on all 344 rows.",

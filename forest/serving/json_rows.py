@@ -1,6 +1,5 @@
 """The plain protocol: a list of rows comes in, and a list for each output goes out."""
 
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,15 +26,15 @@ def respond(
     if len(request) > 1:
         _check_keys(request)
         scorer = served.scorer(read_options(request), in_haste=in_haste)
-    if scorer is None or (in_haste and len(rows) > MAX_QUICK_ROWS):
+    if scorer is None:
         return None
-    answer = _score_quickly(scorer, rows)
-    if answer is not None:
-        return Reply(dump(answer))
     if in_haste:
-        return None
+        answer = _score_quickly(scorer, rows)
+        return None if answer is None else Reply(dump(answer))
     scorer.check_size(len(rows))
-    answer = scorer.score(_columns_of(rows, scorer), len(rows))
+    answer = _score_matrix(scorer, rows, -1)
+    if answer is None:
+        answer = scorer.score(_columns_of(rows, scorer), len(rows))
     # Other threads can run between the columns.
     parts = (dump(name) + b":" + dump(values) for name, values in answer.items())
     return Reply(b"{%b}" % b",".join(parts))
@@ -58,16 +57,28 @@ def _score_quickly(scorer: RequestScorer, rows: list[Any]) -> Answer | None:
         if needs.spaces_as_underscores:
             rows = list(map(_with_underscores, rows))
         return scorer.quick.records(rows)
-    if kinds != {list} or set(map(len, rows)) != {scorer.width}:
-        return None
-    if not scorer.quick.takes_matrices:
+    if scorer.quick.takes_matrices:
+        return _score_matrix(scorer, rows, 1)
+    if kinds == {list} and set(map(len, rows)) == {scorer.width}:
         return scorer.quick.lists(rows)
-    if not _PLAIN_NUMBERS.issuperset(map(type, chain(*rows))):
+    return None
+
+
+def _score_matrix(scorer: RequestScorer, rows: list[Any], n_jobs: int) -> Answer | None:
+    """Take lists of numbers all at once, since there may be thousands of columns."""
+    if not (rows and scorer.quick.takes_matrices):
         return None
-    try:
-        return scorer.quick.matrix(np.array(rows, np.float64), 1)
-    except OverflowError:
-        return None
+    X = np.empty((len(rows), scorer.width))
+    for number, row in enumerate(rows):
+        if type(row) is not list or len(row) != scorer.width:
+            return None
+        if not _PLAIN_NUMBERS.issuperset(map(type, row)):
+            return None
+        try:
+            X[number] = row
+        except OverflowError:
+            return None
+    return scorer.quick.matrix(X, n_jobs)
 
 
 def _with_underscores(row: dict[str, Any]) -> dict[str, Any]:

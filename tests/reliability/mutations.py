@@ -30,6 +30,7 @@ MAX_CPU_SECONDS = 5
 MAX_WAITING_SECONDS = 120
 MAX_NEW_BYTES = 1 << 30
 TABLE_FORMATS = ("csv", "jsonl")
+REQUEST_FORMATS = ("rows-request", "tensor-request")
 
 
 @dataclass
@@ -102,6 +103,8 @@ class Campaign:
         write_case(path, contents)
         if path.suffix[1:] in TABLE_FORMATS:
             works = trials.try_rows(path, self.scoring_models, random)
+        elif path.suffix[1:] in REQUEST_FORMATS:
+            works = trials.try_request(path, self.scoring_models, random)
         else:
             works = trials.try_model(path, random)
         return "accepted" if works else "refused"

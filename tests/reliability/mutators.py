@@ -27,6 +27,8 @@ NONSENSE += [{"float": "nan"}, {"decimal": "1e999999999"}, {"interval": "0 1 lef
 NONSENSE += [{"date": "2020-01-01"}, {"bytes": "00"}, {"type": "Task"}]
 MARKS = [*(bytes([byte]) for byte in b"\0\xff\r\n\t ,;|.\"'\\-+e[]{}:=#$LZT")]
 MARKS += [b"\xef\xbb\xbf", b"\r\n", b'""', b"null", b"true", b"\\ud800", b"[" * 3000]
+# It stands for the HTTP header that says where binary tensors begin.
+END_OF_JSON = b"<binary>"
 
 
 def in_bytes(contents, random):
@@ -85,6 +87,11 @@ def in_lightgbm(contents, random):
 
 def in_json(contents, random):
     return json.dumps(_spoil_document(json.loads(contents), random)).encode()
+
+
+def in_tensor_json(contents, random):
+    text, _, binary = contents.partition(END_OF_JSON)
+    return in_json(text, random) + END_OF_JSON + binary
 
 
 def in_ubjson(contents, random):
@@ -183,6 +190,8 @@ MUTATORS = {
     "onnx": [in_onnx] * 3 + [in_bytes],
     "spark": [in_spark],
     "csv": [in_text, in_bytes, in_bytes],
+    "rows-request": [in_json, in_json, in_text, in_bytes],
+    "tensor-request": [in_tensor_json] * 3 + [in_text, in_bytes],
     "jsonl": [in_text, in_bytes],
 }
 

@@ -1,5 +1,6 @@
 """Tiny valid files of every format, for the mutations to start from."""
 
+import json
 import pickle
 import tempfile
 from pathlib import Path
@@ -24,6 +25,7 @@ from tests.importers import onnx_graphs
 from tests.importers.support import recorded_cases, unpacked
 from tests.importers.test_onnx import graph_of, random_trees
 from tests.onnx_export import to_onnx
+from tests.reliability.mutators import END_OF_JSON
 from tests.reliability.trials import sample_frame
 from tests.spark.models import FOLDER as SPARK_MODELS
 
@@ -75,6 +77,8 @@ def make_originals():
         "spark": list(spark_folders()),
         "csv": list(delimited_files()),
         "jsonl": list(json_lines_files()),
+        "rows-request": list(rows_requests()),
+        "tensor-request": list(tensor_requests()),
     }
 
 
@@ -277,3 +281,33 @@ def json_lines_files():
     rows = rows_to_score()
     for ids in (rows["id"], range(6), [1.5, True, [1], {"a": 2}, None, "a"]):
         yield rows.assign(id=ids).to_json(orient="records", lines=True).encode()
+
+
+def rows_requests():
+    objects = json.loads(FRAME[:3].to_json(orient="records"))
+    lists = [list(row.values()) for row in objects]
+    for rows in (objects[:1], objects, lists):
+        yield json.dumps({"rows": rows}).encode()
+    yield json.dumps({"rows": objects, "reasons": 2, "direction": "up"}).encode()
+
+
+def tensor_requests():
+    as_json = {
+        "age": ("FP32", [0.5, None]),
+        "visits": ("INT8", [0, 2]),
+        "city": ("BYTES", ["bern", "oslo"]),
+    }
+    binary = [np.float32([0.5, np.nan]).tobytes(), b"\0\2", b"\4\0\0\0bern" * 2]
+    inputs = [
+        {"name": name, "shape": [2], "datatype": datatype, "data": data}
+        for name, (datatype, data) in as_json.items()
+    ]
+    outputs = [{"name": "prediction", "parameters": {"binary_data": True}}]
+    yield json.dumps({"id": "1", "inputs": inputs, "outputs": outputs}).encode()
+    nested = [each | {"shape": [1, 1], "data": [each["data"][:1]]} for each in inputs]
+    yield json.dumps({"inputs": nested, "parameters": {"reasons": 1}}).encode()
+    for tensor, data in zip(inputs, binary, strict=True):
+        del tensor["data"]
+        tensor["parameters"] = {"binary_data_size": len(data)}
+    request = {"inputs": inputs, "parameters": {"binary_data_output": True}}
+    yield json.dumps(request).encode() + END_OF_JSON + b"".join(binary)

@@ -13,6 +13,11 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 import forest
+from forest.serving import inference_protocol, json_rows
+from forest.serving.bodies import dump
+from forest.serving.limits import RequestError
+from forest.serving.scoring import ServedModel
+from tests.reliability.mutators import END_OF_JSON
 
 METHODS = ["predict_proba", "decision_function", "score_samples", "predict_per_tree"]
 N_ROWS = 520  # More than the bit kernel takes at once
@@ -63,6 +68,33 @@ def try_rows(path, models, random):
         )
         return True
     return False
+
+
+def try_request(path, models, random):
+    """Tell whether the body was answered. Any other error would be a status of 500."""
+    served, body = _served(random.choice(models)), path.read_bytes()
+    respond, headers = json_rows.respond, {}
+    if path.suffix == ".tensor-request":
+        text, _, binary = body.partition(END_OF_JSON)
+        respond, body = inference_protocol.respond, text + binary
+        headers = {b"inference-header-content-length": b"%d" % len(text)}
+    try:
+        quick = respond(served, body, headers, True)
+    except RequestError as error:
+        dump(error.details)
+        return False
+    try:
+        general = respond(served, body, headers, False)
+    except RequestError as error:
+        dump(error.details)
+        general = None
+    assert quick is None or quick == general
+    return general is not None
+
+
+@cache
+def _served(model):
+    return ServedModel("m", forest.convert(model, none_is_missing=True), len)
 
 
 def _use(model, many, few, random):

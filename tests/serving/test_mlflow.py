@@ -80,7 +80,7 @@ def test_a_model_without_names_takes_a_matrix(tmp_path):
     assert_allclose(pyfunc.predict(X), np.hstack(fitted.predict_proba(X)))
     assert pyfunc.metadata.signature.outputs.inputs[0].shape == (-1, 4)
     requirements = mlflow.pyfunc.get_model_dependencies(str(tmp_path))
-    assert "forest-inference==" in (tmp_path / requirements).read_text()
+    assert "forest-inference @ file:" in (tmp_path / requirements).read_text()
 
 
 def test_mistakes_leave_nothing_behind(pipeline, tmp_path):
