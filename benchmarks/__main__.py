@@ -16,6 +16,7 @@ from benchmarks import (
     growth,
     ops,
     prediction,
+    quantiles,
     server,
     serving,
     spark,
@@ -63,6 +64,9 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "spark": spark.run,
     "compression": compression.quality,
     "compression-speed": compression.speed,
+    "quantiles": quantiles.against_peer,
+    "quantile-fits": quantiles.fits,
+    "intervals": quantiles.coverage,
     "ops": ops.against_peers,
 }
 PARTS = [*ON_WORKLOADS, *ON_THEIR_OWN]

@@ -159,6 +159,7 @@ def installed_versions() -> str:
     packages = (
         *("scikit-learn", "xgboost-cpu", "lightgbm", "catboost", "onnxruntime"),
         *("treelite", "tl2cgen", "lleaves", "scikit-learn-intelex", "ydf", "pyspark"),
+        "quantile-forest",
     )
     return ", ".join(
         f"{each.name} {each.version}"
