@@ -23,6 +23,8 @@ BAND = Request.of((0.1, 0.5, 0.9), Rule.UNBIASED)
 # Each side reaches further by this share of the whole band, since one side is often 0.
 _SHARE_OF_WIDTH = 0.1
 _SHARE_OF_TYPICAL_ERROR = 0.1
+# Many rows of a discrete target lie exactly on an end, and must not fall just outside.
+_ROUNDING_UP = 1 + 2.0**-50
 
 _REASONS: dict[WhyUncalibrated | None, str] = {
     "no bootstrap": "every tree was trained on every row. Fit it with bootstrap=True "
@@ -70,7 +72,7 @@ class Interval:
                 f"out-of-bag rows, which can vouch for at most {n_rows}/{n_rows + 1}."
             )
         self._least_reach = calibration.least_reach
-        self._stretch = calibration.scores[:, rank - 1 : rank]
+        self._stretch = calibration.scores[:, rank - 1 : rank] * _ROUNDING_UP
 
     def ends(self, bands: Floats) -> Floats:
         """Return an array of shape (n_rows, n_outputs, 2)."""

@@ -50,6 +50,11 @@ class Request(NamedTuple):
             levels, rule = (0.0,), Rule.MEAN
         return cls(np.array(levels), np.array([int(rule)] * len(levels), np.uint8))
 
+    @property
+    def asks_for_mean(self) -> bool:
+        """Only the first statistic can be the mean."""
+        return bool(self.rules.item(0) == Rule.MEAN)
+
     def followed_by(self, other: "Request") -> "Request":
         return self._replace(
             levels=np.concatenate([self.levels, other.levels]),
@@ -92,8 +97,7 @@ class TargetPool:
         """
         result = self._pool.summarize(request, leaves)
         kept = self._kept
-        is_mean = request.rules.item(0) == Rule.MEAN
-        if is_mean and kept.bounds is None and leaves.min(initial=0) >= 0:
+        if request.asks_for_mean and kept.bounds is None and leaves.min(initial=0) >= 0:
             # quantile-forest leaves this sum to NumPy, which adds in its own order.
             leaves = np.ascontiguousarray(leaves)
             for output, ranks in enumerate(kept.ranks):

@@ -47,7 +47,9 @@ class QuantileScorer(TreeScorer):
     ) -> MethodSpec:
         """Say how to get what `finish` makes of each block's statistics."""
         summarize = self.pool.summarize
-        row_bytes = 32 * self.task.n_margins * len(request.levels) + self._mean_bytes
+        row_bytes = 32 * self.task.n_margins * len(request.levels)
+        if request.asks_for_mean:
+            row_bytes += self._mean_bytes
         return MethodSpec(
             Output.LEAVES,
             lambda leaves: finish(summarize(request, leaves)),

@@ -37,6 +37,13 @@ def test_each_output_is_calibrated_by_itself():
     assert share_inside(ends, truth * scales) == pytest.approx([0.9, 0.9], abs=0.03)
 
 
+@pytest.mark.parametrize("step", [0.1, 0.3, 0.7, 1, 3, 7, 11, 13, 1 / 3, 1 / 7])
+def test_rounding_leaves_no_discrete_target_outside(step):
+    y = step * np.tile([0, 1, 2, 4, 7], 40)
+    fitted = fit(np.zeros((200, 1)), y, max_samples_leaf=None)
+    assert share_inside(fitted.predict_interval([[0]], 0.95), y) == 1
+
+
 def test_a_constant_target_is_its_own_interval():
     assert (fit(X[:50], np.full(50, 7.0)).predict_interval(NEW[:5]) == 7).all()
 
