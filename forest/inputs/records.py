@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from forest.inputs.rows import Rows
 from forest.inputs.tables import Cells, Table
 from forest.transforms.program import general_program
 from forest.transforms.tracing import UNTYPED
+
+# No more than the engine takes by its own short way
+FEW_RECORDS = 16
 
 
 def read_records(records: Sequence[Any], schema: Schema) -> Rows:
@@ -99,14 +103,30 @@ class RecordReader:
             self._keys = keys
         return self._read(record, keys, self._vocabularies)
 
+    def block_of_list(self, records: list[Any]) -> Array | None:
+        """Do the same for a short list that starts with a dict, whose keys all have."""
+        if len(records) == 1:
+            return self.block(records[0])
+        if len(records) > FEW_RECORDS or (first := self.block(records[0])) is None:
+            return None
+        keys, blocks = self._keys, [first]
+        if keys is None or not all(map(records[0].__contains__, keys)):
+            return None
+        for record in records[1:]:
+            if type(record) is not dict:
+                return None
+            if (block := self._read(record, keys, self._vocabularies)) is None:
+                return None
+            blocks.append(block)
+        return np.concatenate(blocks)
+
     def _read_with_nulls(
         self, record: dict[Any, Any], keys: tuple[Any, ...], vocabularies: Any
     ) -> Array | None:
-        nulls = {
-            key: np.nan
-            for key in compress(keys, self._null_is_nan)
-            if record.get(key, key) is None
-        }
-        return self._program.runner.read_record(
-            record | nulls if nulls else record, keys, vocabularies
-        )
+        if NoneType in map(type, record.values()):
+            record = record | {
+                key: np.nan
+                for key in compress(keys, self._null_is_nan)
+                if record.get(key, key) is None
+            }
+        return self._program.runner.read_record(record, keys, vocabularies)

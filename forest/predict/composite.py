@@ -75,7 +75,7 @@ class CompositeScorer(Scorer):
             if type(X) is np.ndarray:
                 if self._takes_raw_floats and self._reads_in_place(X):
                     return compute([X] * self._n_inputs)
-            elif blocks := self._blocks_of_one_row(X):
+            elif blocks := self._blocks_of_few_rows(X):
                 return compute(blocks)
         except RefusedValueError:
             pass
@@ -122,19 +122,20 @@ class CompositeScorer(Scorer):
             and X.flags.aligned
         )
 
-    def _blocks_of_one_row(self, X: Any) -> Blocks | None:
-        if type(X) is list and len(X) == 1:
-            X = X[0] if type(X[0]) is dict else X
-        readers: Sequence[RecordReader | OneRowReader]
+    def _blocks_of_few_rows(self, X: Any) -> Blocks | None:
+        readers: Sequence[Any]
+        read: Callable[[Any, Any], Array | None]
         if type(X) is dict:
-            readers = self._records.get()
+            readers, read = self._records.get(), RecordReader.block
+        elif type(X) is list and X and type(X[0]) is dict:
+            readers, read = self._records.get(), RecordReader.block_of_list
         elif is_table_of_one_row(X):
-            readers = self._tables
+            readers, read = self._tables, OneRowReader.block
         else:
             return None
         blocks = []
         for reader in readers:
-            if (block := reader.block(X)) is None:
+            if (block := read(reader, X)) is None:
                 return None
             blocks.append(block)
         return [blocks[index] for index in self._of_member]

@@ -96,8 +96,8 @@ class TreeScorer(Scorer):
             if type(X) is dict:
                 block = self._records.get().block(X)
             elif type(X) is list:
-                if len(X) == 1 and type(X[0]) is dict:
-                    block = self._records.get().block(X[0])
+                if X and type(X[0]) is dict:
+                    block = self._records.get().block_of_list(X)
             elif is_table_of_one_row(X):
                 block = self._tables.block(X)
             result = self._score_few(block, spec.output, spec.flat)

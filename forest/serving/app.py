@@ -14,13 +14,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 import forest
 from forest.batch.pieces import show
 from forest.model import Forest
 from forest.serving import inference_protocol, json_rows
 from forest.serving.bodies import Headers, Reply, decompress, dump
+from forest.serving.gathering import Gatherer
 from forest.serving.limits import MAX_BODY_BYTES, RequestError, beyond
 from forest.serving.metrics import Metrics
 from forest.serving.openapi import describe_api
@@ -121,24 +122,55 @@ def build_app(service: Service) -> Starlette:
     return Starlette(routes=routes, exception_handlers=handlers)
 
 
+def with_shortcuts(app: Starlette, service: Service) -> ASGIApp:
+    """Take predictions past Starlette's routing, which costs more than most of them.
+
+    They pass its middleware too, so this is not for an application that may get any.
+    """
+    predict = _Predictions(service, json_rows.respond, Gatherer()).answer
+    infer = _Predictions(service, inference_protocol.respond).answer
+    shortcuts: dict[tuple[str, str], ASGIApp] = {}
+    for name in service.models():
+        shortcuts["POST", f"/models/{name}/predict"] = partial(predict, name)
+        shortcuts["POST", f"/v2/models/{name}/infer"] = partial(infer, name)
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        route = scope.get("method", ""), scope.get("path", "")
+        await shortcuts.get(route, app)(scope, receive, send)
+
+    return dispatch
+
+
 class _Predictions:
     """A route in plain ASGI, since Starlette's objects cost as much as a prediction."""
 
-    def __init__(self, service: Service, respond: Protocol) -> None:
-        self._service, self._respond = service, respond
+    def __init__(
+        self,
+        service: Service,
+        respond: Protocol,
+        gatherer: Gatherer | None = None,
+    ) -> None:
+        self._service, self._respond, self._gatherer = service, respond, gatherer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.answer(scope["path_params"]["name"], scope, receive, send)
+
+    async def answer(
+        self, asked: str, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         start, name = perf_counter(), ""
         headers = dict(scope["headers"])
         try:
-            name = self._service.find(scope["path_params"]["name"]).name
+            name = self._service.find(asked).name
             body = await _read_body(receive, headers)
             if body is None:
                 return
             # The whole request sees one version of the model.
             served, reply = self._service.watcher.current[name], None
             if len(body) <= _SMALL_BYTES:
-                reply = self._respond(served, body, headers, True)
+                if self._gatherer:
+                    reply = await self._gatherer.respond(served.plain, body)
+                reply = reply or self._respond(served, body, headers, True)
             if reply is None:
                 work = partial(self._respond, served, body, headers, False)
                 reply = await to_thread.run_sync(work, limiter=_turns_for(body))

@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -71,10 +70,12 @@ def parse_object(body: bytes) -> dict[str, Any]:
 
 def dump(document: Any) -> bytes:
     """Write JSON as a JSON Lines file has it."""
-    with suppress(orjson.JSONEncodeError):
+    try:
         text = orjson.dumps(document)
         if b"null" not in text:  # which orjson also writes for an infinity
             return text
+    except orjson.JSONEncodeError:
+        pass  # Half of a surrogate pair
     return to_json(document).encode(errors="backslashreplace")
 
 

@@ -52,10 +52,8 @@ def _check_keys(request: dict[str, Any]) -> None:
 def _score_quickly(scorer: RequestScorer, rows: list[Any]) -> Answer | None:
     if len(rows) > MAX_QUICK_ROWS:
         return None
-    kinds, needs = set(map(type, rows)), scorer.needs
-    if kinds == {dict} and needs.by_name:
-        if needs.spaces_as_underscores:
-            rows = list(map(_with_underscores, rows))
+    kinds = set(map(type, rows))
+    if kinds == {dict} and scorer.needs.by_name:
         return scorer.quick.records(rows)
     if scorer.quick.takes_matrices:
         return _score_matrix(scorer, rows, 1)
@@ -79,11 +77,6 @@ def _score_matrix(scorer: RequestScorer, rows: list[Any], n_jobs: int) -> Answer
         except OverflowError:
             return None
     return scorer.quick.matrix(X, n_jobs)
-
-
-def _with_underscores(row: dict[str, Any]) -> dict[str, Any]:
-    renamed = {key.replace(" ", "_"): value for key, value in row.items()}
-    return renamed if len(renamed) == len(row) else row
 
 
 def _columns_of(rows: list[Any], scorer: RequestScorer) -> list[Column]:

@@ -77,6 +77,8 @@ class QuickScorer:
         """Score a few dicts that have the needed columns' names, and hold no NaN."""
         if not (self._applies and 0 < len(rows) <= MAX_QUICK_ROWS):
             return None
+        if self._needs.spaces_as_underscores:
+            rows = list(map(_with_underscores, rows))
         unseen: dict[str, int] = {}
         try:
             for row in rows:
@@ -122,6 +124,11 @@ class QuickScorer:
         for name, labels in self._labels:
             answer[name] = [labels[place] for place in answer[name]]
         return answer
+
+
+def _with_underscores(row: dict[str, Any]) -> dict[str, Any]:
+    renamed = {key.replace(" ", "_"): value for key, value in row.items()}
+    return renamed if len(renamed) == len(row) else row
 
 
 def _getter(names: list[str]) -> Callable[[dict[str, Any]], tuple[Any, ...]]:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
 from forest.serving.scoring import ServedModel
@@ -64,6 +63,7 @@ def run_uvicorn(app: ASGIApp | str, **settings: Any) -> None:
             proxy_headers=False,
             server_header=False,
             ws="none",
+            interface="asgi3",
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
     except SystemExit as end:
@@ -73,17 +73,18 @@ def run_uvicorn(app: ASGIApp | str, **settings: Any) -> None:
         raise OSError(f"The server could not start on {address}.") from None
 
 
-def make_worker_app() -> Starlette:
+def make_worker_app() -> ASGIApp:
     copies = Path(os.environ[_COPIES]).glob("*.forest")
     return _make_app({path.stem: path for path in sorted(copies)}, are_copies=True)
 
 
-def _make_app(paths: Mapping[str, Path], *, are_copies: bool) -> Starlette:
-    from forest.serving.app import Service, build_app
+def _make_app(paths: Mapping[str, Path], *, are_copies: bool) -> ASGIApp:
+    from forest.serving.app import Service, build_app, with_shortcuts
 
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # The modules stay, so no collection need pause to look at them.
-    return build_app(Service(paths, are_copies=are_copies))
+    service = Service(paths, are_copies=are_copies)
+    return with_shortcuts(build_app(service), service)
 
 
 def _copy_model(folder: Path, name: str, path: Path) -> None:

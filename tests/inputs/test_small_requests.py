@@ -14,6 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import forest
 from forest.inputs.one_row import OneRowReader
+from forest.inputs.records import RecordReader
 from forest.model import predictor_of
 from tests.inputs.support import FORMS, NAMES, NUMBERS, customers, features_of
 
@@ -43,6 +44,22 @@ def test_one_row_of_a_table_has_the_features_of_the_whole(pipeline, form, dtype)
     reader = OneRowReader(predictor_of(model).outline.schema)
     blocks = [reader.block(table[row : row + 1]) for row in range(40)]
     assert_array_equal(np.concatenate(blocks), features_of(model, table)[:40])
+
+
+def test_a_few_dicts_have_the_features_of_the_whole(pipeline):
+    model, rows = forest.convert(pipeline), X.to_dict("records")
+    reader = RecordReader(predictor_of(model).outline.schema)
+    assert_array_equal(reader.block_of_list(rows[:16]), features_of(model, X)[:16])
+    for n_rows in (2, 16, 17):
+        expected = pipeline.predict_proba(X[:n_rows])
+        assert_array_equal(model.predict_proba(rows[:n_rows]), expected)
+    for bad, words in [
+        (rows[1] | {"age": "4x"}, "row 1, column 'age'"),
+        ({}, "got none in row 1"),
+        ([], "got list in row 1"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            model.predict([rows[0], bad])
 
 
 def test_a_bad_row_gets_the_error_of_a_table(pipeline):

@@ -1,6 +1,8 @@
+import asyncio
 import json
 
 import catboost
+import httpx2
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from starlette.testclient import TestClient
 
 import forest
 from forest.serving import json_rows
+from forest.serving.app import Service, build_app, with_shortcuts
 from forest.serving.scoring import ServedModel
 from tests.serving.support import (
     FRAME,
@@ -138,6 +141,21 @@ def test_ordinary_rows_take_the_fast_path(model_file, numbers_file):
     ]:
         served = ServedModel("m", forest.load(path, none_is_missing=True), len)
         assert json_rows.respond(served, json.dumps({"rows": rows}).encode(), {}, True)
+
+
+def test_gathered_requests_each_get_their_own_answer(model_file, client):
+    service = Service({"churn": model_file})
+    transport = httpx2.ASGITransport(with_shortcuts(build_app(service), service))
+    rows = [*ROWS[:20], ROWS[0] | {"age": "40"}, *ROWS[20:40]]
+    rows[1] = rows[18] = rows[1] | {"plan": "never seen"}
+
+    async def ask_at_once():
+        async with httpx2.AsyncClient(transport=transport, base_url="http://x") as many:
+            return await asyncio.gather(*(post(many, [row]) for row in rows))
+
+    for row, response in zip(rows, asyncio.run(ask_at_once()), strict=True):
+        assert response.json() == post(client, [row]).json()
+    assert b'{column="plan",model="churn"} 2.0' in service.metrics.as_text()
 
 
 def test_a_model_without_names_takes_values_in_order(client, numbers_file):
