@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 from sklearn import preprocessing as pre
@@ -19,10 +19,9 @@ from sklearn.pipeline import make_pipeline
 import forest
 from benchmarks.report import Table, at_least
 from benchmarks.timing import seconds_per_call
-from benchmarks.workloads import CACHE, ROOT
+from benchmarks.workloads import ROOT
+from benchmarks.wrappers import DICT_TARGET, FRAME_TARGET, fitted_once
 
-FRAME_TARGET = 7
-DICT_TARGET = 500
 N_ROWS = 50_000
 
 _LOGGED = {"adult": ["capital-gain", "capital-loss"], "diamonds": ["carat"]}
@@ -78,15 +77,11 @@ def _load(data: str, kind: str) -> tuple[Any, Any]:
     y = frame.pop("target")
     if data == "diamonds":
         y = y > y.median()
-    path = CACHE / f"transformers-{data}-{kind.partition(',')[0]}.joblib"
-    if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with joblib.parallel_config("threading", n_jobs=-1):
-            joblib.dump(_fit(data, kind, frame, y), path.with_suffix(".part"))
-        path.with_suffix(".part").replace(path)
+    name = f"transformers-{data}-{kind.partition(',')[0]}"
+    source = fitted_once(name, partial(_fit, data, kind, frame, y))
     random = np.random.default_rng(0)
     drawn = random.integers(_N_TRAINING + _N_CALIBRATION, len(frame), N_ROWS)
-    return joblib.load(path), frame.iloc[drawn].reset_index(drop=True)
+    return source, frame.iloc[drawn].reset_index(drop=True)
 
 
 def _fit(data: str, kind: str, X: Any, y: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import joblib
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from sklearn.pipeline import make_pipeline
 import forest
 from benchmarks.report import Table, at_least, at_most
 from benchmarks.timing import batches_of, seconds_per_call
-from benchmarks.workloads import ROOT, TIMED_ROWS
+from benchmarks.workloads import CACHE, ROOT, TIMED_ROWS
 
 FRAME_TARGET = 7
 DICT_TARGET = 500
@@ -48,12 +49,7 @@ def against_source() -> None:
     )
     for data in _SKEWED:
         X, y, frame = _split(data)
-        labels = y if data == "adult" else y > y.median()
-        pipeline = make_pipeline(
-            _columns(data), _forest(ensemble.RandomForestClassifier)
-        )
-        calibrated = CalibratedClassifierCV(pipeline, cv=3)
-        fitted = FixedThresholdClassifier(calibrated, threshold=0.3).fit(X, labels)
+        fitted = fitted_once(f"wrappers-{data}", partial(_calibrated, data, X, y))
         ours = forest.convert(fitted, n_jobs=1).predict
         expected = fitted.predict(frame)
         np.testing.assert_array_equal(ours(frame), expected)
@@ -81,7 +77,8 @@ def against_members() -> None:
         *("wrapper", f"{TIMED_ROWS:,} rows", "one row, a dict"),
     )
     X, price, frame = _split("diamonds")
-    for wrapper, members in _wrappers(X, price):
+    cases = fitted_once("wrappers-members", lambda: list(_wrappers(X, price)))
+    for wrapper, members in cases:
         method = "predict_proba" if is_classifier(members[0]) else "predict"
         parts = [getattr(forest.convert(each, n_jobs=1), method) for each in members]
         ours = forest.convert(wrapper, n_jobs=1, check=frame[:100]).predict
@@ -92,6 +89,23 @@ def against_members() -> None:
             _excess(seconds_per_call(pair, batches_of(frame, TIMED_ROWS), rounds=4)),
             _excess(seconds_per_call(pair, frame[:2000].to_dict("records"), rounds=4)),
         )
+
+
+def fitted_once(name: str, fit: Callable[[], Any]) -> Any:
+    """Return what `fit` returned in the first run."""
+    path = CACHE / f"{name}.joblib"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        joblib.dump(fit(), path.with_suffix(".part"))
+        path.with_suffix(".part").replace(path)
+    return joblib.load(path)
+
+
+def _calibrated(data: str, X: Any, y: Any) -> Any:
+    labels = y if data == "adult" else y > y.median()
+    pipeline = make_pipeline(_columns(data), _forest(ensemble.RandomForestClassifier))
+    calibrated = CalibratedClassifierCV(pipeline, cv=3)
+    return FixedThresholdClassifier(calibrated, threshold=0.3).fit(X, labels)
 
 
 def _wrappers(X: Any, price: Any) -> Iterator[tuple[Any, list[Any]]]:
