@@ -419,8 +419,14 @@ class Forest:
         """Return a classifier's accuracy or a regressor's R², by scikit-learn."""
         from sklearn.metrics import accuracy_score, r2_score
 
-        metric = accuracy_score if hasattr(self, "classes_") else r2_score
-        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+        predictions = self.predict(X)
+        if not hasattr(self, "classes_"):
+            return float(r2_score(y, predictions, sample_weight=sample_weight))
+        if predictions.ndim == 2 and np.asarray(y).shape == predictions.shape:
+            # accuracy_score takes several targets only if each has two classes.
+            is_right = (np.asarray(y) == predictions).all(axis=1)
+            return float(np.average(is_right, weights=sample_weight))
+        return float(accuracy_score(y, predictions, sample_weight=sample_weight))
 
     def fit(self, X: Any = None, y: Any = None, **options: Any) -> NoReturn:
         """Raise a TypeError. scikit-learn's tools only take objects that have `fit`."""

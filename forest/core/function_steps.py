@@ -129,7 +129,10 @@ class Fill(Step):
     infinities: Floats | None = None
 
     def _check(self, n_inputs: int) -> None:
-        require(len(freeze_cells(self, "fills")) == n_inputs, "a fill is lacking")
+        require(
+            len(freeze_cells(self, "fills")) == n_inputs,
+            "each input needs a fill value",
+        )
         freeze_indices(self, "widened", n_inputs)
         if self.infinities is not None:
             freeze_floats(self, "infinities", 2)
@@ -137,15 +140,21 @@ class Fill(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Flag(Step):
-    """Say where the inputs have gaps. With `is_sparse` None, in their own form."""
+    """Say where the inputs have gaps. With `is_sparse` None, in their own form.
+
+    A gap in one of the `refused` inputs is an error, even if nothing reads its output.
+    """
 
     gaps: Gaps
     marker: int | float | str = 0
     marker_is_float64: bool = False
     dtype: Literal["bool", "int8"] = "bool"
     is_sparse: bool | None = None
+    refused: Array | None = None
 
     def _check(self, n_inputs: int) -> None:
+        if self.refused is not None:
+            freeze_indices(self, "refused", n_inputs)
         require(self.gaps in get_args(Gaps), "an indicator's rules are unknown")
         require(self.dtype in ("bool", "int8"), "a dtype is unknown")
         require(_fits_a_float(self.marker), "a marker is too large")

@@ -103,7 +103,9 @@ class Impute(Step):
         require(_fits_a_float(self.marker), "a marker is too large")
         freeze_indices(self, "flagged", n_inputs)
         n_kept = len(freeze_indices(self, "kept", n_inputs))
-        require(len(freeze_cells(self, "fills")) == n_kept, "a fill is lacking")
+        require(
+            len(freeze_cells(self, "fills")) == n_kept, "each kept input needs a fill"
+        )
 
     @property
     def n_outputs(self) -> int:
@@ -223,7 +225,7 @@ class Encode(Step):
         freeze_bounds(self, "bounds", n_entries, len(self.names) + 2)
         if self.labels is not None:
             places = np.arange(len(freeze_cells(self, "labels")))
-            require(np.isin(self.values, places).all(), "a label is lacking")
+            require(np.isin(self.values, places).all(), "a value has no label")
 
     @property
     def n_outputs(self) -> int:
@@ -256,7 +258,7 @@ class Preprocessing:
     def __post_init__(self) -> None:
         names = self.column_names
         require(self.n_columns > 0, "it has no columns")
-        require(names is None or len(names) == self.n_columns, "a name is lacking")
+        require(names is None or len(names) == self.n_columns, "a column has no name")
         require(
             self.absent_entry in get_args(AbsentEntry)
             and self.stored_nan in get_args(StoredNan),

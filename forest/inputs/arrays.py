@@ -86,7 +86,11 @@ class ArrayTable(Table):
         return cells_of(self._array[rows, place])
 
     def matrix(self, places: Sequence[int], rows: slice, dtype: str) -> Array | None:
-        return self._array[rows].T[places].T if self._is_real else None
+        if not self._is_real:
+            return None
+        if places == list(range(self._array.shape[1])):
+            return self._array[rows]
+        return self._array[rows].T[places].T
 
     def may_mix_types(self, place: int) -> bool:
         return self._array.dtype == object

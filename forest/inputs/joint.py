@@ -119,11 +119,11 @@ def _features_alone(schema: Schema) -> Schema:
     steps = schema.preprocessing
     if steps is None or schema.categories or schema.category_lists:
         return schema
-    columns = follow(steps, Signature.untyped(steps.n_columns))
+    columns = follow(steps, Signature.untyped(steps.n_columns)).outputs
     if columns[0].form != "array" or any(
         # Libraries differ in how they round whole numbers.
         np.dtype(column.dtype).kind in "iu"
-        for column in follow(steps, Signature("pandas", "l" * steps.n_columns))
+        for column in follow(steps, Signature("pandas", "l" * steps.n_columns)).outputs
     ):
         return schema
     return replace(

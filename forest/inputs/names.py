@@ -90,8 +90,10 @@ class NameMatcher:
                 if (spelled := spell(name)) != name:
                     changed[spelled].append(name)
             self._respelled[spell] = changed
-        is_itself = text in self._wanted and spell(text) == text
-        return [*self._respelled[spell].get(text, ()), *([text] if is_itself else [])]
+        names = self._respelled[spell].get(text, [])
+        if text in self._wanted and spell(text) == text:
+            return [*names, text]
+        return names
 
 
 def find_columns(

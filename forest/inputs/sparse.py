@@ -28,7 +28,7 @@ def read_sparse(X: Any, schema: Schema) -> Rows:
         raise ValueError(f"Expected real numbers, got a sparse matrix of {X.dtype}.")
     if schema.preprocessing is None:
         return SparseRows(as_csr(X), schema)
-    return TableRows(SparseTable(as_csr(X)), range(schema.n_columns), schema)
+    return _TransformedRows(as_csr(X), schema)
 
 
 class SparseTable(Table):
@@ -57,6 +57,34 @@ class SparseTable(Table):
         matrix = np.full(stored.shape, -0.0, order="F")
         matrix[stored.row, stored.col] = stored.data + 0.0
         return matrix
+
+
+class _TransformedRows(TableRows):
+    """A CSR matrix for a Pipeline. It stays sparse if the first steps take it so."""
+
+    def __init__(self, csr: Any, schema: Schema) -> None:
+        super().__init__(SparseTable(csr), range(schema.n_columns), schema)
+        chain = self._program.chain if self._program else None
+        self._csr = csr
+        self._chain = chain if chain is not None and chain.takes_csr else None
+        if self._chain is not None:
+            # A column may be read several times.
+            repeats = int(np.bincount(self._places).max())
+            n_entries = repeats * int(np.diff(csr.indptr).max(initial=0))
+            self.row_bytes, self.read_bytes = self._chain.row_bytes(n_entries), None
+
+    def block(self, start: int, stop: int) -> Block:
+        if self._chain is None:
+            return super().block(start, stop)
+        stored = self._csr[start:stop][:, self._places]
+        stored.sum_duplicates()
+        # Adding zero turns -0.0, which would stand for an absent entry, into 0.0.
+        entries = stored.data.astype(np.float64) + 0.0
+        indices, bounds = stored.indices, stored.indptr
+        with self._naming_cells(start):
+            return self._chain.run(
+                (entries, indices.astype(np.int32), bounds.astype(np.int32))
+            )
 
 
 class SparseRows(Rows):

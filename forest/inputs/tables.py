@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,10 +142,8 @@ class TableRows(Rows):
             yield slice(first, first + part.shape[1]), self._run(program, part, first)
 
     def bad_cells(self, start: int, stop: int) -> Iterator[BadValueError]:
-        rows, program = (
-            slice(start, stop),
-            self._program or general_program(self.schema),
-        )
+        rows = slice(start, stop)
+        program = self._program or general_program(self.schema)
         for number, read in enumerate(program.reads):
             values, fault = self._values(number, rows, read.reading)
             is_unread = _are_refused(values)
@@ -156,9 +155,14 @@ class TableRows(Rows):
                 yield self._bad_value(Fault(faults[row]), number, start + row)
 
     def _run(self, program: Program, reads: Array, start: int) -> Block:
-        reads = np.require(reads, np.float64, ["C", "A", "W", "O"])
-        try:
+        with self._naming_cells(start):
             return program.run(reads)
+
+    @contextmanager
+    def _naming_cells(self, start: int) -> Iterator[None]:
+        """Name the user's cell if a program refuses one in the block at `start`."""
+        try:
+            yield
         except RefusedReadError as refused:
             row = start + refused.row
             raise self._bad_value(refused.fault, refused.read, row) from None

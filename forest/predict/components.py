@@ -208,10 +208,8 @@ class _Threshold(_Delegate[records.Threshold]):
     def reader(self, reads: Reads) -> Reader:
         if reads != "choices":
             return self.inner.reader(reads)
-        read, apply = (
-            self.inner.reader(self.record.reads),
-            native.combine.apply_threshold,
-        )
+        read = self.inner.reader(self.record.reads)
+        apply = native.combine.apply_threshold
         positive, threshold = self.record.positive, self.record.threshold
         return lambda blocks: apply(read(blocks), positive, threshold)
 
@@ -260,9 +258,9 @@ class _OneVsRest(_SideBySide[records.OneVsRest]):
 
     def responses(self, state: list[Any]) -> Floats:
         second = self._join("responses", state, skipped=1)
-        return (
-            native.combine.as_distribution(second) if self._has_one_target else second
-        )
+        if self._has_one_target:
+            return native.combine.as_distribution(second)
+        return second
 
     def margins(self, state: list[Any]) -> Floats:
         return self._join("margins", state)
@@ -297,9 +295,8 @@ class _Stack(_Delegate[records.Stack]):
             raise self._blame_input(error) from None
 
     def engine_blocks(self, blocks: Blocks) -> Iterator[tuple[Engine, Block]]:
-        self.run(
-            blocks
-        )  # It raises the error for a value that the final model refuses.
+        # This raises the error for a value that the final model does not take.
+        self.run(blocks)
         yield from super().engine_blocks(blocks)
         parts = [read(blocks) for read in self._readers]
         yield from self.inner.engine_blocks(self._final_blocks(parts))

@@ -96,9 +96,8 @@ class CompositeScorer(Scorer):
     def outputs(self, X: Any, n_jobs: int | None) -> list[Array]:
         columns = list(self.score(X, "outputs", n_jobs).T)
         n_targets = len(self._root.task.class_labels)
-        return [each.astype(np.intp) for each in columns[:n_targets]] + columns[
-            n_targets:
-        ]
+        choices = [each.astype(np.intp) for each in columns[:n_targets]]
+        return choices + columns[n_targets:]
 
     def require_engine(self, purpose: str) -> Engine:
         raise wrapper_error(self._root, purpose)

@@ -76,7 +76,8 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
         function_steps.Round: _STEP + "decimals",
         function_steps.Clip: _STEP + "low high limits_are_float64 flags",
         function_steps.Fill: _STEP + "fills widened infinities",
-        function_steps.Flag: _STEP + "gaps marker marker_is_float64 dtype is_sparse",
+        function_steps.Flag: _STEP
+        + "gaps marker marker_is_float64 dtype is_sparse refused",
         function_steps.Power: _STEP + "formula lambdas rounds_constants",
         function_steps.Rank: _STEP
         + "quantiles ranks normal_limits refuses_negative_entries",

@@ -87,6 +87,7 @@ cdef inline uint32_t find(Index index, uint64_t key) noexcept nogil:
     at += index.keys[at] < key
     while index.keys[at] < key:
         at += 1
+    # A mask chooses between the two, since a branch here would often be mispredicted.
     return index.last ^ ((at ^ index.last) & -<uint32_t>(index.keys[at] == key))
 
 
@@ -112,8 +113,9 @@ cdef inline void read_tile(
             x = cells[i * given.row_step]
             tile.hashes[column * n + i] = <int32_t><int64_t>(x if fabs(x) < 1e10 else 0)
         codes = step.codes[column]
-        for i in range(column * n, (column + 1) * n if codes.keys else 0):
-            tile.codes[i] = find(codes, SPREAD * <uint64_t><int64_t>tile.hashes[i])
+        if codes.keys:
+            for i in range(column * n, (column + 1) * n):
+                tile.codes[i] = find(codes, SPREAD * <uint64_t><int64_t>tile.hashes[i])
 
 
 cdef inline void add_terms(
@@ -127,6 +129,7 @@ cdef inline void add_terms(
         int32_t wanted
     for i in range(n):
         sums[i] = 0
+    # A condition masks its weight in place of a branch, so that the loops vectorise.
     for at in range(table.n_terms):
         term = table.terms + at
         weight, start = <Sum>term.weight, term.input * n

@@ -2,7 +2,9 @@
 
 cimport numpy as cnp
 from libc.math cimport fabs, sqrt
-from libc.stdint cimport int32_t
+from libc.stdint cimport INT32_MAX, int32_t
+
+import numpy as np
 
 from forest.transforms.floats cimport is_absent, rounded
 
@@ -65,6 +67,101 @@ def multiply(
                 multiply_row(x, &factors[0], &bounds[0], n, size, marks_absent, out)
             out += n
     return result
+
+
+cdef struct FactorTree:
+    const int32_t* factors
+    const int32_t* outputs
+    const int32_t* children  # where those of each node begin
+
+
+# A node that a row has reached
+cdef struct Visit:
+    double product
+    int32_t node
+    int32_t entry  # that gave its last factor
+
+
+cdef inline int32_t find_child(
+    FactorTree tree, int32_t node, int32_t factor
+) noexcept nogil:
+    """Return the child with this factor, or -1."""
+    cdef int32_t middle, low = tree.children[node], high = tree.children[node + 1]
+    if low == high:
+        return -1
+    # The factors of a node's children are usually consecutive.
+    if 0 <= factor - tree.factors[low] < high - low:
+        middle = low + factor - tree.factors[low]
+        if tree.factors[middle] == factor:
+            return middle
+    while high - low > 1:
+        middle = low + (high - low) // 2
+        if tree.factors[middle] <= factor:
+            low = middle
+        else:
+            high = middle
+    return low if tree.factors[low] == factor else -1
+
+
+cdef Py_ssize_t visit_products(
+    FactorTree tree, const double* values, const int32_t* columns, int32_t n_entries,
+    int size, Visit* visits,
+) noexcept nogil:
+    """List the nodes whose factors a row stores, and return their number."""
+    cdef:
+        Py_ssize_t at = 0, count = 1
+        int32_t entry, child
+        Visit visit
+    visits[0] = Visit(1, 0, 0)
+    while at < count:
+        visit = visits[at]
+        at += 1
+        if tree.children[visit.node] == tree.children[visit.node + 1]:
+            continue
+        for entry in range(visit.entry, n_entries):
+            child = find_child(tree, visit.node, columns[entry])
+            if child >= 0 and not is_absent(values[entry]):
+                visits[count] = Visit(
+                    rounded(visit.product * values[entry], size), child, entry
+                )
+                count += 1
+    return count
+
+
+def multiply_sparse(
+    tuple block not None, const int32_t[::1] factors not None,
+    const int32_t[::1] outputs not None, const int32_t[::1] children not None, int size,
+):
+    """Return the products of CSR rows, whose columns must be distinct, as CSR."""
+    cdef:
+        const double[::1] values = block[0]
+        const int32_t[::1] columns = block[1], ends = block[2]
+        FactorTree tree = FactorTree(&factors[0], &outputs[0], &children[0])
+        cnp.ndarray scratch = np.empty(factors.shape[0] * sizeof(Visit), np.uint8)
+        Visit* visits = <Visit*>cnp.PyArray_DATA(scratch)
+        Py_ssize_t row, at, n_visits, count = 0, n_rows = ends.shape[0] - 1
+        double[::1] products = np.empty(4 * values.shape[0] + 1)
+        int32_t[::1] places = np.empty(products.shape[0], np.int32)
+        int32_t[::1] bounds = np.zeros(n_rows + 1, np.int32)
+    with nogil:
+        for row in range(n_rows):
+            n_visits = visit_products(
+                tree, &values[ends[row]], &columns[ends[row]],
+                ends[row + 1] - ends[row], size, visits,
+            )
+            if count + n_visits > products.shape[0]:
+                with gil:
+                    if count + n_visits > INT32_MAX // 2:
+                        raise ValueError("The products must fit 32-bit indices.")
+                    products = np.resize(products.base, 2 * (count + n_visits))
+                    places = np.resize(places.base, products.shape[0])
+            for at in range(n_visits):
+                if outputs[visits[at].node] >= 0:
+                    places[count] = outputs[visits[at].node]
+                    products[count] = visits[at].product + 0.0  # which is never -0.0
+                    count += 1
+            bounds[row + 1] = count
+    return products.base[:count], places.base[:count], bounds.base
 
 
 cdef inline void add_multiple(
@@ -155,32 +252,65 @@ def project(block, cnp.ndarray weights not None, bint avx2):
     return project_dense[double](weights, block, avx2)
 
 
-def normalize(
-    const double[:, ::1] block not None, int norm, int size, int sum_size, double least
-):
-    """Divide each row by its norm, unless that is below `least`.
+cdef struct Norm:
+    int kind
+    int size  # of the floats that hold the values
+    int sum_size  # of the one that holds their sum
+    double least  # below which a row is left as it is
 
-    Values are floats of `size` bytes, and their sum is one of `sum_size`.
-    """
+
+cdef inline void normalize_row(
+    Norm norm, const double* x, Py_ssize_t n, double* out
+) noexcept nogil:
     cdef:
-        Py_ssize_t row, i, width = block.shape[1]
+        Py_ssize_t i
+        double total = 0
+    if norm.kind == MAX:
+        for i in range(n):
+            total = max(total, fabs(x[i]))
+    elif norm.kind == L1:
+        for i in range(n):
+            total = rounded(total + fabs(x[i]), norm.sum_size)
+    else:
+        for i in range(n):
+            total = rounded(total + rounded(x[i] * x[i], norm.size), norm.sum_size)
+        total = rounded(sqrt(total), norm.sum_size)
+    if total < norm.least:
+        total = 1
+    for i in range(n):
+        out[i] = x[i] / total
+    if norm.size < 8:
+        for i in range(n):
+            out[i] = rounded(out[i], norm.size)
+
+
+def normalize(
+    const double[:, ::1] block not None, int kind, int size, int sum_size, double least
+):
+    """Divide each row by its norm, whose terms are added from the first to the last."""
+    cdef:
+        Norm norm = Norm(kind, size, sum_size, least)
+        Py_ssize_t row, width = block.shape[1]
         cnp.ndarray result = new_block(block.shape[0], width, cnp.NPY_DOUBLE)
         double* out = <double*>cnp.PyArray_DATA(result)
-        double x, total
     with nogil:
         for row in range(block.shape[0]):
-            total = 0
-            for i in range(width):
-                x = fabs(block[row, i])
-                if norm == MAX:
-                    total = max(total, x)
-                else:
-                    x = rounded(x * x, size) if norm == L2 else x
-                    total = rounded(total + x, sum_size)
-            if norm == L2:
-                total = rounded(sqrt(total), sum_size)
-            if total < least:
-                total = 1
-            for i in range(width):
-                out[row * width + i] = rounded(block[row, i] / total, size)
+            normalize_row(norm, &block[row, 0], width, out + row * width)
     return result
+
+
+def normalize_sparse(
+    tuple block not None, int kind, int size, int sum_size, double least
+):
+    """Do the same for the entries of CSR rows."""
+    cdef:
+        Norm norm = Norm(kind, size, sum_size, least)
+        const double[::1] values = block[0]
+        const int32_t[::1] ends = block[2]
+        double[::1] out = np.empty(values.shape[0])
+        Py_ssize_t row, start
+    with nogil:
+        for row in range(ends.shape[0] - 1):
+            start = ends[row]
+            normalize_row(norm, &values[start], ends[row + 1] - start, &out[start])
+    return out.base, block[1], block[2]

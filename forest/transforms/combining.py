@@ -108,7 +108,9 @@ def fold_combine(step: Combine, slots: list[TracedColumn]) -> list[TracedColumn]
     numbers, categories = slots[: step.n_numbers], slots[step.n_numbers :]
     inputs = [slot.expression for slot in numbers]
     inputs += map(_hashed, [slot.expression for slot in categories], step.known)
-    mixer = _mixers.get(step) or _mixers.setdefault(step, _Mixer(step))
+    if step not in _mixers:
+        _mixers[step] = _Mixer(step)
+    mixer = _mixers[step]
     outputs = mix(mixer, inputs, mixer.players, takes_columns=True)
     return [TracedColumn(output, FLOAT32, step.container) for output in outputs]
 

@@ -20,7 +20,7 @@ from forest.core.steps import Encode
 from forest.transforms import native
 from forest.transforms.faults import Fault
 from forest.transforms.operations import NO_NAN, Gap, Kind, Operation, round_to
-from forest.transforms.stages import Mixer, Stage
+from forest.transforms.stages import Mixer, SparseMixer, Stage
 from forest.transforms.values import Unlisted, Vocabulary
 
 _LEAVE_CELLS_AS_GIVEN = {Kind.FILL, Kind.REFUSE_NAN, Kind.REFUSE_INFINITY}
@@ -228,10 +228,11 @@ def mix(
     players: Sequence[int] | None = None,
     *,
     takes_columns: bool = False,
+    sparse_mixer: SparseMixer | None = None,
 ) -> list[Computed]:
     """Return the outputs of a stage that gives these values to a mixer."""
     depth = max((each.stage.depth for each in inputs if each.stage), default=0)
-    stage = Stage(mixer, inputs, depth + 1, players, takes_columns)
+    stage = Stage(mixer, inputs, depth + 1, players, takes_columns, sparse_mixer)
     return [Computed(output, stage=stage) for output in range(mixer.n_outputs)]
 
 

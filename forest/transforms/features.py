@@ -1,10 +1,12 @@
 """Apply the last estimator's own checks and categories to what it is given."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from forest.core.schema import Categories, Schema
 from forest.core.steps import Encode
-from forest.transforms.expressions import Computed
+from forest.transforms.expressions import Computed, Expression
 from forest.transforms.faults import Fault
 from forest.transforms.folding import follow
 from forest.transforms.operations import NO_NAN, Kind, Operation, no_infinity
@@ -18,15 +20,26 @@ from forest.transforms.tracing import (
 )
 
 
-def find_features(
-    schema: Schema, signature: Signature
-) -> tuple[list[TracedColumn], bool]:
-    """Return the trees' features.
+class Features(NamedTuple):
+    """What the trees are given for one kind of input.
 
-    Also tell whether the model has lists of categories that fit no columns.
+    Attributes
+    ----------
+    slots : list of TracedColumn
+    guards : list of Expression
+        Values that the trees do not read, but whose operations can raise an error.
+    has_spare_lists : bool
+        Whether the model has lists of categories that fit no columns.
     """
+
+    slots: list[TracedColumn]
+    guards: list[Expression]
+    has_spare_lists: bool
+
+
+def find_features(schema: Schema, signature: Signature) -> Features:
     source = schema.preprocessing
-    slots = follow(source, signature) if source else raw_slots(signature)
+    slots, guards = follow(source, signature) if source else (raw_slots(signature), [])
     is_array = slots[0].form in ("array", "sparse")
     checks = [] if schema.allows_nan else [NO_NAN]
     if not schema.allows_infinity:
@@ -47,7 +60,9 @@ def find_features(
             [codes] = slot.expression.encode(_as_step(categories))
             slots[feature] = slot._replace(expression=codes)
     has_spare_lists = len(placed) < len(schema.category_lists) and not is_array
-    return [slot.then(*checks) for slot in slots] if checks else slots, has_spare_lists
+    if checks:
+        slots = [slot.then(*checks) for slot in slots]
+    return Features(slots, guards, has_spare_lists)
 
 
 def _place_categories(
@@ -55,11 +70,9 @@ def _place_categories(
 ) -> dict[int, Categories]:
     """Complete what the source did not record from a frame's category columns."""
     given = {
-        feature: declared[expression.column]
-        for feature, (expression, _, form) in enumerate(slots if declared else ())
-        if form == "pandas" and expression.column in declared
-        if isinstance(expression, Computed)
-        if expression.stage is None and not expression.operations
+        feature: declared[slot.expression.column]
+        for feature, slot in enumerate(slots)
+        if slot.expression.column in declared and _is_raw_pandas_column(slot)
     }
     if given and len(given) == len(schema.category_lists):
         return dict(zip(given, schema.category_lists, strict=True))
@@ -72,6 +85,13 @@ def _place_categories(
         elif len(categories.names) or not categories.is_partial:
             placed[feature] = categories
     return placed
+
+
+def _is_raw_pandas_column(slot: TracedColumn) -> bool:
+    expression = slot.expression
+    if slot.form != "pandas" or not isinstance(expression, Computed):
+        return False
+    return expression.stage is None and not expression.operations
 
 
 def _as_step(categories: Categories) -> Encode:

@@ -7,7 +7,7 @@ dtypes that scikit-learn's arrays would have.
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,17 +74,27 @@ from forest.transforms.tracing import (
 )
 
 
-def follow(preprocessing: Preprocessing, signature: Signature) -> list[TracedColumn]:
-    """Return what the last estimator would be given."""
-    slots = raw_slots(signature)
+class Trace(NamedTuple):
+    """What the last estimator would be given, and values that are only checked."""
+
+    outputs: list[TracedColumn]
+    guards: list[Expression]
+
+
+def follow(preprocessing: Preprocessing, signature: Signature) -> Trace:
+    """Take the raw columns through every step."""
+    slots, guards = raw_slots(signature), []
     sparse = dict(signature.sparse)
     for step in preprocessing.steps:
         indices = step.inputs.tolist()
         inputs = [slots[index] for index in indices]
         if sparse and not sparse.keys().isdisjoint(indices):
             inputs = _from_sparse_frame(step, inputs, list(map(sparse.get, indices)))
-        slots += _FOLDERS[type(step)](step, inputs)
-    return [slots[index] for index in preprocessing.outputs.tolist()]
+        outputs = _FOLDERS[type(step)](step, inputs)
+        if isinstance(step, Flag):
+            guards += functions.guards_of(step, outputs)
+        slots += outputs
+    return Trace([slots[index] for index in preprocessing.outputs.tolist()], guards)
 
 
 def _from_sparse_frame(

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from forest.core.function_steps import Apply, Cast, Clip, Fill, Flag, Power, Rank, Round
-from forest.transforms.expressions import Computed, Lookup
+from forest.transforms.expressions import Computed, Expression, Lookup
+from forest.transforms.faults import Fault
 from forest.transforms.operations import (
     GAPS,
     MARK_ABSENT,
@@ -191,6 +192,14 @@ def fold_flag(step: Flag, slots: list[TracedColumn]) -> list[TracedColumn]:
             flags = flags.then(MARK_ABSENT)
         outputs.append(TracedColumn(flags, np.dtype(step.dtype).char, form))
     return outputs
+
+
+def guards_of(step: Flag, flags: list[TracedColumn]) -> list[Expression]:
+    """Return values that raise an error for a gap in one of the `refused` inputs."""
+    if step.refused is None:
+        return []
+    is_zero = Operation(Kind.REFUSE_OUTSIDE, low=0.0, high=0.0, fault=Fault.MISSING)
+    return [flags[index].expression.then(is_zero) for index in step.refused.tolist()]
 
 
 def fold_power(step: Power, slots: list[TracedColumn]) -> list[TracedColumn]:

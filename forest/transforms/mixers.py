@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
 
-from forest._arrays import Array, Block
+from forest._arrays import Array, Block, Ints
 from forest._runtime.cpu import has_avx2
+from forest._runtime.loading import Lazy
 from forest.core.function_steps import Multiply, Normalize, Project
 from forest.transforms import native
 from forest.transforms.expressions import Expression, mix
@@ -45,6 +47,47 @@ class _Products:
     def sources(self, output: int, /) -> Mapping[int, float]:
         # No split can use the constant column, so it does not matter whose it is.
         return Counter(self._runs[output] or [0])
+
+
+class _SparseProducts:
+    """Finds a row's products in a tree, in which a path spells the factors of one.
+
+    Nodes are numbered level by level, so the products come out in ascending order.
+    """
+
+    def __init__(self, runs: list[list[int]], size: int) -> None:
+        self._n_outputs, self._size = len(runs), size
+        self._degree = max(map(len, runs))
+        self._tree = Lazy(partial(_tree_of_factors, runs))
+
+    def of_csr(self, block: Block, /) -> Block:
+        return native.mixers.multiply_sparse(block, *self._tree.get(), self._size)
+
+    def most_entries(self, n_entries: int, /) -> int:
+        return min(math.comb(n_entries + self._degree, self._degree), self._n_outputs)
+
+
+def _tree_of_factors(runs: list[list[int]]) -> tuple[Ints, Ints, Ints]:
+    """Return each node's last factor, its output or -1, and its children's bounds."""
+    paths = {tuple(run[:stop]) for run in runs for stop in range(len(run) + 1)}
+    node_of = {path: node for node, path in enumerate(sorted(paths, key=_by_degree))}
+    outputs = np.full(len(node_of), -1, np.int32)
+    outputs[[node_of[tuple(run)] for run in runs]] = np.arange(len(runs))
+    factors = np.array([path[-1] if path else 0 for path in node_of], np.int32)
+    parents = np.array([node_of[path[:-1]] for path in node_of if path], np.intp)
+    n_children = np.bincount(parents, minlength=len(node_of))
+    return factors, outputs, np.cumsum([1, *n_children], dtype=np.int32)
+
+
+def _by_degree(run: Sequence[int]) -> tuple[int, Sequence[int]]:
+    return len(run), run
+
+
+def _are_in_order(runs: list[list[int]]) -> bool:
+    """Tell whether products come as scikit-learn lists them. A file may have any."""
+    return all(run == sorted(run) for run in runs) and all(
+        one < other for one, other in pairwise(map(_by_degree, runs))
+    )
 
 
 class _Projection:
@@ -93,24 +136,50 @@ class _Normalization:
     def __call__(self, block: Block, /) -> Array:
         return native.mixers.normalize(block, *self._arguments)
 
+    def of_csr(self, block: Block, /) -> Block:
+        return native.mixers.normalize_sparse(block, *self._arguments)
+
+    def most_entries(self, n_entries: int, /) -> int:
+        return n_entries
+
     def sources(self, output: int, /) -> Mapping[int, float]:
         return {output: 1.0}
+
+
+class _NumpyNormalization(_Normalization):
+    """Leaves the sums to NumPy, which adds a contiguous row in an order of its own."""
+
+    def __init__(self, step: Normalize, dtype: str) -> None:
+        super().__init__(step, dtype, is_sparse=False)
+        self._norm, self._dtype = step.norm, dtype
+        self._least = 10 * np.finfo(dtype).eps
+
+    def __call__(self, block: Block, /) -> Array:
+        rows = np.asarray(block, self._dtype)
+        with np.errstate(all="ignore"):
+            if self._norm == "l1":
+                norms = np.abs(rows).sum(axis=1)
+            else:
+                norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+            norms[norms < self._least] = 1
+            return np.asarray(rows / norms[:, np.newaxis], np.float64)
 
 
 def fold_multiply(step: Multiply, slots: list[TracedColumn]) -> list[TracedColumn]:
     dtype, form = float_dtype(slots), output_form(step, slots)
     inputs, factors = _finite(slots), step.factors.tolist()
     runs = [factors[start:stop] for start, stop in pairwise(step.bounds.tolist())]
-    if form != "sparse":
-        # scikit-learn builds a dense product from its last factor, a sparse one from
-        # its first.
-        runs = [run[::-1] for run in runs]
-    mixer = _Products(
-        [run for run in runs if len(run) != 1],
-        float_size(dtype),
-        is_sparse=form == "sparse",
-    )
-    products = iter(mix(mixer, inputs))
+    size = float_size(dtype)
+    if form == "sparse":
+        outputs = mix(
+            _Products(runs, size, is_sparse=True),
+            inputs,
+            sparse_mixer=_SparseProducts(runs, size) if _are_in_order(runs) else None,
+        )
+        return [TracedColumn(output, dtype, form) for output in outputs]
+    # scikit-learn builds a dense product from its last factor.
+    reversed_runs = [run[::-1] for run in runs if len(run) != 1]
+    products = iter(mix(_Products(reversed_runs, size, is_sparse=False), inputs))
     return [
         TracedColumn(inputs[run[0]] if len(run) == 1 else next(products), dtype, form)
         for run in runs
@@ -128,7 +197,12 @@ def fold_project(step: Project, slots: list[TracedColumn]) -> list[TracedColumn]
 def fold_normalize(step: Normalize, slots: list[TracedColumn]) -> list[TracedColumn]:
     dtype, form = float_dtype(slots), output_form(step, slots)
     mixer = _Normalization(step, dtype, is_sparse=form == "sparse")
-    return [TracedColumn(output, dtype, form) for output in mix(mixer, _finite(slots))]
+    # A frame's values lie column by column, and NumPy then adds them in that order.
+    if slots[0].form == "array" and step.norm != "max":
+        mixer = _NumpyNormalization(step, dtype)
+    sparse_mixer = mixer if form == "sparse" else None
+    outputs = mix(mixer, _finite(slots), sparse_mixer=sparse_mixer)
+    return [TracedColumn(output, dtype, form) for output in outputs]
 
 
 def _finite(slots: list[TracedColumn]) -> list[Expression]:

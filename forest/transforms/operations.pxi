@@ -5,7 +5,7 @@
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport INFINITY, NAN, floor, isinf
-from libc.stdint cimport INT32_MAX, int32_t
+from libc.stdint cimport INT32_MAX, int32_t, uint64_t
 
 from forest.transforms.floats cimport is_absent, rounded
 
@@ -21,6 +21,9 @@ cdef enum:
 
 cdef enum:
     TILE_ROWS = 1024  # which go through all of a read's operations in the first cache
+
+# Added to the bits of NaN, or of 2**65 and more, the second carries into the sign.
+cdef uint64_t ALL_BUT_SIGN = 0x7FFFFFFF_FFFFFFFF, UP_TO_SIGN = 0x3C000000_00000000
 
 
 # The inner loop of one of NumPy's ufuncs
@@ -194,6 +197,16 @@ cdef struct Refusal:
     Py_ssize_t row
 
 
+cdef inline bint are_all_moderate(const double* x, Py_ssize_t n) noexcept nogil:
+    """Tell, in a loop that can be vectorised, that all are below 2**65 in size."""
+    cdef:
+        Py_ssize_t i
+        uint64_t carries = 0
+    for i in range(n):
+        carries |= (bits_of(x[i]) & ALL_BUT_SIGN) + UP_TO_SIGN
+    return not carries & ~ALL_BUT_SIGN
+
+
 cdef int screen(
     const Operation* operation, const double* x, Py_ssize_t n, Py_ssize_t* row
 ) noexcept nogil:
@@ -202,6 +215,9 @@ cdef int screen(
         int size = operation.size
         const double* table = operation.table
         Py_ssize_t i, n_codes = operation.table_size
+    if operation.kind == REFUSE_NAN or operation.kind == REFUSE_INFINITY:
+        if size != 2 and are_all_moderate(x, n):
+            return 0
     if operation.kind == REFUSE_NAN:
         for i in range(n):
             if x[i] != x[i]:

@@ -8,7 +8,7 @@ from forest.transforms import native
 from forest.transforms.expressions import ColumnRead, Computed, Expression, Lookup
 
 if TYPE_CHECKING:
-    from forest.transforms._transform import Assembly
+    from forest.transforms._transform import Assembly, Operations
 
 # CSR blocks are quicker when at most this share of the features is stored.
 _SPARSE_SHARE = 0.25
@@ -24,6 +24,8 @@ class Outlets:
     reads : list of ColumnRead
         The one behind each outlet.
     is_sparse : bool
+    max_entries : int
+        The most that a row of a CSR block stores.
     row_bytes : int
     """
 
@@ -47,8 +49,8 @@ class Outlets:
         self._row_bounds = [0]
         self._features: list[int] = []
         self._values: list[float] = []
-        self._max_entries = 0
-        for read, run in groupby(enumerate(features), lambda item: _read_of(item[1])):
+        self.max_entries = 0
+        for read, run in groupby(enumerate(features), lambda item: read_of(item[1])):
             self._add(read, list(run))
 
         self._background = [
@@ -56,10 +58,10 @@ class Outlets:
         ]
         self.is_sparse = must_be_sparse or (
             may_be_sparse
-            and self._max_entries <= _SPARSE_SHARE * len(features)
-            and all(_are_same(value, absent) for value in self._background)
+            and self.max_entries <= _SPARSE_SHARE * len(features)
+            and all(are_same(value, absent) for value in self._background)
         )
-        self.row_bytes = 12 * self._max_entries if self.is_sparse else 8 * len(features)
+        self.row_bytes = 12 * self.max_entries if self.is_sparse else 8 * len(features)
 
     def assembly(self, numbers: Mapping[ColumnRead, int]) -> "Assembly":
         """Compile the outlets, once every read of the program has its number."""
@@ -70,7 +72,7 @@ class Outlets:
             self._features,
             self._values,
             self._background,
-            self._max_entries,
+            self.max_entries,
             self.is_sparse,
         )
 
@@ -87,10 +89,15 @@ class Outlets:
         for feature, value in chain.from_iterable(rows):
             self._features.append(feature)
             self._values.append(value)
-        self._max_entries += max(map(len, rows), default=1)
+        self.max_entries += max(map(len, rows), default=1)
 
 
-def _read_of(expression: Expression) -> ColumnRead:
+def operations_of(reads: list[ColumnRead]) -> "Operations":
+    """Compile what is done to each of these reads."""
+    return native.transform.Operations(read.all_operations() for read in reads)
+
+
+def read_of(expression: Expression) -> ColumnRead:
     if isinstance(expression, Computed):
         return ColumnRead(
             expression.column,
@@ -103,7 +110,7 @@ def _read_of(expression: Expression) -> ColumnRead:
 
 def _relative_to(absent: float, expression: Lookup, *, always: bool) -> Lookup:
     """Make `absent` the default of a table: `always`, or unless that would swell it."""
-    if _are_same(expression.default, absent):
+    if are_same(expression.default, absent):
         return expression
     codes = range(expression.read.n_codes)
     if len(codes) > 4 * len(expression.listed) + 8 and not always:
@@ -112,5 +119,5 @@ def _relative_to(absent: float, expression: Lookup, *, always: bool) -> Lookup:
     return Lookup(expression.read, absent, listed)
 
 
-def _are_same(one: float, other: float) -> bool:
+def are_same(one: float, other: float) -> bool:
     return one == other or (one != one and other != other)

@@ -4,26 +4,23 @@ import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import chain
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
-from forest._arrays import Block, Floats
+from forest._arrays import Array, Block
 from forest._runtime.loading import cached_property
 from forest.core.schema import Schema
 from forest.transforms import native
+from forest.transforms.chains import Chain, is_chain
 from forest.transforms.credit import FeatureSources, find_sources, main_column
 from forest.transforms.expressions import ColumnRead, Computed, Expression
 from forest.transforms.faults import RefusedReadError
 from forest.transforms.features import find_features
-from forest.transforms.outlets import Outlets
+from forest.transforms.outlets import Outlets, operations_of, read_of
 from forest.transforms.stages import Stage, stages_behind
 from forest.transforms.tracing import Signature
 from forest.transforms.whole_numbers import Widener
-
-if TYPE_CHECKING:
-    from forest.transforms._transform import Operations
 
 _PROGRAMS_PER_MODEL = 16
 # What the stages hold at a time, so that it stays in the second cache
@@ -39,6 +36,8 @@ class Program:
         What to read from the raw columns.
     runner : Runner
         What to do with it.
+    chain : Chain or None
+        A quicker way than `runner` for blocks of many rows, which `run` takes.
     is_sparse : bool
         Whether blocks are CSR.
     needs_sparse : bool
@@ -49,25 +48,41 @@ class Program:
     """
 
     def __init__(self, schema: Schema, signature: Signature) -> None:
-        slots, self.has_spare_lists = find_features(schema, signature)
+        slots, guards, self.has_spare_lists = find_features(schema, signature)
         self.needs_sparse = schema.stored_nan == "highest" and slots[0].form == "sparse"
         self._features = features = [slot.expression for slot in slots]
-        stages = stages_behind(features)
+        stages = stages_behind([*features, *guards])
         blocks = [
             Outlets(stage.inputs, may_be_sparse=stage.mixer.takes_sparse)
             for stage in stages
         ]
+        absent = math.nan if schema.absent_entry == "missing" else 0.0
+        may_be_sparse = (
+            schema.stored_nan == "missing" and schema.absent_entry != "refused"
+        )
+        is_plain = not (self.needs_sparse or guards)
         last = None
-        if self.needs_sparse or not _are_all_outputs_of_a_stage(features):
+        if not (is_plain and _are_all_outputs_of_a_stage(features)):
             last = Outlets(
                 features,
-                absent=math.nan if schema.absent_entry == "missing" else 0.0,
-                may_be_sparse=schema.stored_nan == "missing"
-                and schema.absent_entry != "refused",
+                absent=absent,
+                may_be_sparse=may_be_sparse,
                 must_be_sparse=self.needs_sparse,
             )
         self.is_sparse = last is not None and last.is_sparse
-        self._link(stages, blocks, last)
+        self._link(stages, blocks, last, list(map(read_of, guards)))
+        self.chain = None
+        if is_plain and is_chain(stages, features):
+            whole = Chain(
+                stages,
+                features,
+                sparse_input=signature.form == "sparse",
+                may_be_sparse=may_be_sparse,
+                absent=absent,
+            )
+            if whole.is_quicker:
+                self.chain = whole
+                self.is_sparse, self.row_bytes = whole.is_sparse, whole.row_bytes()
         # The mixer whose inputs are the reads themselves, which then need no layout
         self._only_mixer = None
         if last is None and len(stages) == 1 and stages[0].takes_columns:
@@ -75,14 +90,18 @@ class Program:
             self._only_mixer = stages[0].mixer if are_reads else None
 
     def _link(
-        self, stages: list[Stage], blocks: list[Outlets], last: Outlets | None
+        self,
+        stages: list[Stage],
+        blocks: list[Outlets],
+        last: Outlets | None,
+        guards: list[ColumnRead],
     ) -> None:
         """Number the reads, those of raw columns first, and build the runner."""
         every_block = blocks if last is None else [*blocks, last]
         reads_of: dict[Stage | None, list[ColumnRead]] = {
             stage: [] for stage in (None, *stages)
         }
-        for read in dict.fromkeys(read for each in every_block for read in each.reads):
+        for read in dict.fromkeys(chain(*(each.reads for each in every_block), guards)):
             reads_of[read.stage].append(read)
         self.reads = reads_of[None]
         self._all_reads = list(chain.from_iterable(reads_of.values()))
@@ -92,7 +111,7 @@ class Program:
                 block.assembly(numbers),
                 stage.mixer,
                 [read.column for read in reads_of[stage]],
-                _operations_of(reads_of[stage]),
+                operations_of(reads_of[stage]),
             )
             for stage, block in zip(stages, blocks, strict=True)
         )
@@ -103,7 +122,7 @@ class Program:
             # An odd number of cache lines for each read spreads them over the cache.
             tile_rows = 8 * (_TILE_BYTES // (8 * self.row_bytes) | 1)
             self.row_bytes = 8 * len(self.reads) + last.row_bytes
-        self._operations = _operations_of(self.reads)
+        self._operations = operations_of(self.reads)
         self.runner = native.transform.Runner(
             self._operations,
             mixings,
@@ -111,11 +130,15 @@ class Program:
             tile_rows,
         )
 
-    def run(self, values: Floats) -> Block:
-        """Return the block for a row of values for each read. They may be changed.
+    def run(self, values: Array) -> Block:
+        """Return the block for a row of values for each read.
 
-        A `RefusedReadError` always names one of `reads`.
+        They may be changed, unless they are a view. A `RefusedReadError` always names
+        one of `reads`.
         """
+        if self.chain is not None:
+            return self.chain.run(values.T)
+        values = np.require(values, np.float64, ["C", "A", "W", "O"])
         if self._only_mixer is not None:
             if refusal := self._operations.run(values):
                 raise RefusedReadError(*refusal)
@@ -133,10 +156,6 @@ class Program:
     def sources(self) -> FeatureSources:
         """The raw columns behind each feature."""
         return find_sources(self._features)
-
-
-def _operations_of(reads: list[ColumnRead]) -> "Operations":
-    return native.transform.Operations(read.all_operations() for read in reads)
 
 
 def _are_all_outputs_of_a_stage(features: list[Expression]) -> bool:

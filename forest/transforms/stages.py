@@ -39,6 +39,16 @@ class Mixer(Protocol):
         """Weigh the inputs among which an output's SHAP value is divided."""
 
 
+class SparseMixer(Protocol):
+    """The form of a mixer that gives CSR for CSR, as its source does."""
+
+    def of_csr(self, block: Block, /) -> Block:
+        """Turn a CSR block of float64 into another. An entry of -0.0 is absent."""
+
+    def most_entries(self, n_entries: int, /) -> int:
+        """Return the most entries that it gives a row of so many."""
+
+
 @dataclass(eq=False, frozen=True)
 class Stage:
     """A mixer, and what it is given.
@@ -54,6 +64,7 @@ class Stage:
         that share a number must have the same sources.
     takes_columns : bool
         Whether the mixer also takes a block in Fortran order.
+    sparse_mixer : SparseMixer or None
     """
 
     mixer: Mixer
@@ -61,6 +72,7 @@ class Stage:
     depth: int
     players: Sequence[int] | None = None
     takes_columns: bool = False
+    sparse_mixer: SparseMixer | None = None
 
 
 def stages_behind(expressions: Iterable["Expression"]) -> list[Stage]:

@@ -66,7 +66,7 @@ class Widener:
 
     def _trace(self, signature: Signature) -> bool:
         try:
-            return is_whole(common_dtype(find_features(self._schema, signature)[0]))
+            return is_whole(common_dtype(find_features(self._schema, signature).slots))
         except ValueError:  # The true signature will raise it, or do without.
             return True
 

@@ -11,9 +11,10 @@ from forest._arrays import Array
 from forest.core.combinations import Combine, hashes_cells
 from forest.core.ensemble import NO_SET, Ensemble
 from forest.core.schema import Schema
-from forest.core.tasks import Classification, Link
+from forest.core.tasks import Link
 from forest.errors import UnsupportedModelError
 from forest.importers.libraries import source_answers
+from forest.importers.scikit_learn.pipelines import is_container
 from forest.inputs.names import find_columns
 from forest.model import Forest
 
@@ -25,8 +26,7 @@ _MAX_PATHS = 1 << 16
 
 def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> None:
     """Raise for the first row of X, or row at a threshold, whose answer differs."""
-    is_pipeline = hasattr(fitted, "steps") or hasattr(fitted, "best_estimator_")
-    has_last_step = is_pipeline and ensemble.schema.preprocessing is not None
+    has_last_step = is_container(fitted) and ensemble.schema.preprocessing is not None
     if not len(model.predict(X)):
         raise ValueError("Expected at least one row to check, got none.")
     given, X = X, as_source_takes(X, ensemble.schema, keeps_columns=has_last_step)
@@ -125,7 +125,7 @@ def _differences(
     model: Forest, ensemble: Ensemble, answers: dict[str, Any], X: Any
 ) -> Iterator[tuple[int, str, str, str]]:
     """Give the first row that differs for each method, with the two answers."""
-    is_classifier = isinstance(ensemble.task, Classification)
+    is_classifier = bool(ensemble.task.class_labels)
     expected = {name: as_table(a) for name, a in answers.items()}
     # Rounding in float32 grows with the number of terms.
     rough = 1e-5 * max(1, math.sqrt(ensemble.n_trees / 500))

@@ -8,10 +8,10 @@ import numpy as np
 from forest._arrays import Array
 from forest.core import composition as records
 from forest.core.ensemble import Ensemble
+from forest.engine.layout import Layout
 from forest.errors import UnsupportedModelError
 from forest.importers.composite import Composite, Imported, to_stored
 from forest.importers.libraries import to_model
-from forest.importers.scikit_learn.models import as_pipeline
 from forest.importers.scikit_learn.pipelines import (
     is_container,
     last_step_and_its_input,
@@ -33,7 +33,6 @@ _ROUGH_SOURCES = ("XGBoost", "ONNX", "Treelite", "YDF")
 
 def check_model(model: Forest, imported: Imported, fitted: Any, X: Any) -> None:
     """Raise an error for the first row whose prediction differs."""
-    fitted = as_pipeline(fitted)
     if isinstance(imported, Ensemble):
         check_answers(model, imported, fitted, X)
     else:
@@ -87,9 +86,8 @@ def _compare(
             differs &= ~_is_near_a_cut(imported.root, probabilities, tolerance)
     else:
         size = np.abs(ours[np.isfinite(ours)]).max(initial=0)
-        differs = ~np.isclose(ours, theirs, tolerance, tolerance * size, True).all(
-            axis=1
-        )
+        is_close = np.isclose(ours, theirs, tolerance, tolerance * size, equal_nan=True)
+        differs = ~is_close.all(axis=1)
     if differs.any():
         row = int(differs.argmax())
         raise UnsupportedModelError(
@@ -100,14 +98,23 @@ def _compare(
 
 def _tolerance(imported: Composite, expected: Array) -> float:
     components = list(imported.root.walk())
+    leaves = [leaf for leaf, _ in imported.root.leaves(imported.schema)]
     if expected.dtype != np.float32 and not any(
-        isinstance(each, records.Trees) and each.source.startswith(_ROUGH_SOURCES)
-        for each in components
+        map(_adds_in_float32, leaves, imported.trees)
     ):
         return 1e-9
     # A steep step of an isotonic curve magnifies the rounding of its score.
     is_steep = any(isinstance(each, records.IsotonicCalibration) for each in components)
     return 1e-3 if is_steep else 1e-5
+
+
+def _adds_in_float32(leaf: records.Trees, trees: Ensemble | Layout) -> bool:
+    if leaf.leaf_width or trees.linear is None:
+        return leaf.source.startswith(_ROUGH_SOURCES)
+    # A linear model that was fitted on float32 has weights of that type.
+    weights = trees.linear.weights
+    with np.errstate(over="ignore"):
+        return bool(weights.any() and (weights.astype(np.float32) == weights).all())
 
 
 def _is_near_a_cut(root: records.Component, probabilities: Array, gap: float) -> Array:

@@ -166,8 +166,6 @@ def test_normal_quantiles_far_into_the_tails():
         PCA(whiten=True),
         IncrementalPCA(2),
         TruncatedSVD(2, random_state=0),
-        pre.Normalizer(),
-        pre.Normalizer("l1"),
     ],
     ids=repr,
 )
@@ -373,3 +371,36 @@ def test_random_nestings():
         assert_same_for_dicts(model, X)
         n_compared += 1
     assert n_compared > n_nestings / 3
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("width", [11, 300])
+def test_a_norm_is_added_in_the_order_of_its_container(norm, dtype, width):
+    X = np.random.default_rng(0).normal(size=(300, width)).astype(dtype)
+    X[5] = 0
+    pipeline = fit(pre.Normalizer(norm), X=X)
+    for each in (X, pd.DataFrame(X)):
+        assert_same_features(converted(pipeline), pipeline, each)
+
+
+@pytest.mark.parametrize("ahead", [[], [pre.MaxAbsScaler()]], ids=repr)
+@pytest.mark.parametrize("known", [["income"], []])
+def test_an_indicator_refuses_a_gap_that_it_did_not_see_in_training(ahead, known):
+    X = FILLED.assign(**{name: TRAINING[name] for name in known})
+    given = X.copy()
+    given.loc[7, "visits"] = np.nan
+    union = make_union(SimpleImputer(), MissingIndicator())
+    pipeline = fit(*ahead, union, X=X)
+    with pytest.raises(ValueError, match="have missing values in transform"):
+        pipeline.predict(given)
+    model = converted(pipeline)
+    assert_same_features(model, pipeline, X)
+    for each in (given, pl.from_pandas(given), given.to_dict("records")):
+        with pytest.raises(ValueError, match=r"a value, .* row 7, column 'visits'"):
+            model.predict(each)
+    with pytest.raises(ValueError, match="row 0, column 'visits'"):
+        model.predict(given.loc[7].to_dict())
+    union.set_params(missingindicator__error_on_new=False)
+    pipeline = fit(*ahead, union, X=X)
+    assert_same_features(converted(pipeline), pipeline, given)

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 from scipy import special
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import RFE
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -96,8 +97,15 @@ def test_every_part_is_listed_by_its_path_and_library():
                 ("d", TREE),
             ]
         ),
+        make_pipeline(
+            COLUMNS,
+            RFE(
+                make_pipeline(Halving(), TREE),
+                importance_getter=lambda inner: inner[-1].feature_importances_,
+            ),
+        ),
     ],
-    ids=["first", "stateless", "nested", "searches", "samplers"],
+    ids=["first", "stateless", "nested", "searches", "samplers", "elimination"],
 )
 def test_the_advice_runs_and_gives_the_models_predictions(model):
     model = clone(model).fit(TRAINING, LABELS)

@@ -447,19 +447,62 @@ def test_a_users_own_function_and_a_model_without_trees_are_refused():
         forest.convert(fit(CalibratedClassifierCV(line(), cv=2), X, TWO))
 
 
-def test_the_advice_for_an_unsupported_member_runs():
-    members = named(KNeighborsClassifier(), rf(), line())
-    model = fit(ensemble.StackingClassifier(members, cv=2), X, THREE)
+def curved(last):
+    return make_pipeline(preprocessing.SplineTransformer(), last)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_converted"),
+    [
+        (ensemble.StackingClassifier(named(KNeighborsClassifier(), rf(), line())), 1),
+        (ensemble.StackingClassifier(named(KNeighborsClassifier()), xgb(), cv=2), 1),
+        (FixedThresholdClassifier(CalibratedClassifierCV(curved(rf()), cv=2)), 2),
+        (GridSearchCV(OneVsRestClassifier(curved(hgb())), {}, cv=2), 1),
+        (curved(ensemble.VotingClassifier(named(SVC(), curved(xgb()), lgb()))), 2),
+        (
+            TransformedTargetRegressor(
+                rf(True), func=lambda y: y / 2, inverse_func=lambda y: 2 * y
+            ),
+            1,
+        ),
+    ],
+    ids=["member", "final", "calibrated", "search", "nested", "target"],
+)
+def test_the_advice_for_a_wrapper_runs_and_changes_no_prediction(model, n_converted):
+    model = fit(model, X, LABELS[:, 0])
     expected, names = model.predict(UNSEEN), {"model": model, "X": UNSEEN}
     with pytest.raises(forest.UnsupportedModelError) as caught:
         forest.convert(model)
-    exec(
-        textwrap.dedent(str(caught.value).split("`model`:")[1]),
-        {"forest": forest},
-        names,
-    )
-    assert isinstance(model.estimators_[1], forest.Forest)
-    assert_array_equal(names["predictions"], expected)
+    code = textwrap.dedent(str(caught.value).split("as `X`:")[1])
+    exec(code, {"forest": forest}, names)
+    assert code.count("forest.convert") == n_converted
+    assert_allclose(names["predictions"], expected)
+
+
+def test_no_advice_would_change_the_score_that_is_calibrated():
+    """A Forest of XGBoost has a decision_function, which the source has not."""
+    fitted = fit(CalibratedClassifierCV(curved(xgb()), cv=2), X, LABELS[:, 0])
+    with pytest.raises(forest.UnsupportedModelError, match="Spline") as caught:
+        forest.convert(fitted)
+    assert "forest.convert" not in str(caught.value)
+
+
+def test_the_check_allows_for_a_linear_member_in_float32():
+    voters = ensemble.VotingRegressor(named(rf(True), line(True)))
+    assert_converts(fit(voters, X.astype("f"), AMOUNT), UNSEEN.astype("f"), 1e-5)
+
+
+def test_a_sparse_passthrough_that_could_never_predict_does_not_convert():
+    stack = ensemble.StackingClassifier(named(rf()), xgb(), cv=2, passthrough=True)
+    fitted = fit(make_pipeline(preprocessing.OneHotEncoder(), stack), X.round(), TWO)
+    with pytest.raises(forest.UnsupportedModelError, match="sparse_output=False"):
+        forest.convert(fitted)
+
+
+def test_the_score_of_several_targets_counts_rows_that_are_all_right():
+    y = np.column_stack([TWO, THREE])
+    fitted = fit(MultiOutputClassifier(rf()), X, y)
+    assert 0 < forest.convert(fitted).score(X, y) == fitted.score(X, y) < 1
 
 
 def test_nesting_has_a_limit():

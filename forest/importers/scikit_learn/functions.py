@@ -157,10 +157,12 @@ _OTHER_FUNCTIONS: dict[str, Callable[[dict[str, Any], Array, Slots], Array]] = {
 
 
 def _missing_indicator(step: Any, inputs: Array, slots: Slots) -> Array:
-    if not len(step.features_):
-        return inputs[:0]
+    refused = None
+    if step.error_on_new and len(step.features_) < len(inputs):
+        refused = np.setdiff1d(np.arange(len(inputs)), step.features_)
     flag = Flag(
         inputs=inputs,
+        refused=refused,
         container=container_of(step),
         is_sparse=None if step.sparse == "auto" else bool(step.sparse),
         **describe_gaps(step.missing_values),

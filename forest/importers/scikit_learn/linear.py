@@ -39,10 +39,8 @@ def from_linear(model: Any) -> Composite:
         return _linear(model, task, weights, intercepts)
 
     _refuse_unusual_classifier(model)
-    classes, has_probabilities = (
-        np.array(model.classes_),
-        hasattr(model, "predict_proba"),
-    )
+    classes = np.array(model.classes_)
+    has_probabilities = hasattr(model, "predict_proba")
     common: dict[str, Any] = {
         "n_margins": len(weights),
         "classes": (classes,),
@@ -101,7 +99,7 @@ def _refuse_unusual_classifier(model: Any) -> None:
         raise UnsupportedModelError("The loss 'modified_huber' is not supported.")
     binarizer = getattr(model, "_label_binarizer", None)
     if binarizer is not None and binarizer.y_type_.startswith("multilabel"):
-        raise UnsupportedModelError("Several labels are not supported.")
+        raise UnsupportedModelError("Multilabel targets are not supported.")
 
 
 def _linear(

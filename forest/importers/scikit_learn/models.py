@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from forest.importers._overrides import library_class, refuse_overrides
@@ -17,7 +16,6 @@ from forest.importers.scikit_learn import (
 
 
 def to_ensemble(model: Any) -> Imported:
-    model = as_pipeline(model)
     if pipelines.is_container(model):
         return pipelines.to_ensemble(model)
     if wrappers.is_wrapper(model):
@@ -31,12 +29,3 @@ def to_ensemble(model: Any) -> Imported:
     if quantile_forests.is_quantile_forest(model):
         return quantile_forests.to_ensemble(model)
     return trees.to_ensemble(model)
-
-
-def as_pipeline(model: Any) -> Any:
-    """Restate a recursive feature elimination as a selector and its estimator."""
-    if library_class(model, "sklearn", ["RFE"]) is None:
-        return model
-    refuse_overrides(model, "sklearn")
-    check_is_fitted(model)
-    return Pipeline([("selector", model), ("estimator", model.estimator_)])

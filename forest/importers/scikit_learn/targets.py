@@ -47,9 +47,10 @@ def _of_function(transformer: Any) -> list[InverseStep]:
     name = next((name for known, name in _FUNCTIONS if known is function), None)
     if name is None or transformer.inv_kw_args:
         raise UnsupportedModelError(
-            f"Its inverse_func, {getattr(function, '__name__', function)!s}, is Python "
-            "code, which a model cannot hold. Use one of NumPy's functions, without "
-            "arguments, such as np.exp, np.expm1 or np.square."
+            f"Its inverse_func, {getattr(function, '__name__', function)!s}, is not "
+            "a supported function, and Python code is never stored in a model. Use "
+            "a function such as np.exp, np.expm1, np.square or scipy.special.exp10, "
+            "without arguments."
         )
     return [InverseFunction(function=name)]
 

@@ -265,8 +265,8 @@ def _trees_of(model: Any, members: Sequence[Any]) -> list[Any]:
     for member in {type(member): member for member in members}.values():
         if library_class(member, "sklearn", _TREES) is None:
             raise UnsupportedModelError(
-                f"Expected a {type(model).__name__} of decision trees, "
-                f"got one of {type(member).__name__}."
+                f"The members of this {type(model).__name__} must be decision trees, "
+                f"not {type(member).__name__}."
             )
         refuse_overrides(member, "sklearn")
     if any(map(_has_categories, members)) and not _has_categories(model):

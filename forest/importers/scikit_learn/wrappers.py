@@ -22,7 +22,7 @@ from forest.importers._overrides import library_class, refuse_overrides
 from forest.importers.composite import Composite, Imported, join, joint_schema, wrap
 from forest.importers.scikit_learn import trees
 from forest.importers.scikit_learn.targets import inverse_steps
-from forest.importers.unsupported import UnsupportedParts
+from forest.importers.unsupported import Replacement, UnsupportedParts
 from forest.inputs.description import describe_columns
 
 Score = Literal["responses", "margins"]
@@ -33,10 +33,11 @@ _SCORE_OF_METHOD: dict[str, Score] = {
 
 
 class Member(NamedTuple):
-    """A fitted model inside a wrapper, and its name in messages."""
+    """A fitted model inside a wrapper, its name, and the code that reaches it."""
 
     name: str
     fitted: Any
+    place: str
 
 
 def is_wrapper(model: Any) -> bool:
@@ -55,26 +56,22 @@ def from_wrapper(model: Any) -> Imported:
     refuse_overrides(model, "sklearn", strict=True)
     if not hasattr(model, "threshold"):  # which may be fixed around a fitted model
         check_is_fitted(model)
-    found, members, with_trees = UnsupportedParts(), [], []
-    for place, (name, fitted) in enumerate(list_members(model)):
-        with found.checking(name, fitted):
-            members.append(_as_member(fitted))
-            if members[-1].has_trees:
-                with_trees.append(place)
-    found.parts = list(dict.fromkeys(found.parts))  # Folds and targets repeat them.
-    if list_members is _named_members and with_trees:
-        found.advice = (
-            "You can keep the ensemble in scikit-learn, and speed up its other "
-            "members. With the fitted ensemble as `model`:\n"
-            f"    for i in {with_trees}:\n"
-            "        model.estimators_[i] = forest.convert(model.estimators_[i])\n"
-            "    predictions = model.predict(X)"
-        )
+    found = UnsupportedParts()
+    members = _import_members(list_members(model), found)
+    if build in (_from_calibrated, _from_one_vs_rest):
+        # These would switch to a decision_function that their member did not have.
+        found.replacements = [r for r in found.replacements if not r.adds_margins]
     return build(model, members, found)
 
 
-def _as_member(fitted: Any) -> Composite:
-    return Composite.of(libraries.to_model(fitted), type(fitted).__name__)
+def _import_members(members: list[Member], found: UnsupportedParts) -> list[Composite]:
+    imported = []
+    for name, fitted, place in members:
+        with found.checking(name, fitted, place):
+            member = Composite.of(libraries.to_model(fitted), type(fitted).__name__)
+            found.replacements += Replacement.of(fitted, member, place)
+            imported.append(member)
+    return imported
 
 
 def _classification(
@@ -109,7 +106,8 @@ def _require_encoded_labels(model: Any, members: Iterable[Composite]) -> None:
 
 def _calibrated_members(model: Any) -> list[Member]:
     return [
-        Member("estimator", each.estimator) for each in model.calibrated_classifiers_
+        Member("estimator", each.estimator, f".calibrated_classifiers_[{i}].estimator")
+        for i, each in enumerate(model.calibrated_classifiers_)
     ]
 
 
@@ -169,14 +167,15 @@ def _calibration(pair: Any, member: Composite, common: dict[str, Any]) -> Compos
 
 
 def _thresholded_member(model: Any) -> list[Member]:
-    return [Member("estimator", getattr(model, "estimator_", model.estimator))]
+    attribute = "estimator_" if hasattr(model, "estimator_") else "estimator"
+    return [Member("estimator", getattr(model, attribute), f".{attribute}")]
 
 
 def _from_threshold(
     model: Any, members: list[Composite], found: UnsupportedParts
 ) -> Composite:
     found.raise_any()
-    [(_, fitted)] = _thresholded_member(model)
+    fitted = _thresholded_member(model)[0].fitted
     if members[0].root.n_classes != 2:
         raise UnsupportedModelError("A threshold needs a classifier of two classes.")
     (classes,) = members[0].root.task.class_labels
@@ -228,7 +227,10 @@ def _from_transformed_target(
 
 def _named_members(model: Any) -> list[Member]:
     names = [name for name, each in model.estimators if each != "drop"]
-    return list(map(Member, names, model.estimators_))
+    return [
+        member._replace(name=name)
+        for member, name in zip(_repeated_members(model), names, strict=True)
+    ]
 
 
 def _from_voting(
@@ -251,11 +253,12 @@ def _from_voting(
 def _from_stacking(
     model: Any, members: list[Composite], found: UnsupportedParts
 ) -> Composite:
-    with found.checking("final_estimator", model.final_estimator_):
-        final = _as_member(model.final_estimator_)
+    last = Member("final_estimator", model.final_estimator_, ".final_estimator_")
+    finals = _import_members([last], found)
     if isinstance(getattr(model, "classes_", None), list):
-        found.add(None, model, "Several labels are not supported.")
+        found.add(None, model, "Stacking for multilabel targets is not supported.")
     found.raise_any()
+    [final] = finals
     methods = [each for each in model.stack_method_ if each != "drop"]
     reads: list[Reads] = [
         _SCORE_OF_METHOD.get(
@@ -313,7 +316,10 @@ def _passthrough(members: list[Composite], final: Composite) -> Schema:
 
 
 def _repeated_members(model: Any) -> list[Member]:
-    return [Member("estimator", each) for each in model.estimators_]
+    return [
+        Member("estimator", each, f".estimators_[{index}]")
+        for index, each in enumerate(model.estimators_)
+    ]
 
 
 def _from_multi_output(
@@ -377,7 +383,7 @@ _WRAPPERS: dict[str, tuple[Callable[[Any], list[Member]], _Build]] = {
     "FixedThresholdClassifier": (_thresholded_member, _from_threshold),
     "TunedThresholdClassifierCV": (_thresholded_member, _from_threshold),
     "TransformedTargetRegressor": (
-        lambda model: [Member("regressor", model.regressor_)],
+        lambda model: [Member("regressor", model.regressor_, ".regressor_")],
         _from_transformed_target,
     ),
     "VotingClassifier": (_named_members, _from_voting),
