@@ -47,6 +47,7 @@ nav:
       - Speed up a model: usage.md
       - Train a forest: estimators.md
       - Use data frames: tables.md
+      - Ship a Pipeline as one file: pipelines.md
       - Convert wrappers and ensembles: wrappers.md
       - Score a nightly table: batch.md
       - Score DuckDB and Polars results: streams.md
