@@ -9,6 +9,7 @@ import numpy as np
 from forest._arrays import Array, Floats
 from forest.core.schema import Schema
 from forest.explain.shapley import Explainer
+from forest.inputs.names import NameMatcher, nearest_name
 from forest.inputs.rows import Rows
 
 Groups = Mapping[Any, str | None]
@@ -83,8 +84,7 @@ def _name_columns(groups: Groups, schema: Schema) -> dict[int, str | None]:
             "Expected groups to be a dict from columns to the names of reasons, got "
             f"{type(groups).__name__}."
         )
-    position_of = {name: i for i, name in enumerate(schema.column_names or ())}
-    name_of = {}
+    name_of, position_of = {}, _find_by_name(list(groups), schema)
     for column, name in groups.items():
         if name is not None and not isinstance(name, str):
             raise ValueError(
@@ -96,13 +96,31 @@ def _name_columns(groups: Groups, schema: Schema) -> dict[int, str | None]:
         elif is_integer(column) and 0 <= column < schema.n_columns:
             name_of[int(column)] = name
         else:
-            hint = "" if position_of else " It has no names, so give positions."
-            raise ValueError(
-                f"The groups have the column {column!r}, which the model lacks.{hint}"
-            )
+            raise _unknown_column(column, schema)
     # A column that lends its name to a group belongs to it.
-    lenders = {position_of[n]: n for n in name_of.values() if n in position_of}
+    names = list(dict.fromkeys(filter(None, name_of.values())))
+    lenders = {at: name for name, at in _find_by_name(names, schema).items()}
     return lenders | name_of
+
+
+def _find_by_name(given: list[Any], schema: Schema) -> dict[Any, int]:
+    """Return the positions of the columns that these name, as a table would."""
+    names = schema.column_names or ()
+    position_of = {name: position for position, name in enumerate(names)}
+    if all(each in position_of for each in given):
+        return {each: position_of[each] for each in given}
+    matcher = NameMatcher(names, spaces_as_underscores=schema.spaces_as_underscores)
+    found = matcher.find(given).items()
+    return {given[at]: position_of[name] for name, places in found for at in places}
+
+
+def _unknown_column(column: Any, schema: Schema) -> ValueError:
+    message = f"groups refers to the column {column!r}, which the model lacks."
+    if schema.column_names is None:
+        message += " The model has no column names, so give positions."
+    elif near := nearest_name(str(column), schema.column_names):
+        message += f" Did you mean {near!r}?"
+    return ValueError(message)
 
 
 def is_integer(value: Any) -> bool:

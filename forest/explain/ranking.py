@@ -130,8 +130,8 @@ def _place_of_label(explainer: Explainer, label: Any, output: int | None) -> int
     by_target = explainer.outline.task.class_labels
     if len(by_target) != 1:
         raise ValueError(
-            "Only a classifier of one target takes label. Choose among several outputs "
-            "with output."
+            "label works only for a classifier with one target. To choose among "
+            "several outputs, pass output instead."
         )
     labels: list[Any] = by_target[0].tolist()
     if np.ndim(label) or label not in labels:

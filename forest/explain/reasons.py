@@ -14,24 +14,33 @@ _PRINTED_ROWS = 10
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reasons:
-    """What `Forest.explain` returns. Each row's reasons start with the strongest.
+    """The result of `Forest.explain`: each row's reasons, the strongest first.
 
-    With a direction, a row may have fewer than `top` reasons. Its other places then
-    hold None in `columns` and `values`, and NaN in `contributions`.
+    With a direction, a row may have fewer than `top` reasons. The remaining places
+    then hold None in `columns` and `values`, and NaN in `contributions`.
 
     Attributes
     ----------
     columns : object array of shape (n_rows, top)
-        The name of each reason's column or group, or the position of a nameless column.
+        The name of each reason's column or group. Without names, the column's position.
     values : object array of shape (n_rows, top)
-        The row's own value in that column. For a group of several, a dict of them.
+        The row's value in that column, or a dict of values for a group of columns.
     contributions : float64 array of shape (n_rows, top)
-        Its SHAP value.
+        The reason's SHAP value.
     classes : array of shape (n_rows,) or None
         The class that a classifier's contributions count toward.
     description : str or None
         What the contributions add up to, if a wrapper such as a calibrator comes
         between that and the model's prediction.
+
+    Examples
+    --------
+    >>> import forest
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> model = forest.convert(DecisionTreeRegressor().fit([[0], [1]], [10, 30]))
+    >>> reasons = model.explain([[0], [1]])
+    >>> reasons.contributions.tolist()
+    [[-10.0], [10.0]]
     """
 
     columns: Array
@@ -63,8 +72,8 @@ class Reasons:
     def to_dict(self) -> dict[str, Any]:
         """Return the reasons as plain data that is ready for JSON.
 
-        A missing value is None. One that JSON cannot hold, such as a date or an
-        infinity, is text.
+        A missing value becomes None. A value that JSON cannot hold, such as a date or
+        infinity, becomes a string.
 
         Returns
         -------

@@ -16,8 +16,7 @@ def to_shap_explanation(
         import shap
     except ImportError as error:
         raise ImportError(
-            "shap_explanation needs the shap package, which comes with the `plots` "
-            "extra of forest-inference.",
+            "shap_explanation needs the package shap. Run pip install shap.",
             name="shap",
         ) from error
 

@@ -40,7 +40,9 @@ def read_file(path: str | PathLike[str], rounds: Rounds = None) -> Ensemble:
     except (ModelFileError, RoundsError, UnsupportedModelError):
         raise
     except _DAMAGE as error:
-        reason = f"It lacks {error}." if isinstance(error, KeyError) else error
+        reason = (
+            f"The field {error} is missing." if isinstance(error, KeyError) else error
+        )
         raise ModelFileError(
             f"{path} is damaged or cut off, or is not {name}. {reason}"
         ) from error
@@ -125,8 +127,8 @@ def _through(package: str) -> _Reader:
             import_late(package)
         except ImportError as error:
             raise ImportError(
-                f"Reading {path} needs the package {package}. Install it alone, or "
-                "with pip install 'forest-inference[formats]'."
+                f"Reading {path} needs the package {package}. Run pip install "
+                f"{package}."
             ) from error
         return importer_named(package).from_file(path)
 

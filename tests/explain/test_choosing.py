@@ -7,6 +7,7 @@ import runpy
 from decimal import Decimal
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,6 +88,24 @@ def test_a_group_that_is_named_after_a_column_includes_it(penguins):
     assert found["island"] == {"island": "Torgersen", "sex": "male"}
 
 
+@pytest.mark.parametrize("names", [["net pay", "age", "open loans"], [2, 0, 1]])
+def test_groups_take_the_names_that_the_table_has(names):
+    """LightGBM stores these as "net_pay" and as "2"."""
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=names)
+    fitted = lightgbm.LGBMRegressor(n_estimators=9, verbose=-1, n_jobs=1)
+    model = forest.convert(fitted.fit(X, X.to_numpy() @ [3, 2, 1]))
+    reasons = model.explain(
+        X, groups=dict(zip(names, ["pay", None, None], strict=True))
+    )
+    assert_array_equal(reasons.contributions, model.shap_values(X)[:, :1])
+    if "net pay" in names:
+        merged = model.explain(X, groups={"open loans": "net pay", "age": None})
+        expected = model.shap_values(X)[:, [0, 2]].sum(axis=1, keepdims=True)
+        assert_array_equal(merged.contributions, expected)
+        with pytest.raises(ValueError, match="Did you mean 'age'"):
+            model.explain(X, groups={"Age": None})
+
+
 def test_the_direction_is_that_of_a_groups_sum(fitted, rows):
     model, groups = forest.convert(fitted), dict.fromkeys(range(5), "all")
     total = model.shap_values(rows[:40])[:, :-1].sum(axis=1)
@@ -138,7 +157,7 @@ def test_a_bad_option_is_named(fitted, rows, options, message):
 
 def test_a_regressor_takes_no_label(rows):
     model = forest.convert(RandomForestRegressor(1).fit(rows, rows[:, 1]))
-    with pytest.raises(ValueError, match="Only a classifier"):
+    with pytest.raises(ValueError, match="only for a classifier"):
         model.explain(rows[:1], label=1)
 
 

@@ -62,7 +62,7 @@ class _Table:
 
     def table(self, field: int) -> "_Table":
         at = self._find(field)
-        require(at is not None, "a part is lacking")
+        require(at is not None, "a required field is missing")
         return _Table(self._buffer, at or 0)
 
     def tables(self, field: int) -> list["_Table"]:

@@ -187,7 +187,7 @@ def _unfold(table: _Table) -> tuple[Array, Array, Array, Array]:
     levels: list[tuple[Array, Array]] = []
     count = 0
     while len(level):
-        require(0 <= level.min() <= level.max() < len(table.mode), "a node is lacking")
+        require(0 <= level.min() <= level.max() < len(table.mode), "a node is missing")
         require(len(levels) < len(table.mode), "a branch leads back to itself")
         count += len(level)
         if count > len(table.mode) + MAX_COPIED_NODES or len(levels) > MAX_DEPTH:
