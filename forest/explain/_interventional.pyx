@@ -27,16 +27,26 @@ cdef extern from "patterns.h" nogil:
         const int64_t* table_of_leaf
         double* tables
         double* credits
-        double* own
 
-    ctypedef struct Counts:
+    ctypedef struct Count:
         pass
 
     ctypedef double Weights[MAX_TABLED_PLAYERS + 1][MAX_TABLED_PLAYERS + 1]
 
     void walk_patterns(PatternWalk*, Py_ssize_t, int, uint16_t*)
     void walk_patterns_avx2(PatternWalk*, Py_ssize_t, int, uint16_t*)
-    void tabulate(double*, int, Weights, Counts*)
+    void tabulate(double*, int, Weights, Count*)
+    void tabulate_avx2(double*, int, Weights, Count*)
+
+
+cdef extern from "row_patterns.h" nogil:
+    ctypedef struct RowWalk:
+        PatternWalk walk
+        uint16_t* bit_of_player
+        size_t n_terms
+
+    void walk_row(RowWalk*, Py_ssize_t, int, size_t)
+    void add_terms(RowWalk*)
 
 
 cdef extern from "hybrids.h" nogil:
@@ -132,23 +142,24 @@ cdef class PatternTables:
             for tree in range(walk.trees.n_trees):
                 walk_tree(&walk, tree, &patterns[0], avx2)
 
-    def tabulate(self, Py_ssize_t start, Py_ssize_t stop):
+    def tabulate(self, Py_ssize_t start, Py_ssize_t stop, bint avx2):
         """Turn the counts of a range of the leaves into their tables."""
         cdef:
-            Py_ssize_t n_bytes = sizeof(Counts) << self.walk.max_players
-            char[::1] counts = np.empty(n_bytes, np.int8)
+            Py_ssize_t n_bytes = sizeof(Count) << self.walk.max_players
+            char[::1] scratch = np.empty(n_bytes, np.int8)
+            Count* counts = <Count*>&scratch[0]
+            double* tables
             Py_ssize_t leaf, i
             Weights weights
         fill_weights(weights)
         with nogil:
             for i in range(start, min(stop, self.leaves.shape[0])):
                 leaf = self.leaves[i]
-                tabulate(
-                    &self.tables[self.table_of_leaf[leaf]],
-                    self.fewest_players[leaf],
-                    weights,
-                    <Counts*>&counts[0],
-                )
+                tables = &self.tables[self.table_of_leaf[leaf]]
+                if avx2:
+                    tabulate_avx2(tables, self.fewest_players[leaf], weights, counts)
+                else:
+                    tabulate(tables, self.fewest_players[leaf], weights, counts)
 
     def add_credits(
         self,
@@ -157,7 +168,7 @@ cdef class PatternTables:
         double[:, :, ::1] credits,
         bint avx2,
     ):
-        """Add what the leaves with tables give one tile of rows.
+        """Add what the leaves with tables give one tile, of a multiple of four rows.
 
         Parameters
         ----------
@@ -169,11 +180,9 @@ cdef class PatternTables:
         cdef:
             PatternWalk walk
             uint16_t[::1] patterns = self.start(&walk, keys)
-            double[::1] own = np.empty(keys.shape[1])
             Py_ssize_t tree, first, start, stop, i
-        if credits.shape[1] != self.n_players or credits.shape[2] != keys.shape[1]:
+        if np.shape(credits)[1:] != (self.n_players, walk.n_rows) or walk.n_rows % 4:
             raise ValueError("The keys and the credits must be those of one tile.")
-        walk.own = &own[0]
         with nogil:
             for tree in range(walk.trees.n_trees):
                 first = walk.trees.first_margin[tree] - margin
@@ -182,6 +191,29 @@ cdef class PatternTables:
                     walk.output = output_at(&walk.trees, i)
                     walk.credits = &credits[first + i, 0, 0]
                     walk_tree(&walk, tree, &patterns[0], avx2)
+
+    def add_row_credits(
+        self, const int32_t[::1] keys, Py_ssize_t margin, double[:, ::1] credits
+    ):
+        """Do the same for one row, whose credits have the shape (margins, players)."""
+        cdef:
+            RowWalk row
+            const Trees* trees = &self.walk.trees
+            uint16_t[::1] bit_of_player = np.zeros(self.n_players, np.uint16)
+            Py_ssize_t tree, first, start, stop, i
+        if keys.shape[0] != trees.n_columns or credits.shape[1] != self.n_players:
+            raise ValueError("The keys and the credits must be those of one row.")
+        row.walk, row.bit_of_player, row.n_terms = self.walk, &bit_of_player[0], 0
+        row.walk.keys = &keys[0]
+        with nogil:
+            for tree in range(trees.n_trees):
+                first = trees.first_margin[tree] - margin
+                start, stop = wanted_values(trees, tree, margin, credits.shape[0])
+                for i in range(start, stop):
+                    row.walk.output = output_at(trees, i)
+                    row.walk.credits = &credits[first + i, 0]
+                    walk_row(&row, trees.bounds[tree], 0, 0)
+            add_terms(&row)
 
 
 cdef inline void walk_tree(

@@ -9,19 +9,7 @@
 #include <stddef.h>
 
 #include "compiler.h"
-
-#if defined(__GNUC__)
-#define GROUP_LANES 4
-typedef double Lanes __attribute__((vector_size(32), aligned(8), may_alias));
-#define SUM_OF(lanes) (((lanes)[0] + (lanes)[2]) + ((lanes)[1] + (lanes)[3]))
-#define LANE_OF(lanes, lane) ((lanes)[lane])
-#else
-#define GROUP_LANES 1
-typedef double Lanes;
-#define SUM_OF(lanes) (lanes)
-#define LANE_OF(lanes, lane) (lanes)
-#endif
-#define LANES_AT(numbers, index) (((Lanes *)(numbers))[index])
+#include "lanes.h"
 
 /* Every array with a number for each point has room for whole groups of them. */
 typedef struct {

@@ -10,7 +10,7 @@ from forest._runtime.cpu import has_avx2
 from forest._runtime.loading import Lazy, load_extension
 from forest.engine.layout import CONTROL_LEAF
 from forest.errors import UnsupportedModelError
-from forest.explain.trees import MAX_PATH_FEATURES, Trees
+from forest.explain.trees import MAX_PATH_FEATURES, Trees, as_lanes
 
 if TYPE_CHECKING:
     from forest.explain._interventional import Hybrids, PatternTables
@@ -25,9 +25,11 @@ _MAX_TABLED_PLAYERS = 16  # as in patterns.h
 _SET_ROWS = 64  # as in hybrids.h
 # Just short of a power of two, at which the players' credits would share cache sets
 _TILE_ROWS = 1008
+# Up to this many rows are quicker one by one than as a tile.
+_FEW_ROWS = 3
 # The kernels return after this much, so that Ctrl-C is noticed.
 _SETS_AT_ONCE = 16
-_LEAVES_AT_ONCE = 512
+_LEAVES_AT_ONCE = 32
 # Rough cycles for one background row's hybrids, for each step of an ordinary prediction
 _HYBRID_COST = 100
 # And for making a byte of the tables, which is spread over this many explained rows
@@ -69,7 +71,7 @@ class Interventional:
             for start in range(0, len(keys), _TILE_ROWS):
                 tables.count(keys[start : start + _TILE_ROWS].T.copy(), has_avx2())
             for start in range(0, len(tabled), _LEAVES_AT_ONCE):
-                tables.tabulate(start, start + _LEAVES_AT_ONCE)
+                tables.tabulate(start, start + _LEAVES_AT_ONCE, has_avx2())
             self.n_bytes += int(np.sum(16 << counts[is_tabled])) + 8 * len(layout.nodes)
 
         self._hybrids: Hybrids | None = None
@@ -84,12 +86,16 @@ class Interventional:
         values = np.zeros((len(keys), len(divisor), trees.n_targets))
         if not values.size:
             return values
-        if self._tables is not None:
+        if self._tables is not None and len(keys) <= _FEW_ROWS:
+            for row, into in zip(keys, values, strict=True):
+                self._tables.add_row_credits(row, first, into)
+        elif self._tables is not None:
             for start in range(0, len(keys), _TILE_ROWS):
                 tile = keys[start : start + _TILE_ROWS]
-                credits = np.zeros((*values.shape[1:], len(tile)))
-                self._tables.add_credits(tile.T.copy(), first, credits, has_avx2())
-                values[start : start + len(tile)] = credits.transpose(2, 0, 1)
+                lanes = as_lanes(tile)
+                credits = np.zeros((*values.shape[1:], lanes.shape[1]))
+                self._tables.add_credits(lanes, first, credits, has_avx2())
+                values[start:][:_TILE_ROWS] = credits.transpose(2, 0, 1)[: len(tile)]
         if self._hybrids is not None:
             for start in range(0, len(self._sets), _SETS_AT_ONCE):
                 at = slice(start, start + _SETS_AT_ONCE)

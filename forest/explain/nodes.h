@@ -90,11 +90,14 @@ ALWAYS_INLINE int is_in_set(const int32_t *counted_cuts, int32_t key) {
     return (below + (counted_cuts[below + 1] < key)) & 1;
 }
 
+/* A missing key is the largest, and wraps around to the smallest if it goes left. */
+ALWAYS_INLINE int is_above(Node split, int32_t key) {
+    return (int32_t)((uint32_t)key + (split.control & CONTROL_MISSING_LEFT)) > split.threshold;
+}
+
 ALWAYS_INLINE int goes_right(const Trees *trees, Node split, int32_t key) {
-    const uint32_t missing_left = split.control & CONTROL_MISSING_LEFT;
-    if (!(split.control & CONTROL_SPECIAL))
-        return (int32_t)((uint32_t)key + missing_left) > split.threshold;
-    if (key == KEY_MISSING) return !missing_left;
+    if (!(split.control & CONTROL_SPECIAL)) return is_above(split, key);
+    if (key == KEY_MISSING) return !(split.control & CONTROL_MISSING_LEFT);
     return is_in_set(trees->set_cuts + split.threshold, key);
 }
 

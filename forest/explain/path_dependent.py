@@ -9,7 +9,7 @@ from forest._runtime.cpu import has_avx2
 from forest._runtime.loading import load_extension
 from forest.engine.layout import Layout
 from forest.errors import UnsupportedModelError
-from forest.explain.trees import MAX_PATH_FEATURES, Trees
+from forest.explain.trees import LANES, MAX_PATH_FEATURES, Trees, as_lanes
 
 if TYPE_CHECKING:
     from forest.explain._quadrature import Quadrature
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 # A tree's depth times the distinct features on its paths, which sizes the scratch
 MAX_PATH_AREA = 8_000_000
 
-LANES = 4  # The kernel takes rows, and reads points, in multiples of this.
 MAX_TILE_ROWS = 64
 _TILE_BYTES = 32 << 20
 # Up to this many rows are quicker one by one than as a tile.
@@ -64,7 +63,7 @@ class PathDependent:
             if len(tile) <= _FEW_ROWS and self._kernel.takes_single_rows:
                 self._kernel.add_row_credits(tile, first, into, has_avx2())
                 continue
-            lanes = _as_lanes(tile)
+            lanes = as_lanes(tile)
             credits = np.zeros((*values.shape[1:], lanes.shape[1]))
             self._kernel.add_credits(lanes, first, credits, None, has_avx2())
             into[:] = credits.transpose(2, 0, 1)[: len(tile)]
@@ -80,7 +79,7 @@ class PathDependent:
         tile_rows, diagonal = self._tile_rows(16 * n_targets**2), np.arange(n_targets)
         for start in range(0, len(keys), tile_rows):
             tile = keys[start : start + tile_rows]
-            lanes = _as_lanes(tile)
+            lanes = as_lanes(tile)
             credits = np.zeros((1, n_targets, lanes.shape[1]))
             pairs = np.zeros((1, n_targets, *credits.shape[1:]))
             self._kernel.add_credits(
@@ -98,12 +97,6 @@ class PathDependent:
         return min(round_up(most or 1, LANES), MAX_TILE_ROWS)
 
 
-def _as_lanes(keys: Ints) -> Ints:
-    """Transpose a tile. Spare lanes repeat the last row, and so lead nowhere new."""
-    lanes = np.arange(round_up(len(keys), LANES))
-    return np.ascontiguousarray(keys.take(lanes, axis=0, mode="clip").T)
-
-
 def _choose_rules(n_distinct: Ints) -> tuple[Floats, Ints]:
     """Give each tree a Gauss-Legendre rule on (0, 1) that is exact for its paths."""
     needed = np.maximum((n_distinct + 1) // 2, 1)
@@ -119,7 +112,7 @@ def _choose_rules(n_distinct: Ints) -> tuple[Floats, Ints]:
 
 def _require_covers(layout: Layout) -> None:
     if layout.cover is None or _has_weightless_tree(layout.cover, layout.tree_bounds):
-        reason = "has no node covers, the weights of the training rows at its nodes"
+        reason = "has no node covers (the weights of the training rows at each node)"
     elif not 0 <= layout.cover.min() <= layout.cover.max() < np.inf:
         reason = "has node covers that are negative or not finite"
     else:

@@ -10,8 +10,7 @@
 #ifndef FOREST_PATTERNS_H
 #define FOREST_PATTERNS_H
 
-#include <string.h>
-
+#include "lanes.h"
 #include "nodes.h"
 
 #define MAX_TABLED_PLAYERS 16
@@ -22,7 +21,7 @@ typedef uint16_t Pattern;
 typedef struct {
     Trees trees;
     Output output;
-    size_t n_rows;
+    size_t n_rows; /* in whole groups, if there are credits */
     const int32_t *keys; /* of shape (columns, rows) */
     const int32_t *player_of_column;
     const uint8_t *fewest_players; /* among the leaves below each node */
@@ -30,23 +29,24 @@ typedef struct {
     const int64_t *table_of_leaf;
     double *tables;
     double *credits; /* of shape (players, rows), or NULL to count the patterns */
-    double *own;     /* scratch for each row */
-    int32_t players[MAX_TABLED_PLAYERS]; /* on the path, in the order of their bits */
+    int32_t players[MAX_TABLED_PLAYERS + 1]; /* on the path, in the order of their bits */
 } PatternWalk;
 
 typedef void VisitPatterns(PatternWalk *, ptrdiff_t, int, Pattern *);
 
-ALWAYS_INLINE void credit_leaf(const PatternWalk *walk, const double *restrict tables,
-                               double value, int n_players,
-                               const Pattern *restrict patterns) {
+/* Compilers make slow code of a loop that gathers, so each group is gathered by hand. */
+ALWAYS_INLINE void credit_leaf(const PatternWalk *walk, const double *own, double value,
+                               int n_players, const Pattern *patterns) {
     const size_t n_rows = walk->n_rows;
-    const double *restrict other = tables + ((size_t)1 << n_players);
-    double *restrict own = walk->own;
-    for (size_t row = 0; row < n_rows; row++) own[row] = tables[patterns[row]];
-    for (int i = 0; i < n_players; i++) {
-        double *restrict credit = walk->credits + walk->players[i] * n_rows;
-        for (size_t row = 0; row < n_rows; row++)
-            credit[row] += value * (own[row] - other[patterns[row] | 1 << i]);
+    const double *other = own + ((size_t)1 << n_players);
+    double *credits[MAX_TABLED_PLAYERS];
+    for (int i = 0; i < n_players; i++) credits[i] = walk->credits + walk->players[i] * n_rows;
+    for (size_t row = 0; row < n_rows; row += GROUP_LANES) {
+        size_t pattern[GROUP_LANES];
+        for (int lane = 0; lane < GROUP_LANES; lane++) pattern[lane] = patterns[row + lane];
+        const Lanes kept = GATHER(own, pattern, 0);
+        for (size_t i = 0, bit = 1; i < (size_t)n_players; i++, bit <<= 1)
+            LANES_AT(credits[i] + row, 0) += value * (kept - GATHER(other, pattern, bit));
     }
 }
 
@@ -56,10 +56,16 @@ ALWAYS_INLINE void split_patterns(const PatternWalk *walk, Node split, Pattern b
                                   Pattern *restrict left, Pattern *restrict right) {
     const size_t n_rows = walk->n_rows;
     const int32_t *keys = walk->keys + column_at(&walk->trees, split) * n_rows;
+    /* A plain split has a loop of its own, which can be vectorised. */
+    if (split.control & CONTROL_SPECIAL)
+        for (size_t row = 0; row < n_rows; row++)
+            left[row] = goes_right(&walk->trees, split, keys[row]) ? bit : 0;
+    else
+        for (size_t row = 0; row < n_rows; row++)
+            left[row] = is_above(split, keys[row]) ? bit : 0;
     for (size_t row = 0; row < n_rows; row++) {
-        const Pattern fails_left = goes_right(&walk->trees, split, keys[row]) ? bit : 0;
-        left[row] = patterns[row] | fails_left;
-        right[row] = patterns[row] | (bit ^ fails_left);
+        right[row] = patterns[row] | (bit ^ left[row]);
+        left[row] |= patterns[row];
     }
 }
 
@@ -102,39 +108,44 @@ static AVX2 void walk_patterns_avx2(PatternWalk *walk, ptrdiff_t at, int n_playe
     visit_patterns(walk, at, n_players, patterns, walk_patterns_avx2);
 }
 
-/* Background rows, counted by the number of players that they fail */
+/* The number of background rows that have a pattern */
 typedef struct {
-    int32_t failing[MAX_TABLED_PLAYERS + 1];
-} Counts;
+    size_t pattern;
+    double n_rows;
+} Count;
 
 typedef double Weights[MAX_TABLED_PLAYERS + 1][MAX_TABLED_PLAYERS + 1];
 
 /* Turn a leaf's counts of the background's patterns, in `own`, into its two tables.
- * weights[b][a] is for a row that fails b players and a background row that fails a. */
-static void tabulate(double *own, int n_players, const Weights weights, Counts *counts) {
+ * weights[b][a] is for a row that fails b players and a background row that fails a.
+ * Few of a deep leaf's patterns occur, and most of those go with few others. */
+ALWAYS_INLINE void tabulate(double *own, int n_players, const Weights weights, Count *counts) {
     const size_t size = (size_t)1 << n_players;
     double *other = own + size;
-    memset(counts, 0, size * sizeof *counts);
-    for (size_t pattern = 0; pattern < size; pattern++)
-        counts[pattern].failing[count_bits(pattern)] = (int32_t)own[pattern];
-    /* Make counts[players] those of the rows that fail no others. */
-    for (size_t bit = 1; bit < size; bit <<= 1)
-        for (size_t players = bit; players < size; players = (players + 1) | bit) {
-            int32_t *restrict sum = counts[players].failing;
-            const int32_t *restrict subset = counts[players ^ bit].failing;
-            for (int a = 0; a < MAX_TABLED_PLAYERS; a++) sum[a] += subset[a];
-        }
+    Count *end = counts;
     for (size_t pattern = 0; pattern < size; pattern++) {
-        const int32_t *failing = counts[size - 1 - pattern].failing;
-        const int b = count_bits(pattern), fewer = b ? b - 1 : 0;
-        double for_own = 0, for_other = 0;
-        for (int a = 0; a <= n_players - b; a++) {
-            for_own += failing[a] * weights[b][a];
-            for_other += failing[a] * weights[fewer][a];
-        }
-        own[pattern] = for_own;
-        other[pattern] = for_other;
+        *end = (Count){pattern, own[pattern]};
+        end += own[pattern] > 0;
+        own[pattern] = 0;
     }
+    for (const Count *count = counts; count < end; count++) {
+        const size_t passed = size - 1 - count->pattern;
+        const int a = count_bits(count->pattern);
+        double gains[MAX_TABLED_PLAYERS + 1];
+        for (int b = 0; b <= n_players - a; b++) gains[b] = count->n_rows * weights[b][a];
+        /* Each pattern that fails only players which these rows pass */
+        for (size_t pattern = passed; pattern; pattern = (pattern - 1) & passed) {
+            const int b = count_bits(pattern);
+            own[pattern] += gains[b];
+            other[pattern] += gains[b - 1];
+        }
+        own[0] += gains[0];
+    }
+}
+
+static AVX2 void tabulate_avx2(double *own, int n_players, const Weights weights,
+                               Count *counts) {
+    tabulate(own, n_players, weights, counts);
 }
 
 #endif

@@ -13,8 +13,8 @@ from forest.core.outline import Outline
 from forest.engine.engine import Output
 from forest.errors import RefusedValueError, UnsupportedModelError
 from forest.explain.interventional import Backgrounds
-from forest.explain.path_dependent import LANES, MAX_TILE_ROWS, PathDependent
-from forest.explain.trees import Method, Trees
+from forest.explain.path_dependent import MAX_TILE_ROWS, PathDependent
+from forest.explain.trees import LANES, Method, Trees
 from forest.inputs.joint import JointRows
 from forest.inputs.reading import read_rows
 from forest.inputs.rows import Rows

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from forest._arrays import Array, Floats, Ints, expand_runs
+from forest._arrays import Array, Floats, Ints, expand_runs, round_up
 from forest._runtime.loading import load_extension
 from forest.engine.engine import Engine
 from forest.errors import UnsupportedModelError
@@ -12,6 +12,7 @@ from forest.transforms.credit import FeatureSources
 from forest.transforms.program import feature_sources
 
 MAX_PATH_FEATURES = 2000
+LANES = 4  # The kernels take rows, and read points, in multiples of this.
 
 
 class Method(Protocol):
@@ -108,6 +109,12 @@ class Trees:
             return sums / self.divisor
         start, offset = self.layout.start, self.layout.offset
         return (start[self.margins] + sums) / self.divisor + offset[self.margins]
+
+
+def as_lanes(keys: Ints) -> Ints:
+    """Transpose a tile. Spare lanes repeat the last row, and so lead nowhere new."""
+    lanes = np.arange(round_up(len(keys), LANES))
+    return np.ascontiguousarray(keys.take(lanes, axis=0, mode="clip").T)
 
 
 def _find_targets(

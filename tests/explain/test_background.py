@@ -68,7 +68,9 @@ def test_tables_of_the_most_players_agree_with_sets_of_rows(monkeypatch):
     ] *= -1
     rows[-1] = -rows[0]
     table_up_to(monkeypatch, 16)
-    tabled = forest_of(chain).shap_values(rows[::50], background=rows)
+    model = forest_of(chain)
+    tabled = model.shap_values(rows[::50], background=rows)
+    assert_array_equal(model.shap_values(rows[:101:50], background=rows), tabled[:3])
     table_up_to(monkeypatch, -1)
     assert_allclose(
         tabled, forest_of(chain).shap_values(rows[::50], background=rows), 0, 1e-12
