@@ -146,7 +146,7 @@ def test_a_label_chooses_either_class_of_a_binary_model(fitted, rows):
         ({"groups": ["a"]}, "groups to be a dict"),
         ({"groups": {"size": [0, 1]}}, "map each column to the name of a reason"),
         ({"groups": {5: "a"}}, "column 5, which the model lacks"),
-        ({"groups": {"age": "a"}}, "no names, so give positions"),
+        ({"groups": {"age": "a"}}, "no column names, so give positions"),
         ({"groups": dict.fromkeys(range(5))}, "leave out every column"),
     ],
 )
