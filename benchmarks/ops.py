@@ -195,9 +195,8 @@ def _sparse_races(dtype: str) -> Iterator[Race]:
 
     vector = dense[:, 0].copy()
     # The caller can change these indices at any time, so each product reads them.
-    shared = ops.SparseTensor(
-        np.stack(first.tocoo().coords, 1), first.data, first.shape
-    )
+    indices = np.stack(first.tocoo().coords, 1, dtype=np.int64)
+    shared = ops.SparseTensor(indices, first.data, first.shape)
     operands = [
         ("CSR", first, first, 1.2, 2.5),
         ("SparseTensor", a, first, 1.2, 2),

@@ -49,7 +49,7 @@ def checked(X: Any) -> Any:
 
 
 def _checked_compressed(X: Any, shape: tuple[int, ...], *, data_ndim: int) -> Any:
-    check_index_pointers(X, shape[0], data_ndim)
+    check_runs(X.indptr, X.indices, X.data, shape[0], data_ndim)
     count = X.indptr[-1]
     _check_indices(X.indices[:count], shape[1])
     if count == len(X.data) and X.indices.dtype == X.indptr.dtype:
@@ -58,47 +58,44 @@ def _checked_compressed(X: Any, shape: tuple[int, ...], *, data_ndim: int) -> An
     return type(X)((X.data[:count], X.indices[:count], X.indptr), shape=X.shape)
 
 
-def check_index_pointers(X: Any, n_runs: int, data_ndim: int) -> None:
+def check_runs(
+    indptr: Any, indices: Any, data: Any, n_runs: int, data_ndim: int = 1
+) -> None:
     """Check all of a compressed matrix but the range of its indices."""
-    indptr = X.indptr
-    _require(_is_index_array(X.indices), "a flat array of integer indices")
-    _require(
-        _is_index_array(indptr) and len(indptr) == n_runs + 1,
-        f"an indptr of {n_runs + 1} integers",
-        f"shape {np.shape(indptr)}",
-    )
-    _require(
-        isinstance(X.data, np.ndarray)
-        and X.data.ndim == data_ndim
-        and np.shape(X.indices) == X.data.shape[:1],
-        "an index for each value",
-        f"indices of shape {np.shape(X.indices)} and data of {np.shape(X.data)}",
-    )
-    _require(
-        indptr[0] == 0
-        and indptr[-1] <= len(X.data)
-        and not (indptr[1:] < indptr[:-1]).any(),
-        f"an indptr that rises from 0 to at most {len(X.data)}",
-    )
+    _require(_is_index_array(indices), "a flat array of integer indices")
+    if not _is_index_array(indptr) or len(indptr) != n_runs + 1:
+        raise malformed(
+            f"an indptr of {n_runs + 1} integers", f"shape {np.shape(indptr)}"
+        )
+    has_data = isinstance(data, np.ndarray) and data.ndim == data_ndim
+    if not has_data or len(data) != len(indices):
+        shapes = f"indices of shape {indices.shape} and data of {np.shape(data)}"
+        raise malformed("an index for each value", shapes)
+    falls = np.count_nonzero(indptr[1:] < indptr[:-1])
+    if falls or indptr[0] != 0 or indptr[-1] > len(data):
+        raise malformed(f"an indptr that rises from 0 to at most {len(data)}")
 
 
 def _check_indices(indices: Array, size: int) -> None:
     _require(_is_index_array(indices), "a flat array of integer indices")
     if len(indices):
         low, high = indices.min(), indices.max()
-        _require(
-            low >= 0 and high < size,
-            f"indices from 0 to {size - 1}",
-            f"indices from {low} to {high}",
-        )
+        if low < 0 or high >= size:
+            raise malformed(
+                f"indices from 0 to {size - 1}", f"indices from {low} to {high}"
+            )
 
 
 def _is_index_array(array: Any) -> bool:
     return isinstance(array, np.ndarray) and array.ndim == 1 and array.dtype.kind == "i"
 
 
-def _require(holds: Any, expected: str, got: str = "one without") -> None:
+def _require(holds: Any, expected: str) -> None:
     if not holds:
-        raise ValueError(
-            f"The sparse matrix is malformed: expected {expected}, got {got}."
-        )
+        raise malformed(expected)
+
+
+def malformed(expected: str, got: str = "one without") -> ValueError:
+    return ValueError(
+        f"The sparse matrix is malformed: expected {expected}, got {got}."
+    )

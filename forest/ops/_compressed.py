@@ -1,15 +1,15 @@
 """A matrix in compressed rows or columns, and its product with a dense one."""
 
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from forest._arrays import Array
 from forest._runtime.cpu import has_avx2
-from forest._scipy import check_index_pointers
+from forest._scipy import check_runs, malformed
 from forest.ops import _native
 from forest.ops._arguments import as_data, packed
-from forest.ops._keys import offsets_of
 from forest.ops._tasks import run_in_spans
 
 _MAX_NARROW_INDEX = 2**31 - 1
@@ -28,14 +28,15 @@ class CompressedMatrix(NamedTuple):
     def of_scipy(cls, matrix: Any) -> "CompressedMatrix":
         """Share a CSR or CSC matrix's entries. The kernel checks each index."""
         runs_are_rows = matrix.format == "csr"
-        check_index_pointers(matrix, matrix.shape[0 if runs_are_rows else 1], 1)
-        indices = matrix.indices
+        # The kernel trusts the bounds, so they are a copy that no thread can alter.
+        bounds, indices, values = copy(matrix.indptr), matrix.indices, matrix.data
+        check_runs(bounds, indices, values, matrix.shape[0 if runs_are_rows else 1])
         if indices.itemsize < 4:
             indices = indices.astype(np.int32)
         return cls(
-            matrix.indptr.astype(np.int64),
+            bounds.astype(np.int64, copy=False),
             packed(indices),
-            packed(as_data(matrix.data)),
+            packed(as_data(values)),
             matrix.shape,
             runs_are_rows,
         )
@@ -44,15 +45,19 @@ class CompressedMatrix(NamedTuple):
     def of_coordinates(
         cls, indices: Array, values: Array, shape: tuple[int, ...]
     ) -> "CompressedMatrix | None":
-        """Compress entries that are sorted by row, if that makes them smaller."""
-        if shape[0] > len(values) or shape[1] > _MAX_NARROW_INDEX:
+        """Compress valid entries that are sorted by row, if that makes them smaller."""
+        if len(shape) != 2 or shape[0] > len(values) or shape[1] > _MAX_NARROW_INDEX:
             return None
-        offsets_of(indices, shape)  # It checks their range.
-        if not _native.sparse.rows_never_fall(indices, 0):
+        bounds, columns = np.zeros(shape[0] + 1, np.int64), np.empty(len(values), "u4")
+        if not _native.sparse.compress_rows(packed(indices), shape[1], bounds, columns):
             return None
-        bounds = np.searchsorted(indices[:, 0], np.arange(shape[0] + 1))
-        columns = indices[:, 1].astype(np.int32)
-        return cls(bounds.astype(np.int64), columns, values, shape, True)
+        return cls(bounds, columns, packed(values), shape, True)
+
+    def has_coordinates(self, indices: Array) -> bool:
+        """Tell whether `of_coordinates` would give the same for as many indices."""
+        return _native.sparse.are_compressed_as(
+            packed(indices), self.bounds, self.indices, has_avx2()
+        )
 
     def adjoint(self) -> "CompressedMatrix":
         return self._replace(
@@ -71,9 +76,9 @@ class CompressedMatrix(NamedTuple):
             bounds, runs = self.bounds[start : stop + 1], slice(start, stop)
             x, out = (right, product[runs]) if runs_are_rows else (right[runs], product)
             if not kernel(bounds, indices, values, runs_are_rows, x, out, avx2):
-                raise ValueError(
-                    "The sparse matrix is malformed: expected indices from 0 to "
-                    f"{shape[1 if runs_are_rows else 0] - 1}."
+                size = shape[1 if runs_are_rows else 0]
+                raise malformed(
+                    f"indices from 0 to {size - 1}", "one outside that range"
                 )
 
         # Columns add to any row, so one thread takes them in order.

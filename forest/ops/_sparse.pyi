@@ -18,6 +18,12 @@ def multiply(
 def sample_product(
     indices: Array, axis: int, left: Array, right: Array, out: Array, avx2: bool
 ) -> bool: ...
+def compress_rows(
+    indices: Array, n_columns: int, bounds: Array, columns: Array
+) -> bool: ...
+def are_compressed_as(
+    indices: Array, bounds: Array, columns: Array, avx2: bool
+) -> bool: ...
 def multiply_compressed(
     bounds: Array,
     indices: Array,

@@ -9,7 +9,7 @@ from libc.math cimport fabs, hypot, hypotf
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memmove
 
-from forest.ops.dispatch cimport avx2_void, portable_void, prefetch
+from forest.ops.dispatch cimport Real, avx2_void, portable_void, prefetch
 
 ctypedef float complex complex64
 ctypedef double complex complex128

@@ -89,8 +89,8 @@ def are_plain_and_apart(list groups not None):
     cdef:
         list variables = groups[0]
         Py_ssize_t group, index, count = len(variables)
-        size_t[:, ::1] bounds = np.empty((2, len(groups) * count), np.uintp)
-        cnp.ndarray array
+        cnp.ndarray array, bounds = np.empty((len(groups) * count, 2), np.uintp)
+        size_t* span = <size_t*>cnp.PyArray_DATA(bounds)
     for group in range(len(groups)):
         for index in range(count):
             if not cnp.PyArray_CheckExact(groups[group][index]):
@@ -103,11 +103,10 @@ def are_plain_and_apart(list groups not None):
                 and (cnp.PyArray_ISWRITEABLE(array) or group == len(groups) - 1)
             ):
                 return False
-            bounds[0, group * count + index] = <size_t>cnp.PyArray_DATA(array)
-            bounds[1, group * count + index] = (
-                <size_t>cnp.PyArray_DATA(array) + cnp.PyArray_NBYTES(array)
-            )
-    starts, ends = np.sort(bounds)
+            span[0] = <size_t>cnp.PyArray_DATA(array)
+            span[1] = span[0] + cnp.PyArray_NBYTES(array)
+            span += 2
+    starts, ends = np.sort(bounds.T)
     return bool((ends[: len(ends) - 1] <= starts[1:]).all())
 
 

@@ -1,79 +1,100 @@
-/* The product of a CSR matrix and a dense one, for real numbers and 32-bit indices.
- * Each row is summed in stored order, so the bits are those of the plain loop. */
+/* The vector inner loops of the product of a real CSR matrix and a dense one. They give
+ * the bits of the plain loops in compressed.pxi. */
 #ifndef FOREST_OPS_COMPRESSED_H
 #define FOREST_OPS_COMPRESSED_H
 
 #include "products.h"
 
-/* Row r has the entries from bounds[r] up to bounds[r + 1], which have been checked. */
+/* Run r has the entries from bounds[r] up to bounds[r + 1], which have been checked. */
 typedef struct {
     const int64_t *bounds;
     const void *indices, *values, *right;
     void *left;
     ptrdiff_t n_runs, width;
     uint64_t n_indexed;
+    int has_wide_indices;
 } Compressed;
 
-enum { ROWS_TOGETHER = 4 };
+/* Unsigned, so that a negative index is too large. */
+ALWAYS_INLINE uint64_t index_at(const void *indices, int are_wide, int64_t entry) {
+    return are_wide ? ((const uint64_t *)indices)[entry] : ((const uint32_t *)indices)[entry];
+}
 
 #ifdef BUILDS_AVX
-/* A row's additions wait for one another, so several rows go in step. */
-#define DEFINE_TIMES_VECTOR(name, Real)                                                  \
-    static AVX2 int name(const Compressed *job) {                                        \
-        const uint32_t *columns = job->indices;                                          \
-        const Real *values = job->values, *x = job->right;                               \
-        const uint64_t n_columns = job->n_indexed;                                       \
-        for (ptrdiff_t row = 0; row < job->n_runs; row += ROWS_TOGETHER) {               \
-            int64_t starts[ROWS_TOGETHER], ends[ROWS_TOGETHER], shared = INT64_MAX;      \
-            Real sums[ROWS_TOGETHER];                                                    \
-            UNROLLED for (int k = 0; k < ROWS_TOGETHER; k++) {                           \
-                int is_row = row + k < job->n_runs;                                      \
-                starts[k] = is_row ? job->bounds[row + k] : 0;                           \
-                ends[k] = is_row ? job->bounds[row + k + 1] : 0;                         \
-                if (ends[k] - starts[k] < shared) shared = ends[k] - starts[k];          \
-                sums[k] = 0;                                                             \
-            }                                                                            \
-            for (int64_t i = 0; i < shared; i++) {                                       \
-                prefetch(columns + ends[ROWS_TOGETHER - 1] + ROWS_TOGETHER * i);         \
-                prefetch(values + ends[ROWS_TOGETHER - 1] + ROWS_TOGETHER * i);          \
-                UNROLLED for (int k = 0; k < ROWS_TOGETHER; k++) {                       \
-                    uint64_t column = columns[starts[k] + i];                            \
-                    if (column >= n_columns) return 0;                                   \
-                    sums[k] += values[starts[k] + i] * x[column];                        \
+enum { STREAM_ENTRIES_AHEAD = 256 };
+
+/* A mask for the first n bytes of a vector starts n bytes before the middle. */
+static const int64_t FIRST_LANES[8] = {-1, -1, -1, -1, 0, 0, 0, 0};
+typedef int64_t Bits __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+
+#define FOUR_AT(x, at) x[(at)[0]], x[(at)[1]], x[(at)[2]], x[(at)[3]]
+#define FLOATS_AT(x, at) (Floats){FOUR_AT(x, at), FOUR_AT(x, at + 4)}
+#define DOUBLES_AT(x, at) (Doubles){FOUR_AT(x, at)}
+#define FLOAT_TOTAL(s) ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]))
+#define DOUBLE_TOTAL(s) (s[0] + s[2]) + (s[1] + s[3])
+
+/* Multiply by a vector, and return the number of rows done, or -1 for a bad index.
+ *
+ * A row's last vector runs on into the next row and is masked, which costs less than a
+ * loop of unpredictable length. So the rows at the very end are left to the caller. */
+#define DEFINE_TIMES_VECTOR(name, Real, Vector, GATHER, TOTAL)                           \
+    ALWAYS_INLINE AVX2 ptrdiff_t name##_of(Compressed job, const int are_wide) {         \
+        enum { LANES = sizeof(Vector) / sizeof(Real) };                                  \
+        const Real *values = job.values, *x = job.right;                                 \
+        const int64_t last_start = job.bounds[job.n_runs] - LANES;                       \
+        ptrdiff_t row = 0;                                                               \
+        for (; row < job.n_runs && job.bounds[row + 1] <= last_start; row++) {           \
+            Vector sums = {0};                                                           \
+            const int64_t end = job.bounds[row + 1];                                     \
+            for (int64_t entry = job.bounds[row]; entry < end; entry += LANES) {         \
+                const size_t ahead = entry + STREAM_ENTRIES_AHEAD;                       \
+                prefetch((const void *)((size_t)job.indices + ahead * (are_wide ? 8 : 4))); \
+                prefetch((const void *)((size_t)values + ahead * sizeof(Real)));         \
+                uint64_t columns[LANES];                                                 \
+                UNROLLED for (int k = 0; k < LANES; k++) {                               \
+                    columns[k] = index_at(job.indices, are_wide, entry + k);             \
+                    if (__builtin_expect(columns[k] >= job.n_indexed, 0)) return -1;     \
                 }                                                                        \
-            }                                                                            \
-            UNROLLED for (int k = 0; k < ROWS_TOGETHER; k++) {                           \
-                for (int64_t entry = starts[k] + shared; entry < ends[k]; entry++) {     \
-                    uint64_t column = columns[entry];                                    \
-                    if (column >= n_columns) return 0;                                   \
-                    sums[k] += values[entry] * x[column];                                \
+                Vector terms = *(const Vector *)(values + entry) * GATHER(x, columns);   \
+                if (end - entry <= LANES) {                                              \
+                    const Real *mask = (const Real *)FIRST_LANES + LANES - (end - entry); \
+                    sums += (Vector)((Bits)terms & *(const Bits *)mask);                 \
+                    break;                                                               \
                 }                                                                        \
-                if (row + k < job->n_runs) ((Real *)job->left)[row + k] = sums[k];       \
+                sums += terms;                                                           \
             }                                                                            \
+            ((Real *)job.left)[row] = TOTAL(sums);                                       \
         }                                                                                \
-        return 1;                                                                        \
+        return row;                                                                      \
+    }                                                                                    \
+    static AVX2 ptrdiff_t name(const Compressed *job) {                                  \
+        return job->has_wide_indices ? name##_of(*job, 1) : name##_of(*job, 0);          \
     }
 
-DEFINE_TIMES_VECTOR(times_floats_avx2, float)
-DEFINE_TIMES_VECTOR(times_doubles_avx2, double)
+DEFINE_TIMES_VECTOR(times_floats, float, Floats, FLOATS_AT, FLOAT_TOTAL)
+DEFINE_TIMES_VECTOR(times_doubles, double, Doubles, DOUBLES_AT, DOUBLE_TOTAL)
+
+static ptrdiff_t times_vector_avx2(const Compressed *job, int is_double) {
+    return (is_double ? times_doubles : times_floats)(job);
+}
 
 /* As DEFINE_ADD_STRIP does for entries that each name their row */
 #define DEFINE_ROW_STRIP(name, Real, Vector)                                             \
     ALWAYS_INLINE AVX2 int name##_of(                                                    \
         Compressed job, size_t first, size_t size, const int n) {                        \
         const size_t lanes = sizeof(Vector) / sizeof(Real), width = job.width;           \
-        const uint32_t *columns = job.indices;                                           \
         const int64_t last = job.bounds[job.n_runs] - 1;                                 \
         Real *left = (Real *)job.left + first, *right = (Real *)job.right + first;       \
         for (ptrdiff_t row = 0; row < job.n_runs; row++) {                               \
             Vector sums[STRIP_VECTORS];                                                  \
             EACH_VECTOR sums[k] = (Vector){0};                                           \
             for (int64_t entry = job.bounds[row]; entry < job.bounds[row + 1]; entry++) { \
-                uint64_t column = columns[entry];                                        \
-                Real value = ((const Real *)job.values)[entry];                          \
                 int64_t ahead = entry + ENTRIES_AHEAD < last ? entry + ENTRIES_AHEAD : last; \
-                size_t later = (size_t)right + columns[ahead] * width * sizeof(Real);    \
+                uint64_t column = index_at(job.indices, job.has_wide_indices, entry);    \
+                uint64_t later = index_at(job.indices, job.has_wide_indices, ahead);     \
+                Real value = ((const Real *)job.values)[entry];                          \
                 if (column >= job.n_indexed) return 0;                                   \
+                later = (size_t)right + later * width * sizeof(Real);                    \
                 UNROLLED for (size_t at = 0; at < n * sizeof(Vector); at += CACHE_LINE)  \
                     prefetch((const void *)(later + at));                                \
                 EACH_VECTOR sums[k] += value * VECTOR_AT(Vector, right + column * width); \
@@ -90,14 +111,14 @@ DEFINE_ROW_STRIP(narrow_float_rows, float, float)
 DEFINE_ROW_STRIP(narrow_double_rows, double, double)
 
 static int row_strip_avx2(const Compressed *job, int is_double, size_t first, size_t size) {
-    if (job->width == 1) return (is_double ? times_doubles_avx2 : times_floats_avx2)(job);
     if (size * (is_double ? 8 : 4) < VECTOR_BYTES)
         return (is_double ? narrow_double_rows : narrow_float_rows)(job, first, size);
     return (is_double ? double_row_strip : float_row_strip)(job, first, size);
 }
 
 #else
-/* has_avx2() is false wherever this stands in, so it is never called. */
+/* has_avx2() is false wherever these stand in, so they are never called. */
+#define times_vector_avx2(job, is_double) (abort(), 0)
 #define row_strip_avx2(job, is_double, first, size) (abort(), 0)
 #endif
 

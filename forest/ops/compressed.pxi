@@ -12,15 +12,84 @@ cdef extern from "compressed.h" nogil:
         Py_ssize_t n_runs
         Py_ssize_t width
         uint64_t n_indexed
+        bint has_wide_indices
 
+    uint64_t index_at(const void* indices, bint are_wide, int64_t entry)
+    Py_ssize_t times_vector_avx2(const Compressed*, bint is_double)
     bint row_strip_avx2(const Compressed*, bint is_double, size_t first, size_t size)
+
+cdef enum:
+    MOST_LANES = 8  # of a vector
 
 cdef struct CompressedJob:
     Compressed matrix
     int kind
-    bint has_wide_indices
     bint runs_are_rows
     bint is_inside
+
+
+def compress_rows(
+    cnp.ndarray indices, uint64_t n_columns, cnp.ndarray bounds, cnp.ndarray columns
+):
+    """Write a matrix's indices as CSR, to uint32 `columns` and zeroed int64 `bounds`.
+
+    Tell whether they were sorted by row, and in range.
+    """
+    cdef:
+        const uint64_t* pairs = <uint64_t*>cnp.PyArray_DATA(indices)
+        int64_t* ends = <int64_t*>cnp.PyArray_DATA(bounds) + 1
+        uint32_t* out = <uint32_t*>cnp.PyArray_DATA(columns)
+        uint64_t row, column, last_row = 0, n_rows = len(bounds) - 1
+        Py_ssize_t done = 0, count = len(columns)
+    with nogil:
+        while done < count:
+            row, column = pairs[2 * done], pairs[2 * done + 1]
+            if row < last_row or row >= n_rows or column >= n_columns:
+                break
+            prefetch(<const void*>(<size_t>(pairs + 2 * done) + INDEX_BYTES_AHEAD))
+            out[done], last_row = <uint32_t>column, row
+            done += 1
+            ends[row] = done  # A store each time costs less than a branch.
+        for row in range(1, n_rows):
+            ends[row] = max(ends[row], ends[row - 1])
+    return done == count
+
+
+def are_compressed_as(
+    cnp.ndarray indices, cnp.ndarray bounds, cnp.ndarray columns, bint avx2
+):
+    """Tell whether the indices are still those that `compress_rows` was given."""
+    cdef:
+        const uint64_t* pairs = <uint64_t*>cnp.PyArray_DATA(indices)
+        Compressed matrix
+        uint64_t changes
+    matrix.bounds, matrix.n_runs = <int64_t*>cnp.PyArray_DATA(bounds), len(bounds) - 1
+    matrix.indices = cnp.PyArray_DATA(columns)
+    with nogil:
+        if avx2:
+            compare_avx2(&matrix, pairs, &changes)
+        else:
+            compare(&matrix, pairs, &changes)
+    return not changes
+
+
+cdef avx2_void compare_avx2(
+    const Compressed* matrix, const uint64_t* pairs, uint64_t* changes
+) noexcept nogil:
+    compare(matrix, pairs, changes)
+
+
+cdef inline void compare(
+    const Compressed* matrix, const uint64_t* pairs, uint64_t* changes
+) noexcept nogil:
+    cdef:
+        const uint32_t* columns = <const uint32_t*>matrix.indices
+        uint64_t bits = 0
+        int64_t row, entry
+    for row in range(matrix.n_runs):
+        for entry in range(matrix.bounds[row], matrix.bounds[row + 1]):
+            bits |= (pairs[2 * entry] ^ row) | (pairs[2 * entry + 1] ^ columns[entry])
+    changes[0] = bits
 
 
 def multiply_compressed(
@@ -37,23 +106,60 @@ def multiply_compressed(
         <int64_t*>cnp.PyArray_DATA(bounds), cnp.PyArray_DATA(indices),
         cnp.PyArray_DATA(values), cnp.PyArray_DATA(right), cnp.PyArray_DATA(out),
         len(bounds) - 1, cnp.PyArray_DIM(out, 1), len(right if runs_are_rows else out),
+        cnp.PyArray_ITEMSIZE(indices) == 8,
     )
     job.kind, job.runs_are_rows = cnp.PyArray_TYPE(values), runs_are_rows
-    job.has_wide_indices = cnp.PyArray_ITEMSIZE(indices) == 8
     # Read as unsigned, a negative index must be beyond the limit.
-    if not job.has_wide_indices:
+    if not job.matrix.has_wide_indices:
         job.matrix.n_indexed = min(job.matrix.n_indexed, <uint64_t>1 << 31)
-    cdef bint is_real = job.kind == cnp.NPY_FLOAT or job.kind == cnp.NPY_DOUBLE
-    cdef bint fits_strips = is_real and runs_are_rows and not job.has_wide_indices
+    cdef bint is_double = job.kind == cnp.NPY_DOUBLE
+    cdef bint has_real_rows = runs_are_rows and (is_double or job.kind == cnp.NPY_FLOAT)
     with nogil:
-        # Without any column there is no strip, but the indices must still be checked.
-        if avx2 and fits_strips and job.matrix.width:
-            job.is_inside = write_row_strips(&job.matrix, job.kind == cnp.NPY_DOUBLE)
+        if has_real_rows and job.matrix.width == 1:
+            job.is_inside = times_vector(&job.matrix, is_double, avx2)
+        elif has_real_rows and job.matrix.width > 1 and avx2:
+            job.is_inside = write_row_strips(&job.matrix, is_double)
         elif avx2:
             add_runs_avx2(&job)
         else:
             add_runs_portable(&job)
     return job.is_inside
+
+
+cdef bint times_vector(const Compressed* job, bint is_double, bint avx2) noexcept nogil:
+    cdef Py_ssize_t done = times_vector_avx2(job, is_double) if avx2 else 0
+    if done < 0:
+        return False
+    if is_double:
+        return write_row_sums(job[0], done, <const double*>job.values)
+    return write_row_sums(job[0], done, <const float*>job.values)
+
+
+cdef bint write_row_sums(
+    Compressed job, Py_ssize_t first_row, const Real* values
+) noexcept nogil:
+    """Deal a row's terms to a vector's worth of sums, so that no addition waits."""
+    cdef:
+        Real sums[MOST_LANES]
+        const Real* x = <const Real*>job.right
+        size_t lane, half, lanes = VECTOR_BYTES // sizeof(Real)
+        uint64_t column
+        int64_t row, entry
+    for row in range(first_row, job.n_runs):
+        for lane in range(lanes):
+            sums[lane] = 0
+        for entry in range(job.bounds[row], job.bounds[row + 1]):
+            column = index_at(job.indices, job.has_wide_indices, entry)
+            if column >= job.n_indexed:
+                return False
+            sums[<size_t>(entry - job.bounds[row]) % lanes] += values[entry] * x[column]
+        half = lanes // 2
+        while half:
+            for lane in range(half):
+                sums[lane] += sums[lane + half]
+            half //= 2
+        (<Real*>job.left)[row] = sums[0]
+    return True
 
 
 cdef bint write_row_strips(const Compressed* job, bint is_double) noexcept nogil:
@@ -90,28 +196,30 @@ cdef inline void add_runs(CompressedJob* job) noexcept nogil:
 cdef inline bint add_typed_runs(
     CompressedJob job, const Inexact* values
 ) noexcept nogil:
+    # Constant arguments give the common case of CSC and a vector a loop of its own.
+    if job.matrix.width == 1 and not job.runs_are_rows:
+        return add_entries(job.matrix, values, False, 1)
+    return add_entries(job.matrix, values, job.runs_are_rows, job.matrix.width)
+
+
+cdef inline bint add_entries(
+    Compressed job, const Inexact* values, bint runs_are_rows, Py_ssize_t width
+) noexcept nogil:
     cdef:
-        Compressed matrix = job.matrix
         const Inexact* source
         Inexact* out
         Inexact value
-        uint64_t index, row, column
-        Py_ssize_t run, entry, i, width = matrix.width
-    for run in range(matrix.n_runs):
-        for entry in range(matrix.bounds[run], matrix.bounds[run + 1]):
-            if job.has_wide_indices:
-                index = (<const uint64_t*>matrix.indices)[entry]
-            else:
-                index = (<const uint32_t*>matrix.indices)[entry]
-            if index >= matrix.n_indexed:
+        uint64_t index
+        Py_ssize_t run, entry, i
+    for run in range(job.n_runs):
+        for entry in range(job.bounds[run], job.bounds[run + 1]):
+            index = index_at(job.indices, job.has_wide_indices, entry)
+            if index >= job.n_indexed:
                 return False
-            row = <uint64_t>run if job.runs_are_rows else index
-            column = index if job.runs_are_rows else <uint64_t>run
-            out = <Inexact*>matrix.left + row * width
-            value, source = values[entry], <const Inexact*>matrix.right + column * width
-            if width == 1:
-                out[0] = out[0] + value * source[0]
-                continue
+            out, source = <Inexact*>job.left, <const Inexact*>job.right
+            out += (run if runs_are_rows else <Py_ssize_t>index) * width
+            source += (<Py_ssize_t>index if runs_are_rows else run) * width
+            value = values[entry]
             for i in range(width):
                 out[i] = out[i] + value * source[i]
     return True

@@ -26,7 +26,7 @@ from forest.ops._arguments import (
 from forest.ops._compressed import CompressedMatrix
 from forest.ops._keys import offsets_of, out_of_range
 from forest.ops._tasks import TASK_COST, run_in_spans
-from forest.ops.tensor import SparseTensor, as_sparse, compressed_form
+from forest.ops.tensor import SparseTensor, as_compressed, as_sparse
 
 _CACHE_LINE = 64
 _READS_TO_REPAY_A_COPY = 24  # of each row
@@ -49,7 +49,9 @@ def sparse_tensor_dense_matmul(
             right = _right_operand(tensor, there, adjoint_a, adjoint_b)
             product = _multiply_on_gpu(cupy, tensor, bool(adjoint_a), right)
             return product[:, 0] if there.ndim == 1 else product
-    b, left = as_data(b), _left_operand(a)
+    b = as_data(b)
+    is_vector = b.ndim == 1 or (b.ndim == 2 and b.shape[0 if adjoint_b else 1] == 1)
+    left = _left_operand(a, is_vector and not adjoint_a)
     right = _right_operand(left, b, adjoint_a, adjoint_b)
     if isinstance(left, CompressedMatrix):
         left = left.adjoint() if adjoint_a else left
@@ -95,11 +97,11 @@ def _adjoint_if(flag: bool, matrix: Array) -> Array:
     return matrix.conj().T if flag else matrix
 
 
-def _left_operand(a: Any) -> SparseTensor | CompressedMatrix:
+def _left_operand(a: Any, prefers_rows: bool) -> SparseTensor | CompressedMatrix:
     if is_scipy_sparse(a) and a.format in ("csr", "csc") and a.ndim == 2:
         return CompressedMatrix.of_scipy(a)
-    tensor = as_sparse("a", a, keeps_order=True)
-    return (isinstance(a, SparseTensor) and compressed_form(a, tensor)) or tensor
+    rows = as_compressed(a) if prefers_rows and isinstance(a, SparseTensor) else None
+    return as_sparse("a", a, keeps_order=True) if rows is None else rows
 
 
 def _right_operand(

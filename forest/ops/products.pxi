@@ -1,7 +1,7 @@
 # The product of a sparse and a dense matrix, and a dense product read at few places.
 
 cdef extern from "products.h" nogil:
-    enum: CACHE_LINE, ENTRIES_AHEAD, VECTOR_BYTES, STRIP_VECTORS
+    enum: CACHE_LINE, ENTRIES_AHEAD, INDEX_BYTES_AHEAD, VECTOR_BYTES, STRIP_VECTORS
 
     ctypedef struct Product:
         const uint64_t* rows

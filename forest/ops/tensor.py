@@ -1,13 +1,14 @@
 """The sparse tensor, and its conversions."""
 
+import sys
 from collections.abc import Iterable
-from typing import Any, Literal, Self, SupportsIndex, TypeVar
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from forest._arrays import Array
-from forest._runtime.loading import Lazy, import_late
+from forest._runtime.loading import import_late
 from forest._scipy import checked, is_scipy_sparse
 from forest.ops._arguments import (
     COMPLEX,
@@ -26,8 +27,6 @@ from forest.ops._compressed import CompressedMatrix
 from forest.ops._keys import canonical_keys, keys_of, offsets_of
 
 VALUE_TYPES = (*FLOATS, *INTEGERS, *COMPLEX, np.dtype(bool))
-
-AnyTensor = TypeVar("AnyTensor", bound="SparseTensor")
 
 
 class SparseTensor:
@@ -56,9 +55,9 @@ class SparseTensor:
     __array_ufunc__ = None
 
     _indices: Array
-    # A smaller copy of the indices for products. It may be made only as long as nobody
-    # else has them, and could change them; after that this is None.
-    _compressed: Lazy[CompressedMatrix | Literal[False]] | None
+    # Empty, or what `as_compressed` has kept. Whoever gets the indices may change them,
+    # so that starts a new list, which a product already under way cannot fill.
+    _compressed: list[tuple[CompressedMatrix | None, bool]]
     values: Array
     dense_shape: tuple[int, ...]
 
@@ -74,12 +73,12 @@ class SparseTensor:
 
     @property
     def indices(self) -> Array:
-        self._compressed = None
-        return self._indices
+        indices, self._compressed = self._indices, []
+        return indices
 
     @indices.setter
     def indices(self, indices: Array) -> None:
-        self._indices, self._compressed = indices, None
+        self._indices, self._compressed = indices, []
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -145,7 +144,7 @@ class SparseTensor:
         entries.sum_duplicates()
         entries = entries.tocoo(copy=False)
         indices = np.stack(entries.coords, axis=1, dtype=np.int64)
-        return _with_own_indices(cls(indices, entries.data, entries.shape))
+        return cls(indices, entries.data, entries.shape)
 
     def to_scipy(self) -> Any:
         """Copy the entries, as they are stored, to a `scipy.sparse.coo_array`."""
@@ -176,9 +175,9 @@ def is_sparse(value: object) -> bool:
 def as_sparse(name: str, tensor: Any, *, keeps_order: bool = False) -> SparseTensor:
     """Return a tensor whose parts are packed and agree, even if its owner altered it.
 
-    The range of the indices is left to the kernel that reads them. The result shares
-    the indices, which must not reach the caller of an op. A SciPy array becomes
-    canonical, unless `keeps_order`, which keeps the entries in the order of its `data`.
+    The range of the indices is left to the kernel that reads them. A SciPy array
+    becomes canonical or, if `keeps_order`, has its entries in the order of its `data`.
+    The result shares the indices, so an op must not hand them to its caller.
     """
     if is_scipy_sparse(tensor):
         if not keeps_order:
@@ -196,25 +195,49 @@ def as_sparse(name: str, tensor: Any, *, keeps_order: bool = False) -> SparseTen
     return assemble(packed(indices), packed(values), shape)
 
 
-def compressed_form(
-    tensor: SparseTensor, parts: SparseTensor
-) -> CompressedMatrix | None:
-    """Return a tensor's compressed rows, given what `as_sparse` has made of it."""
-    lazy = tensor._compressed
-    matrix = lazy is not None and lazy.get()
-    if not matrix or matrix.dense_shape != parts.dense_shape:
-        return None
-    return matrix._replace(values=parts.values)
+def as_compressed(tensor: SparseTensor) -> CompressedMatrix | None:
+    """Return the CSR form of a matrix that is sorted by row, or else None.
+
+    Its indices are a quarter of the size, and reading them is most of a product with a
+    vector, so they are kept. If somebody could have changed the original indices since,
+    the two are compared first.
+    """
+    kept, is_private = tensor._compressed, _holds_indices_alone(tensor)
+    indices, values, shape = _checked_parts(
+        tensor._indices, tensor.values, tensor.dense_shape
+    )
+    matrix, was_private = kept[0] if kept else (None, False)
+    if (
+        matrix is not None
+        and (matrix.dense_shape, len(matrix.indices)) == (shape, len(values))
+        and (was_private or matrix.has_coordinates(indices))
+    ):
+        matrix = matrix._replace(values=packed(values))
+    else:
+        matrix = CompressedMatrix.of_coordinates(indices, values, shape)
+    kept[:] = [(matrix, is_private)]
+    return matrix
 
 
-def _with_own_indices(tensor: AnyTensor) -> AnyTensor:
-    """Mark a new tensor whose indices nobody else has."""
-    parts = tensor._indices, tensor.values, tensor.dense_shape
-    if tensor.ndim == 2:
-        tensor._compressed = Lazy(
-            lambda: CompressedMatrix.of_coordinates(*parts) or False
-        )
-    return tensor
+def _holds_indices_alone(tensor: SparseTensor) -> bool:
+    """Tell whether no other object refers to the indices, or to their memory."""
+    if not isinstance(tensor._indices, np.ndarray):
+        return False
+    if tensor._indices.flags.owndata:
+        return _count_references(tensor)[0] == _FEWEST_REFERENCES[0]
+    return (
+        isinstance(tensor._indices.base, np.ndarray)
+        and tensor._indices.base.flags.owndata
+        and _count_references(tensor) == _FEWEST_REFERENCES
+    )
+
+
+def _count_references(tensor: SparseTensor) -> tuple[int, int]:
+    return sys.getrefcount(tensor._indices), sys.getrefcount(tensor._indices.base)
+
+
+# What getrefcount itself adds to the count depends on the version of Python.
+_FEWEST_REFERENCES = _count_references(assemble(np.empty(1)[:0], np.empty(0), ()))
 
 
 def _operators() -> Any:
@@ -225,8 +248,7 @@ def sparse_reorder(a: SparseTensor) -> SparseTensor:
     """Sort the entries in row-major order. Repeats are kept, in their order."""
     a = as_sparse("a", a)
     order = _stable_order(keys_of(a.indices, a.dense_shape))
-    indices = a.indices.take(order, axis=0)
-    return _with_own_indices(assemble(indices, a.values[order], a.dense_shape))
+    return assemble(a.indices.take(order, axis=0), a.values[order], a.dense_shape)
 
 
 def sparse_to_dense(a: SparseTensor, default_value: complex = 0) -> Array:
@@ -247,7 +269,7 @@ def sparse_from_dense(x: ArrayLike) -> SparseTensor:
         raise ValueError("x must have at least one axis, got a scalar.")
     coordinates = np.nonzero(x != 0)
     indices = np.stack(coordinates, axis=1, dtype=np.int64)
-    return _with_own_indices(assemble(indices, x[coordinates], x.shape))
+    return assemble(indices, x[coordinates], x.shape)
 
 
 def _checked_parts(

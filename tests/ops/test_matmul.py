@@ -58,7 +58,7 @@ def test_every_width_of_a_strip(dtype):
 
 @each_dtype
 @pytest.mark.parametrize("canonical", [False, True])
-@pytest.mark.parametrize("width", [3, 77])
+@pytest.mark.parametrize("width", [1, 3, 77])
 def test_threads_and_cpu_kernels_give_the_same_bits(
     run_every_way, dtype, canonical, width
 ):

@@ -2,12 +2,14 @@
 
 import copy
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forest import ops
+from forest.ops._compressed import CompressedMatrix
 from tests.ops.support import dense_of, random_sparse, random_values
 
 each_order = pytest.mark.parametrize("canonical", [False, True])
@@ -120,13 +122,48 @@ def test_a_tensor_that_is_used_again_follows_its_parts(maker, change):
     assert_array_equal(pickle.loads(pickle.dumps(a)) @ vector, products[0])
 
 
-def test_a_tensor_that_is_used_again_follows_the_callers_indices():
+@pytest.mark.parametrize("sharing", ["the array", "its base", "a view"])
+@pytest.mark.usefixtures("each_cpu_kernel")
+def test_a_tensor_that_is_used_again_follows_the_callers_indices(sharing):
     indices, vector = np.array([[0, 0], [1, 1]]), np.array([1.0, 10])
-    a = ops.SparseTensor(indices[:], [1.0, 2.0], [2, 2])
+    a = ops.SparseTensor(
+        indices[:] if sharing == "its base" else indices, [1.0, 2.0], [2, 2]
+    )
+    if sharing == "a view":
+        indices = a.indices[:]
     for _ in range(3):
         assert (a @ vector).tolist() == [1, 20]
-    indices[1] = 0
+    indices[1, 0] = 0
+    assert (a @ vector).tolist() == [21, 0]
+    indices[1, 1] = 0
     assert (a @ vector).tolist() == [3, 0]
     indices[1] = 2
     with pytest.raises(ValueError, match="outside shape"):
         a @ vector
+
+
+def test_a_tensor_compresses_its_indices_once():
+    a = random_sparse(np.random.default_rng(0), (500, 500), 100_000, "float32")
+    vector, size = np.linspace(0, 1, 500, dtype="float32"), a.indices.nbytes
+    first = a @ vector
+    tracemalloc.start()
+    try:
+        assert_array_equal(a @ vector, first)
+        assert tracemalloc.get_traced_memory()[1] < size / 16
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("view", [np.copy, lambda array: array.copy()[:]])
+def test_indices_are_compared_only_while_the_caller_can_reach_them(monkeypatch, view):
+    compared = []
+    monkeypatch.setattr(
+        CompressedMatrix, "has_coordinates", lambda *_: not compared.append(True)
+    )
+    indices = view(np.array([[0, 0], [1, 1]]))
+    a = ops.SparseTensor(indices, [1.0, 2.0], [2, 2])
+    a @ np.ones(2)
+    del indices
+    for _ in range(3):
+        a @ np.ones(2)
+    assert len(compared) == 1

@@ -113,18 +113,18 @@ def test_parts_of_any_type_and_layout(form, index, layout):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize("index", ["int32", "int64"])
 @pytest.mark.parametrize("adjoint", [False, True])
-def test_the_product_has_the_bits_of_a_tensors(
+def test_threads_and_cpu_kernels_give_the_same_product(
     run_every_way, form, dtype, index, adjoint
 ):
     matrix = random_matrix(form, (37, 41), 900, dtype, index)
-    entries = matrix.tocoo()
-    tensor = ops.SparseTensor(np.transpose(entries.coords), entries.data, entries.shape)
+    dense = matrix.toarray().conj().T if adjoint else matrix.toarray()
     for width in [(), (0,), (3,), (65,)]:
         b = random_values(
             np.random.default_rng(0), (37 if adjoint else 41, *width), dtype
         )
         results = run_every_way(lambda b=b: multiply(matrix, b, adjoint))
-        assert_identical([multiply(tensor, b, adjoint), *results])
+        assert_identical(results)
+        assert_allclose(results[0], dense @ b, atol=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -136,6 +136,16 @@ def test_every_width_and_every_number_of_rows(dtype):
         assert_allclose(multiply(matrix, b), matrix @ b, atol=1e-4)
         rows, vector = matrix[:size], random_values(rng, 20, dtype)
         assert_allclose(multiply(rows, vector), rows @ vector, atol=1e-4)
+
+
+@pytest.mark.usefixtures("each_cpu_kernel")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_row_takes_nothing_from_the_next(dtype):
+    dense = np.tri(20, dtype=dtype)
+    dense[1::2, 0] = np.nan
+    assert_array_equal(
+        multiply(sparse.csr_array(dense), dense[-2]), dense[:, :-1].sum(1)
+    )
 
 
 @each_compressed
