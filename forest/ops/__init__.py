@@ -1,6 +1,7 @@
 """Sparse tensors, sparsemax, optimizer steps and array ops, on NumPy arrays.
 
-Importing this needs NumPy alone. Each family loads its compiled kernels on first use.
+Importing this package needs only NumPy. The compiled code loads on first use, and
+PyTorch only when you use `forest.ops.torch`.
 """
 
 from forest._runtime.loading import submodule_getter

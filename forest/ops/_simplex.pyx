@@ -22,7 +22,9 @@ from forest.ops.dispatch cimport Real, avx2_void, portable_void
 cdef extern from "simplex.h" nogil:
     enum: GROUP
     void prepare_scan()
-    size_t scan_avx2(const void*, bint is_double, size_t, double cut, int32_t* found)
+    size_t scan_avx2(
+        const void*, bint is_double, size_t, double cut, int32_t* found, const void* out
+    )
     void sum_gaps_avx2(
         const double*, size_t, size_t, bint, const double*, double*, double*
     )
@@ -134,14 +136,14 @@ cdef inline void fill_with_nan(Real* out, Py_ssize_t count) noexcept nogil:
 
 
 cdef inline Py_ssize_t scan(
-    const Job* job, const Real* values, Real cut, bint avx2
+    const Job* job, const Real* values, Real cut, const Real* out, bint avx2
 ) noexcept nogil:
     """List in `job.found` the entries of a row that are above the cut, or NaN."""
     cdef Py_ssize_t i, done = 0, count = 0, width = job.width
     cdef int32_t* found = job.found
     if avx2:
         done = width & ~7
-        count = scan_avx2(values, sizeof(Real) == 8, done, cut, found)
+        count = scan_avx2(values, sizeof(Real) == 8, done, cut, found, out)
     for i in range(done, width):
         found[count] = i
         count += not values[i] <= cut
@@ -186,7 +188,8 @@ cdef inline void forward_row(
         Real top = find_peaks(logits, job.width, &peaks[0])
         double* scores = job.scores
         double gap, scale = job.alpha - 1, threshold = -1
-        Py_ssize_t i, count = scan(job, logits, cut_below(top, -1, job.alpha), avx2)
+        Py_ssize_t count = scan(job, logits, cut_below(top, -1, job.alpha), out, avx2)
+        Py_ssize_t i
         bint is_valid = isfinite(top), squares = job.alpha == 1.5
         bint is_polynomial = squares or job.alpha == 2
 
@@ -195,7 +198,7 @@ cdef inline void forward_row(
         for i in range(LANES):
             scores[i] = scale * (<double>peaks[i] - top)
         threshold = row_threshold(squares, scores, LANES, threshold, avx2)
-        count = scan(job, logits, cut_below(top, threshold, job.alpha), avx2)
+        count = scan(job, logits, cut_below(top, threshold, job.alpha), out, avx2)
     for i in range(count):
         scores[i] = scale * (<double>logits[job.found[i]] - top)
         is_valid &= scores[i] == scores[i]
@@ -275,7 +278,7 @@ cdef inline void backward_row(
     cdef:
         double* weights = job.weights
         double share, mean, total = 0, weighted = 0, origin = 0, alpha = job.alpha
-        Py_ssize_t i, count = scan(job, output, 0, avx2)
+        Py_ssize_t i, count = scan(job, output, 0, out, avx2)
     if alpha > 2:
         # The smallest share can outweigh the rest by so much that the mean would round
         # to its gradient. The result hangs on their difference, so measure from there.

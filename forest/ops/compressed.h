@@ -21,7 +21,7 @@ ALWAYS_INLINE uint64_t index_at(const void *indices, int are_wide, int64_t entry
 }
 
 #ifdef BUILDS_AVX
-enum { STREAM_ENTRIES_AHEAD = 256 };
+#include <immintrin.h>
 
 /* A mask for the first n bytes of a vector starts n bytes before the middle. */
 static const int64_t FIRST_LANES[8] = {-1, -1, -1, -1, 0, 0, 0, 0};
@@ -30,49 +30,58 @@ typedef int64_t Bits __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_a
 #define FOUR_AT(x, at) x[(at)[0]], x[(at)[1]], x[(at)[2]], x[(at)[3]]
 #define FLOATS_AT(x, at) (Floats){FOUR_AT(x, at), FOUR_AT(x, at + 4)}
 #define DOUBLES_AT(x, at) (Doubles){FOUR_AT(x, at)}
-#define FLOAT_TOTAL(s) ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]))
-#define DOUBLE_TOTAL(s) (s[0] + s[2]) + (s[1] + s[3])
+
+ALWAYS_INLINE AVX2 float add_floats(Floats sums) {
+    __m128 half = _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
+
+ALWAYS_INLINE AVX2 double add_doubles(Doubles sums) {
+    __m128d half = _mm256_castpd256_pd128(sums) + _mm256_extractf128_pd(sums, 1);
+    return half[0] + half[1];
+}
+
+ALWAYS_INLINE int read_indices(
+    Compressed job, int are_wide, int64_t first, const int count, uint64_t *indices) {
+    UNROLLED for (int k = 0; k < count; k++) {
+        indices[k] = index_at(job.indices, are_wide, first + k);
+        if (__builtin_expect(indices[k] >= job.n_indexed, 0)) return 0;
+    }
+    return 1;
+}
 
 /* Multiply by a vector, and return the number of rows done, or -1 for a bad index.
  *
  * A row's last vector runs on into the next row and is masked, which costs less than a
  * loop of unpredictable length. So the rows at the very end are left to the caller. */
-#define DEFINE_TIMES_VECTOR(name, Real, Vector, GATHER, TOTAL)                           \
+#define DEFINE_TIMES_VECTOR(name, Real, Vector, GATHER, add_lanes)                       \
     ALWAYS_INLINE AVX2 ptrdiff_t name##_of(Compressed job, const int are_wide) {         \
         enum { LANES = sizeof(Vector) / sizeof(Real) };                                  \
         const Real *values = job.values, *x = job.right;                                 \
-        const int64_t last_start = job.bounds[job.n_runs] - LANES;                       \
-        ptrdiff_t row = 0;                                                               \
-        for (; row < job.n_runs && job.bounds[row + 1] <= last_start; row++) {           \
+        uint64_t columns[LANES];                                                         \
+        ptrdiff_t n_rows = job.n_runs;                                                   \
+        while (n_rows && job.bounds[n_rows] + LANES > job.bounds[job.n_runs]) n_rows--;  \
+        for (ptrdiff_t row = 0; row < n_rows; row++) {                                   \
             Vector sums = {0};                                                           \
-            const int64_t end = job.bounds[row + 1];                                     \
-            for (int64_t entry = job.bounds[row]; entry < end; entry += LANES) {         \
-                const size_t ahead = entry + STREAM_ENTRIES_AHEAD;                       \
-                prefetch((const void *)((size_t)job.indices + ahead * (are_wide ? 8 : 4))); \
-                prefetch((const void *)((size_t)values + ahead * sizeof(Real)));         \
-                uint64_t columns[LANES];                                                 \
-                UNROLLED for (int k = 0; k < LANES; k++) {                               \
-                    columns[k] = index_at(job.indices, are_wide, entry + k);             \
-                    if (__builtin_expect(columns[k] >= job.n_indexed, 0)) return -1;     \
-                }                                                                        \
-                Vector terms = *(const Vector *)(values + entry) * GATHER(x, columns);   \
-                if (end - entry <= LANES) {                                              \
-                    const Real *mask = (const Real *)FIRST_LANES + LANES - (end - entry); \
-                    sums += (Vector)((Bits)terms & *(const Bits *)mask);                 \
-                    break;                                                               \
-                }                                                                        \
-                sums += terms;                                                           \
+            int64_t entry = job.bounds[row], end = job.bounds[row + 1];                  \
+            for (; entry < end - LANES; entry += LANES) {                                \
+                if (!read_indices(job, are_wide, entry, LANES, columns)) return -1;      \
+                sums += *(const Vector *)(values + entry) * GATHER(x, columns);          \
             }                                                                            \
-            ((Real *)job.left)[row] = TOTAL(sums);                                       \
+            if (!read_indices(job, are_wide, entry, LANES, columns)) return -1;          \
+            Vector last = *(const Vector *)(values + entry) * GATHER(x, columns);        \
+            Bits mask = *(const Bits *)((const Real *)FIRST_LANES + LANES - (end - entry)); \
+            ((Real *)job.left)[row] = add_lanes(sums + (Vector)((Bits)last & mask));     \
         }                                                                                \
-        return row;                                                                      \
+        return n_rows;                                                                   \
     }                                                                                    \
     static AVX2 ptrdiff_t name(const Compressed *job) {                                  \
         return job->has_wide_indices ? name##_of(*job, 1) : name##_of(*job, 0);          \
     }
 
-DEFINE_TIMES_VECTOR(times_floats, float, Floats, FLOATS_AT, FLOAT_TOTAL)
-DEFINE_TIMES_VECTOR(times_doubles, double, Doubles, DOUBLES_AT, DOUBLE_TOTAL)
+DEFINE_TIMES_VECTOR(times_floats, float, Floats, FLOATS_AT, add_floats)
+DEFINE_TIMES_VECTOR(times_doubles, double, Doubles, DOUBLES_AT, add_doubles)
 
 static ptrdiff_t times_vector_avx2(const Compressed *job, int is_double) {
     return (is_double ? times_doubles : times_floats)(job);

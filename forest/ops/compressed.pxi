@@ -84,12 +84,21 @@ cdef inline void compare(
 ) noexcept nogil:
     cdef:
         const uint32_t* columns = <const uint32_t*>matrix.indices
-        uint64_t bits = 0
-        int64_t row, entry
+        const int64_t* bounds = matrix.bounds
+        uint64_t bits = 0, signs = 0
+        int64_t row, entry, count = bounds[matrix.n_runs]
+    # A loop for each row would be too short to repay its vectors. If the rows never
+    # fall, it is enough that each run begins and ends in its own.
+    for entry in range(1, count):
+        bits |= pairs[2 * entry + 1] ^ columns[entry]
+        signs |= pairs[2 * entry] | (pairs[2 * entry] - pairs[2 * entry - 2])
     for row in range(matrix.n_runs):
-        for entry in range(matrix.bounds[row], matrix.bounds[row + 1]):
-            bits |= (pairs[2 * entry] ^ row) | (pairs[2 * entry + 1] ^ columns[entry])
-    changes[0] = bits
+        if bounds[row] < bounds[row + 1]:
+            bits |= pairs[2 * bounds[row]] ^ row
+            bits |= pairs[2 * bounds[row + 1] - 2] ^ row
+    if count:
+        bits |= pairs[1] ^ columns[0]
+    changes[0] = bits | signs >> 63
 
 
 def multiply_compressed(

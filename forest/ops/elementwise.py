@@ -37,6 +37,13 @@ def sparse_add(a: Any, b: Any, thresh: float = 0) -> SparseTensor | Array:
     """Add two canonical tensors, or a tensor and a dense array.
 
     An entry that both tensors store is dropped if ``abs(a + b) < thresh``.
+
+    Examples
+    --------
+    >>> from forest import ops
+    >>> a, b = ops.sparse_from_dense([1.0, 2.0]), ops.sparse_from_dense([3.0, -2.0])
+    >>> ops.sparse_add(a, b, thresh=0.5).values
+    array([4.])
     """
     if not is_sparse(b):
         return sparse_tensor_dense_add(as_sparse("a or b", a), b)

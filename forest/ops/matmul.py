@@ -36,11 +36,26 @@ _MAX_GPU_SIZE = 2**31 - 1  # cuSPARSE is given 32-bit indices.
 def sparse_tensor_dense_matmul(
     a: SparseTensor, b: ArrayLike, adjoint_a: bool = False, adjoint_b: bool = False
 ) -> Array:
-    """Return the dense product ``a @ b``, conjugate-transposing those that are flagged.
+    """Multiply a sparse matrix by a dense matrix or a vector.
 
-    The entries of `a` may be in any order, and only those stored take part. SciPy's CSR
-    and CSC are read in place. `b` is a matrix or a vector. If it is on a GPU, the
-    product is made there and is a CuPy array.
+    Parameters
+    ----------
+    a : SparseTensor or SciPy sparse array
+        Its entries may be in any order, and only those that are stored take part. The
+        CSR and CSC formats are read in place.
+    b : array with the dtype of `a`
+        If it is on a GPU, the product is computed there and is a CuPy array.
+    adjoint_a, adjoint_b : bool, default=False
+        Whether to use the conjugate transpose of that operand.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy import sparse
+    >>> from forest import ops
+    >>> matrix = sparse.csr_array([[1.0, 0.0, 2.0], [0.0, 3.0, 0.0]])
+    >>> ops.sparse_tensor_dense_matmul(matrix, np.ones(3))
+    array([3., 3.])
     """
     gpu = cuda.gpu_of(b)
     if gpu is not None:
@@ -70,7 +85,10 @@ def sparse_tensor_dense_matmul_grad(
     adjoint_a: bool = False,
     adjoint_b: bool = False,
 ) -> tuple[Array, Array]:
-    """Return the gradients for the values of `a` and for `b`, from the product's."""
+    """Return the gradients for the values of `a` and for `b`.
+
+    `grad` is the gradient for the result of `sparse_tensor_dense_matmul`.
+    """
     a, given, grad = as_sparse("a", a, keeps_order=True), as_data(b), as_data(grad)
     b = _right_operand(a, given, adjoint_a, adjoint_b)
     shared_dtype(None, a=a.values, grad=grad)
@@ -117,7 +135,8 @@ def _right_operand(
     a_shape = a.dense_shape[::-1] if adjoint_a else a.dense_shape
     if a_shape[1] != len(b):
         raise ValueError(
-            f"Cannot multiply {a_shape} by {b.shape}, the shapes after any adjoint."
+            f"Cannot multiply {a_shape} by {b.shape}: the inner sizes differ. These "
+            "are the shapes of the sparse and the dense operand, after any transposing."
         )
     return b
 

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Optimizer:
-    """The base of the optimizers.
+    """The base class of the optimizers.
 
     Settings are attributes, and may be changed between steps. State arrays are
     attributes too, named as in the rule's `apply_*` op.
@@ -39,8 +39,10 @@ class Optimizer:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from forest import ops
     >>> weights = {"w": np.ones(2), "b": np.zeros(1)}
-    >>> optimizer = GradientDescent(weights, lr=0.5)
+    >>> optimizer = ops.GradientDescent(weights, lr=0.5)
     >>> optimizer.step({"w": np.ones(2), "b": np.ones(1)})
     {'w': array([0.5, 0.5]), 'b': array([-0.5])}
     """
@@ -67,7 +69,7 @@ class Optimizer:
         With `indices`, `grad` has a row for each index, and only those rows of `var`
         and of the state are stepped, in turn. The call still counts as one step. For
         several arrays, `indices` has their form too, with None for a dense gradient.
-        If any array is refused, none is changed.
+        If this raises an error about any array, it has changed none of them.
         """
         state, grads = self._state(), members_of("grad", grad, self.var)
         if indices is None and len(grads) > 1 and are_plain(state, grads):
@@ -178,7 +180,7 @@ def _settings(cls: type[T]) -> type[T]:
 
 @_settings
 class GradientDescent(Optimizer):
-    """Steps by `apply_gradient_descent`, whose `alpha` is `lr`."""
+    """Plain gradient descent (SGD). See `apply_gradient_descent`."""
 
     _rule = "gradient_descent"
     lr: float = 0.01
@@ -189,7 +191,7 @@ class GradientDescent(Optimizer):
 
 @_settings
 class ProximalGradientDescent(GradientDescent):
-    """Steps by `apply_proximal_gradient_descent`, whose `alpha` is `lr`."""
+    """SGD with L1 and L2 penalties. See `apply_proximal_gradient_descent`."""
 
     _rule = "proximal_gradient_descent"
     l1: float = 0.0
@@ -198,7 +200,7 @@ class ProximalGradientDescent(GradientDescent):
 
 @_settings
 class Adadelta(Optimizer):
-    """Steps by `apply_adadelta`."""
+    """The Adadelta optimizer. See `apply_adadelta`."""
 
     _rule = "adadelta"
     lr: float = 1.0
@@ -210,7 +212,10 @@ class Adadelta(Optimizer):
 
 @_settings
 class Adagrad(Optimizer):
-    """Steps by `apply_adagrad`. The initial accumulator stands in for an epsilon."""
+    """The Adagrad optimizer. See `apply_adagrad`.
+
+    It has no epsilon: `initial_accumulator_value` prevents a division by zero.
+    """
 
     _rule = "adagrad"
     lr: float = 0.1
@@ -220,7 +225,7 @@ class Adagrad(Optimizer):
 
 @_settings
 class ProximalAdagrad(Adagrad):
-    """Steps by `apply_proximal_adagrad`."""
+    """Adagrad with L1 and L2 penalties. See `apply_proximal_adagrad`."""
 
     _rule = "proximal_adagrad"
     l1: float = 0.0
@@ -229,7 +234,7 @@ class ProximalAdagrad(Adagrad):
 
 @_settings
 class Ftrl(Optimizer):
-    """Steps by `apply_ftrl`, which works `var` out anew from its state."""
+    """The FTRL optimizer, which recomputes `var` from its state. See `apply_ftrl`."""
 
     _rule = "ftrl"
     lr: float = 0.1
@@ -243,7 +248,7 @@ class Ftrl(Optimizer):
 
 @_settings
 class Momentum(Optimizer):
-    """Steps by `apply_momentum`."""
+    """Gradient descent with momentum. See `apply_momentum`."""
 
     _rule = "momentum"
     lr: float = 0.01
@@ -254,7 +259,18 @@ class Momentum(Optimizer):
 
 @_settings
 class Adam(Optimizer):
-    """Steps by `apply_adam`. All rows share the step count in the bias correction."""
+    """The Adam optimizer, as TensorFlow computes it. See `apply_adam`.
+
+    All rows and arrays share the step count in the bias correction.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from forest import ops
+    >>> optimizer = ops.Adam(np.zeros(2), lr=0.1)
+    >>> optimizer.step(np.array([4.0, -2.0])).round(3)
+    array([-0.1,  0.1])
+    """
 
     _rule = "adam"
     lr: float = 0.001
@@ -277,6 +293,14 @@ class AdamW(Optimizer):
     """Adam with decoupled weight decay, as `torch.optim.AdamW` computes it.
 
     Unlike in `Adam`, `epsilon` is added after the bias correction of `v`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from forest import ops
+    >>> optimizer = ops.AdamW([np.ones(2), np.ones(1)], lr=0.1, weight_decay=0.5)
+    >>> optimizer.step([np.zeros(2), np.ones(1)])
+    [array([0.95, 0.95]), array([0.85])]
     """
 
     _rule = "adam_w"
@@ -308,7 +332,7 @@ class AdamW(Optimizer):
 
 @_settings
 class RMSProp(Optimizer):
-    """Steps by `apply_rms_prop`."""
+    """The RMSProp optimizer, as TensorFlow computes it. See `apply_rms_prop`."""
 
     _rule = "rms_prop"
     lr: float = 0.001
@@ -321,7 +345,7 @@ class RMSProp(Optimizer):
 
 @_settings
 class AddSign(Optimizer):
-    """Steps by `apply_add_sign`."""
+    """The AddSign optimizer. See `apply_add_sign`."""
 
     _rule = "add_sign"
     lr: float = 0.01
@@ -333,7 +357,7 @@ class AddSign(Optimizer):
 
 @_settings
 class PowerSign(Optimizer):
-    """Steps by `apply_power_sign`."""
+    """The PowerSign optimizer. See `apply_power_sign`."""
 
     _rule = "power_sign"
     lr: float = 0.01

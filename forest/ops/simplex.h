@@ -34,12 +34,17 @@ static inline AVX2 unsigned doubles_above(const double *values, double cut) {
 }
 
 /* List the positions of the values that are above the cut or NaN.
- * `count` is a multiple of eight, and `found` has room for as many. */
+ * `count` is a multiple of eight, and `found` has room for as many.
+ *
+ * Memory would be idle meanwhile, so this fetches the next row, and the row of `out`. */
 static inline AVX2 size_t scan_avx2(const void *values, int is_double, size_t count,
-                                    double cut, int32_t *found) {
+                                    double cut, int32_t *found, const void *out) {
+    const size_t item = is_double ? 8 : 4;
     size_t n_found = 0;
     __m256i first = _mm256_setzero_si256();
     for (size_t i = 0; i < count; i += 8) {
+        prefetch((const void *)((size_t)values + (count + i) * item));
+        prefetch((const char *)out + i * item);
         unsigned mask = is_double ? doubles_above((const double *)values + i, cut)
                                   : floats_above((const float *)values + i, cut);
         __m128i lanes = _mm_loadl_epi64((const __m128i *)set_bits[mask]);
@@ -75,7 +80,7 @@ static inline AVX2 void sum_gaps_avx2(const double *scores, size_t count, size_t
 #else
 /* has_avx2() is false wherever these stand in, so they are never called. */
 #define prepare_scan() ((void)0)
-#define scan_avx2(values, is_double, count, cut, found) (abort(), 0)
+#define scan_avx2(values, is_double, count, cut, found, out) (abort(), 0)
 #define sum_gaps_avx2(scores, count, stride, squares, thresholds, masses, slopes) abort()
 #endif
 

@@ -32,12 +32,31 @@ MAX_SLICE_LENGTH = 2**31 - 1
 
 
 def sparsemax(logits: ArrayLike, axis: int = -1) -> Array:
-    """Project each slice onto the simplex: ``max(z - tau, 0)``, summing to 1."""
+    """Turn logits into probabilities, of which the lowest are exactly zero.
+
+    Each slice z along `axis` becomes ``max(z - tau, 0)``, where tau is the number that
+    makes it sum to 1. A logit of ``-inf`` masks its entry.
+
+    Examples
+    --------
+    >>> from forest import ops
+    >>> ops.sparsemax([1.0, 0.5, -1.0])
+    array([0.75, 0.25, 0.  ])
+    """
     return entmax(logits, 2, axis)
 
 
 def entmax15(logits: ArrayLike, axis: int = -1) -> Array:
-    """Return ``max(z / 2 - tau, 0) ** 2``, summing to 1 in each slice."""
+    """Turn logits into probabilities that lie between sparsemax's and softmax's.
+
+    Each slice z along `axis` becomes ``max(z / 2 - tau, 0) ** 2``, which sums to 1.
+
+    Examples
+    --------
+    >>> from forest import ops
+    >>> ops.entmax15([1.0, 0.5, -1.0]).round(2)
+    array([0.67, 0.33, 0.  ])
+    """
     return entmax(logits, 1.5, axis)
 
 
@@ -84,6 +103,13 @@ def sparsemax_loss(logits: ArrayLike, sparsemax: ArrayLike, labels: ArrayLike) -
     """Return the loss of each row of `logits`, given its `sparsemax`.
 
     Both are ``[N, C]``. `labels` holds N class numbers, or a distribution in each row.
+
+    Examples
+    --------
+    >>> from forest import ops
+    >>> logits = [[1.0, 0.5, -1.0]]
+    >>> ops.sparsemax_loss(logits, ops.sparsemax(logits), labels=[0])
+    array([0.0625])
     """
     z, p, q = _matrices(labels, logits=logits, sparsemax=sparsemax)
     losses = np.empty(len(z), z.dtype)
@@ -104,6 +130,13 @@ def entmax15_loss(logits: ArrayLike, entmax15: ArrayLike, labels: ArrayLike) -> 
 
     It is ``sum((p - q) * z + 4 / 3 * (q ** 1.5 - p ** 1.5))`` for the logits z, their
     probabilities p and the labels q, which are given as in `sparsemax_loss`.
+
+    Examples
+    --------
+    >>> from forest import ops
+    >>> logits = [[1.0, 0.5, -1.0]]
+    >>> ops.entmax15_loss(logits, ops.entmax15(logits), labels=[0]).round(2)
+    array([0.18])
     """
     z, p, q = _matrices(labels, logits=logits, entmax15=entmax15)
     # Few entries have any weight, and the others may be masked with -inf.

@@ -32,8 +32,10 @@ VALUE_TYPES = (*FLOATS, *INTEGERS, *COMPLEX, np.dtype(bool))
 class SparseTensor:
     """A tensor given by the coordinates and values of its stored entries.
 
-    Order, repeats and stored zeros are kept. The arrays are not copied unless they
-    must be converted, so `values` can be trained in place; each op checks them anew.
+    It supports ``@`` with a dense array on either side, ``+``, ``-``, and ``*`` by a
+    scalar. The order of the entries, repeated indices and stored zeros are kept. The
+    arrays are not copied unless they must be converted, so an optimizer can update
+    `values` in place.
 
     Parameters
     ----------
@@ -45,7 +47,9 @@ class SparseTensor:
 
     Examples
     --------
-    >>> a = SparseTensor([[0, 0], [1, 2]], [1.0, 2.0], dense_shape=[2, 3])
+    >>> import numpy as np
+    >>> from forest import ops
+    >>> a = ops.SparseTensor([[0, 0], [1, 2]], [1.0, 2.0], dense_shape=[2, 3])
     >>> (2 * a) @ np.ones(3)
     array([2., 4.])
     """
@@ -73,6 +77,7 @@ class SparseTensor:
 
     @property
     def indices(self) -> Array:
+        """The coordinates of the stored entries, one row for each."""
         indices, self._compressed = self._indices, []
         return indices
 
@@ -82,14 +87,17 @@ class SparseTensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Another name for `dense_shape`."""
         return self.dense_shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.dense_shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The dtype of the values."""
         return self.values.dtype
 
     @property

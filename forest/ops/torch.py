@@ -27,7 +27,7 @@ def sparsemax(logits: torch.Tensor, dim: int = -1) -> torch.Tensor:
 
 
 def entmax15(logits: torch.Tensor, dim: int = -1) -> torch.Tensor:
-    """Do as `sparsemax` does, with a result that lies between it and softmax."""
+    """Map each slice along `dim` to probabilities between sparsemax and softmax."""
     return _Entmax.apply(logits, 1.5, dim)
 
 

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -45,9 +46,9 @@ def test_a_vector_is_treated_as_one_column(adjoint_a, adjoint_b):
     a = random_sparse(rng, (5, 5), 20, "complex128")
     vector, grad = random_values(rng, (2, 5), "complex128")
     b = vector[None] if adjoint_b else vector[:, None]
-    product = ops.sparse_tensor_dense_matmul(a, vector, *flags)
+    result = ops.sparse_tensor_dense_matmul(a, vector, *flags)
     expected = ops.sparse_tensor_dense_matmul(a, b, *flags)
-    assert_array_equal(product, expected[:, 0], strict=True)
+    assert_array_equal(result, expected[:, 0], strict=True)
     grads = ops.sparse_tensor_dense_matmul_grad(a, vector, grad, *flags)
     expected = ops.sparse_tensor_dense_matmul_grad(a, b, grad[:, None], *flags)
     for result, column in zip(grads, expected, strict=True):
@@ -167,3 +168,16 @@ def test_indices_are_compared_only_while_the_caller_can_reach_them(monkeypatch, 
     for _ in range(3):
         a @ np.ones(2)
     assert len(compared) == 1
+
+
+@pytest.mark.usefixtures("each_cpu_kernel")
+def test_a_change_to_any_shared_index_is_noticed():
+    a = random_sparse(np.random.default_rng(0), (5, 9), 60)
+    indices, vector = a.indices, np.arange(9.0)
+    for place, step in product(np.ndindex(indices.shape), (1, -1)):
+        before = indices[place]
+        a @ vector
+        indices[place] = (before + step) % a.shape[place[1]]
+        copied = ops.SparseTensor(indices.copy(), a.values, a.shape)
+        assert_array_equal(a @ vector, copied @ vector)
+        indices[place] = before

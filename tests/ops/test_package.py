@@ -1,4 +1,6 @@
+import doctest
 import re
+import sys
 
 from forest import ops
 from tests.support import ROOT, run_python
@@ -39,3 +41,25 @@ def test_the_example_learns_a_sparse_model():
 def test_the_manual_names_everything():
     text = MANUAL.read_text(encoding="utf-8")
     assert [name for name in ops.__all__ if not re.search(rf"`{name}\b", text)] == []
+
+
+def test_the_examples_in_the_docstrings():
+    modules = {sys.modules[getattr(ops, name).__module__] for name in ops.__all__}
+    failed, attempted = map(sum, zip(*map(doctest.testmod, modules), strict=True))
+    assert attempted
+    assert not failed
+
+
+def test_pytorch_is_needed_only_by_its_own_module():
+    code = """
+        import sys
+        sys.modules["torch"] = None
+        import forest
+        from forest.ops import *
+        AdamW([ones(2)]).step([entmax15(ones(2))])
+        try:
+            forest.ops.torch
+        except ImportError as error:
+            print(error.name, hasattr(forest.ops, "jax"))
+    """
+    assert run_python(code) == "torch False"
