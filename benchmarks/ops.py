@@ -152,7 +152,8 @@ def _adam_races(dtype: str) -> Iterator[Race]:
 
     rng = np.random.default_rng(0)
     for (size, lengths), op in product(PARAMETERS.items(), ("Adam", "AdamW")):
-        arrays, grads = ([rng.standard_normal(n, dtype) for n in lengths] for _ in "ab")
+        arrays = [rng.normal(size=length).astype(dtype) for length in lengths]
+        grads = [rng.normal(size=length).astype(dtype) for length in lengths]
         tensors = [torch.tensor(array) for array in arrays]
         for tensor, grad in zip(tensors, grads, strict=True):
             tensor.grad = torch.tensor(grad)

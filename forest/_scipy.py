@@ -62,8 +62,8 @@ def check_runs(
     indptr: Any, indices: Any, data: Any, n_runs: int, data_ndim: int = 1
 ) -> None:
     """Check all of a compressed matrix but the range of its indices."""
-    _require(_is_index_array(indices), "a flat array of integer indices")
-    if not _is_index_array(indptr) or len(indptr) != n_runs + 1:
+    _require(is_index_array(indices), "a flat array of integer indices")
+    if not is_index_array(indptr) or len(indptr) != n_runs + 1:
         raise malformed(
             f"an indptr of {n_runs + 1} integers", f"shape {np.shape(indptr)}"
         )
@@ -77,7 +77,7 @@ def check_runs(
 
 
 def _check_indices(indices: Array, size: int) -> None:
-    _require(_is_index_array(indices), "a flat array of integer indices")
+    _require(is_index_array(indices), "a flat array of integer indices")
     if len(indices):
         low, high = indices.min(), indices.max()
         if low < 0 or high >= size:
@@ -86,7 +86,7 @@ def _check_indices(indices: Array, size: int) -> None:
             )
 
 
-def _is_index_array(array: Any) -> bool:
+def is_index_array(array: Any) -> bool:
     return isinstance(array, np.ndarray) and array.ndim == 1 and array.dtype.kind == "i"
 
 

@@ -1,13 +1,12 @@
 """A matrix in compressed rows or columns, and its product with a dense one."""
 
-from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from forest._arrays import Array
 from forest._runtime.cpu import has_avx2
-from forest._scipy import check_runs, malformed
+from forest._scipy import check_runs, is_index_array, malformed
 from forest.ops import _native
 from forest.ops._arguments import as_data, packed
 from forest.ops._tasks import run_in_spans
@@ -28,13 +27,15 @@ class CompressedMatrix(NamedTuple):
     def of_scipy(cls, matrix: Any) -> "CompressedMatrix":
         """Share a CSR or CSC matrix's entries. The kernel checks each index."""
         runs_are_rows = matrix.format == "csr"
-        # The kernel trusts the bounds, so they are a copy that no thread can alter.
-        bounds, indices, values = copy(matrix.indptr), matrix.indices, matrix.data
+        bounds, indices, values = matrix.indptr, matrix.indices, matrix.data
+        if is_index_array(bounds):
+            # The kernel trusts the bounds, so check a copy that no thread can alter.
+            bounds = bounds.astype(np.int64)
         check_runs(bounds, indices, values, matrix.shape[0 if runs_are_rows else 1])
         if indices.itemsize < 4:
             indices = indices.astype(np.int32)
         return cls(
-            bounds.astype(np.int64, copy=False),
+            bounds,
             packed(indices),
             packed(as_data(values)),
             matrix.shape,

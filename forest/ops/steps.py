@@ -14,7 +14,7 @@ from forest.ops._stepping import apply_dense, apply_sparse
 
 
 def apply_gradient_descent(var: Array, alpha: float, delta: ArrayLike) -> Array:
-    """``var -= alpha * delta``."""
+    """Take a gradient descent step in place: ``var -= alpha * delta``."""
     return apply_dense("gradient_descent", var, alpha, delta)
 
 
@@ -28,7 +28,7 @@ def apply_proximal_gradient_descent(
 def sparse_apply_proximal_gradient_descent(
     var: Array, alpha: float, l1: float, l2: float, grad: ArrayLike, indices: ArrayLike
 ) -> Array:
-    """Do `apply_proximal_gradient_descent` on the given rows, in turn."""
+    """Run `apply_proximal_gradient_descent` on each row in `indices`, in turn."""
     return apply_sparse("proximal_gradient_descent", var, alpha, l1, l2, grad, indices)
 
 
@@ -55,21 +55,21 @@ def sparse_apply_adadelta(
     grad: ArrayLike,
     indices: ArrayLike,
 ) -> Array:
-    """Do `apply_adadelta` on the given rows, in turn."""
+    """Run `apply_adadelta` on each row in `indices`, in turn."""
     return apply_sparse(
         "adadelta", var, accum, accum_update, lr, rho, epsilon, grad, indices
     )
 
 
 def apply_adagrad(var: Array, accum: Array, lr: float, grad: ArrayLike) -> Array:
-    """``accum += grad**2; var -= lr * grad / sqrt(accum)``, with no epsilon."""
+    """Take an Adagrad step: ``accum += grad**2; var -= lr * grad / sqrt(accum)``."""
     return apply_dense("adagrad", var, accum, lr, grad)
 
 
 def sparse_apply_adagrad(
     var: Array, accum: Array, lr: float, grad: ArrayLike, indices: ArrayLike
 ) -> Array:
-    """Do `apply_adagrad` on the given rows, in turn."""
+    """Run `apply_adagrad` on each row in `indices`, in turn."""
     return apply_sparse("adagrad", var, accum, lr, grad, indices)
 
 
@@ -89,7 +89,7 @@ def sparse_apply_proximal_adagrad(
     grad: ArrayLike,
     indices: ArrayLike,
 ) -> Array:
-    """Do `apply_proximal_adagrad` on the given rows, in turn."""
+    """Run `apply_proximal_adagrad` on each row in `indices`, in turn."""
     return apply_sparse("proximal_adagrad", var, accum, lr, l1, l2, grad, indices)
 
 
@@ -118,7 +118,7 @@ def sparse_apply_ftrl(
     l2: float,
     lr_power: float,
 ) -> Array:
-    """Do `apply_ftrl` on the given rows, in turn."""
+    """Run `apply_ftrl` on each row in `indices`, in turn."""
     return apply_sparse("ftrl", var, accum, linear, grad, indices, lr, l1, l2, lr_power)
 
 
@@ -130,7 +130,7 @@ def apply_momentum(
     momentum: float,
     use_nesterov: bool = False,
 ) -> Array:
-    """``accum = momentum * accum + grad; var -= lr * accum``, or Nesterov's form."""
+    """Take a step with momentum, in the classical form or in Nesterov's."""
     return apply_dense("momentum", var, accum, lr, grad, momentum, use_nesterov)
 
 
@@ -143,7 +143,7 @@ def sparse_apply_momentum(
     momentum: float,
     use_nesterov: bool = False,
 ) -> Array:
-    """Do `apply_momentum` on the given rows, in turn."""
+    """Run `apply_momentum` on each row in `indices`, in turn."""
     return apply_sparse(
         "momentum", var, accum, lr, grad, indices, momentum, use_nesterov
     )
@@ -177,7 +177,7 @@ def apply_rms_prop(
     epsilon: float,
     grad: ArrayLike,
 ) -> Array:
-    """Take an RMSProp step with momentum. Epsilon is under the root."""
+    """Take an RMSProp step with momentum. Epsilon is inside the square root."""
     return apply_dense("rms_prop", var, ms, mom, lr, rho, momentum, epsilon, grad)
 
 
@@ -192,7 +192,7 @@ def sparse_apply_rms_prop(
     grad: ArrayLike,
     indices: ArrayLike,
 ) -> Array:
-    """Do `apply_rms_prop` on the given rows, in turn."""
+    """Run `apply_rms_prop` on each row in `indices`, in turn."""
     return apply_sparse(
         "rms_prop", var, ms, mom, lr, rho, momentum, epsilon, grad, indices
     )

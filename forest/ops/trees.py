@@ -31,11 +31,14 @@ def tree_predictions(
     valid_leaf_threshold: float = 1.0,
     input_spec: ArrayLike | None = None,
 ) -> Array:
-    """Return float32 ``[N, C]``: the weights of each row's leaf, over its count.
+    """Predict with one decision tree that is given as arrays.
+
+    The result is float32, of shape (N, C). Each row gets the weights of its leaf,
+    divided by the leaf's sample count.
 
     Parameters
     ----------
-    input_data : array or canonical SparseTensor of shape (N, F)
+    input_data : array, canonical SparseTensor or SciPy sparse array of shape (N, F)
     tree : int array of shape (n, 2)
         Each node's left child and feature. The right child follows the left one,
         node 0 is the root, and a left child of -1 marks a leaf.
@@ -48,6 +51,14 @@ def tree_predictions(
         A leaf with fewer samples makes up the difference from its parent.
     input_spec : F flags, optional
         0 for a numeric feature and 1 for a categorical one.
+
+    Examples
+    --------
+    >>> from forest import ops
+    >>> tree, weights = [[1, 0], [-1, 0], [-1, 0]], [[4, 2, 2], [2, 2, 0], [2, 0, 2]]
+    >>> ops.tree_predictions([[0.2], [0.9]], tree, [0.5, 0, 0], weights)
+    array([[1., 0.],
+           [0., 1.]], dtype=float32)
     """
     features = bounds = None
     if is_sparse(input_data):
