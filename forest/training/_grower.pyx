@@ -46,7 +46,9 @@ cdef extern from "lanes.h" nogil:
     Py_ssize_t sum_members(
         bint, const uint32_t*, const Sums*, Py_ssize_t, KeySet, Sums*
     )
-    void find_places(bint, const uint32_t*, Py_ssize_t, uint32_t, uint32_t*)
+    void sort_few(bint, const uint32_t*, Py_ssize_t, uint32_t, uint64_t*)
+    void mark_members(bint, const uint32_t*, Py_ssize_t, KeySet, uint64_t*)
+    int64_t count_bits(uint64_t)
     void add_classes(
         bint, double*, const double*, const double*, Py_ssize_t, Sums*, double*
     )
@@ -62,6 +64,7 @@ include "candidates.pxi"
 include "binned_splits.pxi"
 include "sorted_splits.pxi"
 include "pruned_splits.pxi"
+include "random_splits.pxi"
 include "splitters.pxi"
 include "builder.pxi"
 
@@ -141,13 +144,20 @@ cdef class Grower:
         state.should_stop = should_stop
         state.owner = <void*>self
 
-        cdef Py_ssize_t n_slots = state.n_values + LANES
+        cdef Py_ssize_t i, count, n_slots = state.n_values + LANES
         cdef list arrays = self.arrays
         state.features = <Py_ssize_t*>allocate(arrays, state.table.n_columns, 8)
-        state.slot_of_value = <uint32_t*>allocate(arrays, state.n_classes, 4)
+        state.slot_of_value = <uint32_t*>allocate(arrays, state.n_values, 4)
         state.left_slots = <double*>allocate(arrays, 2 * n_slots, 8)
         state.node.slot_totals = <double*>allocate(arrays, n_slots, 8)
         state.node.slot_ends = <Py_ssize_t*>allocate(arrays, state.n_outputs, 8)
+
+        if state.kind == ENTROPY:
+            count = min(columns.n_rows + 1, 2**16)
+            state.xlogx = <double*>allocate(arrays, count, 8)
+            for i in range(1, count):
+                state.xlogx[i] = i * log(i)
+            state.n_xlogx = count
 
         dtype = recipe.node_dtype
         offsets = {name: field[1] for name, field in dtype.fields.items()}
@@ -193,7 +203,7 @@ cdef class Grower:
         if n_rows < self.row_capacity:
             return 0
         self.row_capacity = n_rows + n_rows // 32 + 8  # The next sample may be larger.
-        n_rows = self.row_capacity + 16  # Whole vectors are read and written.
+        n_rows = self.row_capacity + 32  # Whole vectors are read and written.
         cdef list arrays = []
         self.row_arrays = arrays
         state.keys = <uint32_t*>allocate(arrays, n_rows, 4)
@@ -205,6 +215,12 @@ cdef class Grower:
                 state.items[side] = <uint64_t*>allocate(arrays, n_rows, 8)
         if state.splits_at_random:
             state.best_keys = <uint32_t*>allocate(arrays, n_rows, 4)
+        if state.splits_at_random and state.kind == MANY_CLASS_GINI:
+            n_words = n_rows // 64 + 1
+            state.left_bits = <uint64_t*>allocate(arrays, n_words, 8)
+            state.class_bits = <uint64_t*>allocate(
+                arrays, n_words, 8 * MAX_CLASSES_IN_BITS
+            )
         if not (has_one_sum(state) or is_regression(state)):
             state.node.slots = <uint32_t*>allocate(arrays, n_rows, 4 * state.n_outputs)
         return 0

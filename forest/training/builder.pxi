@@ -18,10 +18,17 @@ cdef void plant(
     cdef uint32_t* rows = state.rows[0]
     cdef Sums* sums = state.sums[0]
     cdef Py_ssize_t i, n_kept = 0
+    cdef bint are_whole = state.sums_are_exact, are_ones = True
+    cdef double weight, target
     for i in range(n_rows):
         rows[n_kept] = <uint32_t>i
-        sums[n_kept] = Sums(weights[i], weights[i] * state.targets[i])
         n_kept += weights[i] > 0
+    for i in range(n_kept):
+        weight, target = weights[rows[i]], state.targets[rows[i] * state.n_outputs]
+        sums[i] = Sums(weight, weight * target if has_one_sum(state) else target)
+        are_whole &= weight == <int32_t>min(weight, 1e9)
+        are_ones &= weight == 1
+    state.weights_are_whole, state.weights_are_ones = are_whole, are_ones
     for i in range(state.table.n_columns):
         state.features[i] = i
     tally_rows(state, rows, sums, n_kept, state.tallies)
@@ -55,7 +62,7 @@ cdef inline Outcome grow_nodes(State* state) noexcept nogil:
             continue
         enter_node(state, &pending, tally)
         pending.n_constants = find_split(state, pending.n_constants)
-        if pending.n_constants < 0:
+        if state.is_stopped:
             return STOPPED
         if state.best.feature >= 0 and push_children(state, &pending, tally):
             turn_into_split(&state.tree, record, &state.best)
@@ -82,7 +89,11 @@ cdef inline void enter_node(
     state.node.sums = state.sums[pending.depth & 1] + pending.start
     state.node.total = Sums(tally[WEIGHT], tally[VALUES + state.n_values - 1])
     if not has_one_sum(state):
-        assign_slots(state, tally)
+        number_slots(state, tally)
+        if counts_classes_in_bits(state):
+            mark_classes(state)
+        elif state.kind != MANY_TARGETS:
+            assign_slots(state)
 
 
 cdef inline Py_ssize_t partition(
@@ -99,7 +110,7 @@ cdef inline Py_ssize_t partition(
     cdef const uint32_t* keys = state.keys
     cdef uint32_t* order = state.positions[0]
     cdef bint has_missing = split.has_missing
-    if state.splits_at_random:
+    if keeps_best_keys(state):
         keys = state.best_keys
     else:
         has_missing = gather_keys(state, split.feature).highest == missing

@@ -8,9 +8,12 @@
 cdef inline void make_room(State* state, Py_ssize_t n_candidates) noexcept nogil:
     """Make room for two runs with so many candidates and ends in all."""
     cdef Candidates* candidates = &state.candidates
-    # Scoring early keeps the candidates in the first-level cache.
-    if candidates.count and (
-        candidates.count + n_candidates > 512 or candidates.n_runs + 2 > MAX_RUNS
+    # Scoring early keeps the candidates in the first-level cache. With entropy, a
+    # better split to compare with saves logarithms.
+    if (
+        candidates.count + n_candidates > 512
+        or candidates.n_runs + 2 > MAX_RUNS
+        or state.kind == ENTROPY
     ):
         choose_among_candidates(state)
 
@@ -72,7 +75,10 @@ cdef inline void choose_among_candidates(State* state) noexcept nogil:
         candidates.marks[candidates.count + i] = -1
     score_candidates(state, n_padded)
     i = find_highest(state.uses_avx2, candidates.scores, n_padded, state.best.score)
-    if i >= 0 and not accept(state, i):
+    if i >= 0 and state.splits_at_random:
+        state.best = candidates.random_splits[i]
+        state.best.score = candidates.scores[i]
+    elif i >= 0 and not accept(state, i):
         for i in range(candidates.count):
             if candidates.scores[i] > state.best.score:
                 accept(state, i)

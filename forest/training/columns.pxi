@@ -1,6 +1,9 @@
 # Turn each column into keys once, for all trees to share, and read those keys.
 # Uses: state, sorting.
 
+cdef enum:
+    GAP = 4  # the bytes between two columns of keys
+
 cdef uint32_t SIGN = 0x80000000u
 cdef uint32_t TOP_KEY = 0xFFFFFFFFu
 
@@ -8,15 +11,16 @@ cdef uint32_t TOP_KEY = 0xFFFFFFFFu
 cdef inline uint32_t ordered_bits(float value) noexcept nogil:
     """Map floats to integers in the same order, with NaN last and one zero."""
     cdef uint32_t bits = 0
-    value += 0
     memcpy(&bits, &value, 4)
-    bits ^= SIGN | <uint32_t>(<int32_t>bits >> 31)
+    cdef uint32_t negative = -(bits >> 31)
+    bits = SIGN + (((bits & ~SIGN) ^ negative) - negative)
     return bits if value == value else TOP_KEY
 
 
 cdef inline float value_of_bits(uint32_t bits) noexcept nogil:
     cdef float value = 0
-    bits ^= SIGN | <uint32_t>(<int32_t>~bits >> 31)
+    cdef uint32_t negative = (bits >> 31) - 1u
+    bits = (((bits - SIGN) ^ negative) - negative) | (negative & SIGN)
     memcpy(&value, &bits, 4)
     return value
 
@@ -80,7 +84,8 @@ cdef class Columns:
     """The keys of a float32 matrix. `encode` must be called once for every column.
 
     Ranked keys count the distinct values below a row's own, in as few bytes as will
-    do. Otherwise a key is the value's own bits. Either way they take no more memory
+    do. Otherwise a key is the value's own bits, less the low bytes if they are zero in
+    the whole column, as they are in small whole numbers. Either way they take no more memory
     than the matrix.
     """
 
@@ -99,9 +104,10 @@ cdef class Columns:
         self.is_ranked = is_ranked
         self.columns = <Column*>allocate(self.arrays, X.shape[1], sizeof(Column))
         # One block gets huge pages, and what narrow keys leave of it is never touched.
-        # A key is read as four bytes, so the last needs room after it.
+        # A key is read as four bytes, so each column has room before and after it.
         width = count_bytes(self.n_rows) if is_ranked else 4
-        self.free = <uint8_t*>allocate(self.arrays, X.size + 3, width)
+        size = (self.n_rows * width + GAP) * <object>X.shape[1] + GAP
+        self.free = <uint8_t*>allocate(self.arrays, size, 1) + GAP
         self.table = Table(
             X.data, X.strides[0], X.strides[1], self.columns, X.shape[1], tolerance
         )
@@ -110,29 +116,33 @@ cdef class Columns:
         """Make the keys of some columns. Threads may share this work."""
         cdef list scratch = []
         cdef Py_ssize_t feature, n = self.n_rows
-        cdef uint64_t* items = NULL
-        if self.is_ranked:
-            items = <uint64_t*>allocate(scratch, 2 * n, sizeof(uint64_t))
+        cdef void* memory = allocate(scratch, n, 16 if self.is_ranked else 4)
         for feature in range(max(start, 0), min(stop, self.table.n_columns)):
             if self.is_ranked:
-                self.rank(feature, items)
+                self.rank(feature, <uint64_t*>memory)
             else:
-                self.copy_bits(feature)
+                self.copy_bits(feature, <uint32_t*>memory)
 
     cdef uint8_t* take(self, size_t width) noexcept:
-        self.free += self.n_rows * width
-        return self.free - self.n_rows * width
+        cdef uint8_t* keys = self.free
+        self.free += self.n_rows * width + GAP
+        return keys
 
-    cdef int copy_bits(self, Py_ssize_t feature) except -1:
-        cdef Py_ssize_t row
-        cdef uint32_t* keys = <uint32_t*>self.take(4)
+    cdef void copy_bits(self, Py_ssize_t feature, uint32_t* bits) noexcept:
+        cdef Py_ssize_t row, n = self.n_rows
+        cdef uint32_t used = 0
         with nogil:
-            for row in range(self.n_rows):
-                keys[row] = ordered_bits(read_cell(&self.table, row, feature))
-        self.columns[feature] = Column(
-            <uint8_t*>keys, 4, TOP_KEY, TOP_KEY, TOP_KEY, TOP_KEY, NULL
-        )
-        return 0
+            for row in range(n):
+                bits[row] = ordered_bits(read_cell(&self.table, row, feature))
+                used |= bits[row] if bits[row] != TOP_KEY else 0
+        cdef size_t spare = 0 if used & 0xFF else 1 if used & 0xFF00 else 2
+        cdef size_t width = 4 - spare
+        cdef uint32_t mask = TOP_KEY << 8 * spare
+        cdef uint8_t* keys = self.take(width)
+        with nogil:
+            for row in range(n):
+                write_key(keys + row * width, bits[row] >> 8 * spare, width)
+        self.columns[feature] = Column(keys - spare, width, mask, mask, 0, NULL)
 
     cdef int rank(self, Py_ssize_t feature, uint64_t* items) except -1:
         cdef Column* column = &self.columns[feature]
@@ -147,7 +157,6 @@ cdef class Columns:
             items = radix_sort(items, items + n, n, 0, TOP_KEY)
             for i in range(1, n):
                 n_keys += key_of(items[i]) != key_of(items[i - 1])
-        column.n_keys = n_keys
         column.missing = n_keys - 1 if key_of(items[n - 1]) == TOP_KEY else TOP_KEY
         column.width = count_bytes(n_keys)
         column.mask = TOP_KEY >> 8 * (4 - column.width)
@@ -167,6 +176,16 @@ cdef inline size_t count_bytes(size_t n_keys) noexcept nogil:
     return (bit_length(n_keys - 1) + 7) // 8
 
 
+cdef inline void write_key(uint8_t* place, uint32_t key, size_t width) noexcept nogil:
+    place[0] = <uint8_t>key
+    if width > 1:
+        place[1] = <uint8_t>(key >> 8)
+    if width > 2:
+        place[2] = <uint8_t>(key >> 16)
+    if width > 3:
+        place[3] = <uint8_t>(key >> 24)
+
+
 cdef uint32_t write_ranks(
     const Table* table,
     uint64_t* items,
@@ -178,14 +197,10 @@ cdef uint32_t write_ranks(
     """Write the ranks of sorted items, and return the column's reach."""
     cdef uint32_t rank = 0, reach = 0, bits = key_of(items[0])
     cdef Py_ssize_t i
-    cdef size_t byte
-    cdef uint8_t* key
     for i in range(n):
         rank += key_of(items[i]) != bits
         bits = key_of(items[i])
-        key = keys + position_of(items[i]) * width
-        for byte in range(width):
-            key[byte] = <uint8_t>(rank >> 8 * byte)
+        write_key(keys + position_of(items[i]) * width, rank, width)
         items[rank] = bits  # The items before i are spent, and now list the values.
     for i in range(<Py_ssize_t>rank + 1):
         if values != NULL:

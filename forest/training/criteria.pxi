@@ -27,6 +27,7 @@ cdef inline void tally_rows(
     cdef double* values = tally + VALUES
     cdef Sums total = Sums(0, 0)
     cdef double squares = 0, target
+    cdef Py_ssize_t batch[4]
     if state.kind == ONE_TARGET:
         for i in range(n_rows):
             add_sums(&total, &sums[i])
@@ -37,6 +38,17 @@ cdef inline void tally_rows(
             add_sums(&total, &sums[i])
         values[0] = total.weight - total.sum
         values[1] = total.sum
+    elif state.kind == MANY_CLASS_GINI:
+        memset(values, 0, state.n_values * sizeof(double))
+        for i in range(0, n_rows & ~3, 4):
+            for k in range(4):
+                batch[k] = <Py_ssize_t>sums[i + k].sum
+            for k in range(4):
+                values[batch[k]] += sums[i + k].weight
+                total.weight += sums[i + k].weight
+        for i in range(n_rows & ~3, n_rows):
+            values[<Py_ssize_t>sums[i].sum] += sums[i].weight
+            total.weight += sums[i].weight
     else:
         memset(values, 0, state.n_values * sizeof(double))
         for i in range(n_rows):
@@ -61,6 +73,19 @@ cdef inline double entropy_term(double count, double weight) noexcept nogil:
     return share * (log(share) / log(2.0)) if count > 0 else 0
 
 
+cdef inline double sum_exact_squares(const double* values, Py_ssize_t n) noexcept nogil:
+    cdef double lanes[4]
+    cdef Py_ssize_t i, lane
+    for lane in range(4):
+        lanes[lane] = 0
+    for i in range(0, n & ~3, 4):
+        for lane in range(4):
+            lanes[lane] += values[i + lane] * values[i + lane]
+    for i in range(n & ~3, n):
+        lanes[0] += values[i] * values[i]
+    return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3])
+
+
 cdef inline double impurity_of(const State* state, const double* tally) noexcept nogil:
     cdef const double* values = tally + VALUES
     cdef double weight = tally[WEIGHT], impurity = 0, squares, mean
@@ -70,6 +95,8 @@ cdef inline double impurity_of(const State* state, const double* tally) noexcept
         for k in range(state.n_outputs):
             mean = values[k] / weight
             impurity -= mean * mean
+    elif state.kind == MANY_CLASS_GINI:
+        impurity = gini(sum_exact_squares(values, state.n_values), weight)
     elif state.kind == ENTROPY:
         for c in range(state.n_values):
             if values[c] > 0:
@@ -127,6 +154,27 @@ cdef inline double score_many_classes(
     )
 
 
+cdef inline double xlogx(const State* state, double whole) noexcept nogil:
+    if whole < state.n_xlogx:
+        return state.xlogx[<Py_ssize_t>whole]
+    return whole * log(whole)
+
+
+cdef inline bint is_clearly_worse(
+    const State* state, const double* left, double left_weight
+) noexcept nogil:
+    """Compare with the best split by a form of entropy that rounds differently."""
+    cdef const double* totals = state.node.slot_totals
+    cdef double weight = state.node.total.weight, score = 0
+    cdef Py_ssize_t slot
+    for slot in range(state.node.n_slots):
+        score += xlogx(state, left[slot]) + xlogx(state, totals[slot] - left[slot])
+    score -= state.n_outputs * (
+        xlogx(state, left_weight) + xlogx(state, weight - left_weight)
+    )
+    return score < (state.best.score - 1e-9 * weight) * (state.n_outputs * log(2.0))
+
+
 cdef inline double score_slots(
     const State* state, const double* left, double left_weight
 ) noexcept nogil:
@@ -136,6 +184,8 @@ cdef inline double score_slots(
     cdef double on_left = 0, on_right = 0, left_squares, right_squares, right
     cdef Py_ssize_t k, slot, start = 0
     if state.kind == ENTROPY:
+        if state.weights_are_whole and is_clearly_worse(state, left, left_weight):
+            return NAN
         for slot in range(state.node.n_slots):
             on_left -= entropy_term(left[slot], left_weight)
             on_right -= entropy_term(totals[slot] - left[slot], right_weight)
@@ -166,34 +216,37 @@ cdef inline bint is_heavy_enough(
     return (left_weight >= least) & (weight - left_weight >= least)
 
 
-cdef inline void assign_slots(State* state, const double* tally) noexcept nogil:
+cdef inline void number_slots(State* state, const double* tally) noexcept nogil:
     """Number the sums that the node needs, which leaves out its absent classes."""
     cdef Node* node = &state.node
     cdef const double* values = tally + VALUES
-    cdef const double* targets = state.targets
-    cdef double* totals = node.slot_totals
-    cdef uint32_t* slots = node.slots
     cdef uint32_t* slot_of_value = state.slot_of_value
-    cdef Py_ssize_t i, k, value, n_slots = 0, n_outputs = state.n_outputs
-    if state.kind == MANY_TARGETS:
-        n_slots = n_outputs
-        memcpy(totals, values, n_slots * sizeof(double))
-    else:
-        for k in range(n_outputs):
-            for value in range(state.n_classes):
-                slot_of_value[value] = <uint32_t>n_slots
-                totals[n_slots] = values[value]
-                n_slots += values[value] > 0
-            node.slot_ends[k] = n_slots
-            for i in range(node.n_rows):
-                value = <Py_ssize_t>targets[node.rows[i] * n_outputs + k]
-                slots[i * n_outputs + k] = slot_of_value[value]
-            values += state.n_classes
+    cdef Py_ssize_t k, value, n_slots = 0
+    for k in range(state.n_outputs):
+        for value in range(k * state.n_classes, (k + 1) * state.n_classes):
+            slot_of_value[value] = <uint32_t>n_slots
+            n_slots += (values[value] > 0) | (state.kind == MANY_TARGETS)
+        node.slot_ends[k] = n_slots
+    for value in range(state.n_values):
+        # An absent class shares the slot of the next, which overwrites it.
+        node.slot_totals[slot_of_value[value]] = values[value]
     node.n_slots = n_slots
     node.n_padded = (n_slots + LANES - 1) // LANES * LANES
-    node.total_squares = 0
-    for i in range(n_slots):
-        node.total_squares += totals[i] * totals[i]
+    node.total_squares = sum_exact_squares(values, state.n_values)
+
+
+cdef inline void assign_slots(State* state) noexcept nogil:
+    cdef Node node = state.node
+    cdef const uint32_t* slot_of_value = state.slot_of_value
+    cdef Py_ssize_t i, k, value, n_outputs = state.n_outputs
+    if n_outputs == 1:
+        for i in range(node.n_rows):
+            node.slots[i] = slot_of_value[<Py_ssize_t>node.sums[i].sum]
+        return
+    for i in range(node.n_rows):
+        for k in range(n_outputs):
+            value = <Py_ssize_t>state.targets[node.rows[i] * n_outputs + k]
+            node.slots[i * n_outputs + k] = slot_of_value[k * state.n_classes + value]
 
 
 cdef inline void add_to_slots(

@@ -1,7 +1,7 @@
 /* The steps of training that compilers do not vectorise by themselves, in portable C.
  *
  * lanes_avx2.h has twins of those that take a `uses_avx2` flag, with the same results.
- * They may read and write up to 16 elements past the end of any array.
+ * They may read and write up to 32 elements past the end of any array.
  */
 #ifndef FOREST_TRAINING_LANES_H
 #define FOREST_TRAINING_LANES_H
@@ -112,20 +112,38 @@ static inline ptrdiff_t sum_members(int uses_avx2, const uint32_t *keys,
     return count;
 }
 
-/* Find the place of each of up to 64 keys in their order. They span less than 2**25.
-   Comparing each with all takes no branch on the data. */
-static inline void find_places(int uses_avx2, const uint32_t *keys, ptrdiff_t n,
-                               uint32_t lowest, uint32_t *places) {
-    PREFER_AVX2(find_places_avx2(keys, n, lowest, places));
+/* Sort up to 64 keys, which span less than 2**25, into items: each has the key in its
+   upper half and its position in the lower. No branch depends on the data. */
+static inline void sort_few(int uses_avx2, const uint32_t *keys, ptrdiff_t n,
+                            uint32_t lowest, uint64_t *items) {
+    PREFER_AVX2(sort_few_avx2(keys, n, lowest, items));
     int32_t distinct[64];
     for (ptrdiff_t i = 0; i < n; i++)
         distinct[i] = (int32_t)((keys[i] - lowest) << 6 | (uint32_t)i);
     for (ptrdiff_t i = 0; i < n; i++) {
-        uint32_t place = 0;
-        for (ptrdiff_t j = 0; j < n; j++) place += distinct[j] < distinct[i];
-        places[i] = place;
+        uint32_t n_smaller = 0;
+        for (ptrdiff_t j = 0; j < n; j++) n_smaller += distinct[j] < distinct[i];
+        items[n_smaller] = (uint64_t)keys[i] << 32 | (uint64_t)i;
     }
-    for (ptrdiff_t i = n; i % 8; i++) places[i] = (uint32_t)n;
+}
+
+/* Set a bit for each key that is in the set, in words of 64 bits. */
+static inline void mark_members(int uses_avx2, const uint32_t *keys, ptrdiff_t n,
+                                KeySet set, uint64_t *words) {
+    PREFER_AVX2(mark_members_avx2(keys, n, set, words));
+    memset(words, 0, (size_t)(n + 63) / 64 * 8);
+    for (ptrdiff_t i = 0; i < n; i++)
+        words[i / 64] |= (uint64_t)contains(set, keys[i]) << i % 64;
+}
+
+ALWAYS_INLINE int64_t count_bits(uint64_t word) {
+#if defined(__GNUC__)
+    return __builtin_popcountll(word);
+#else
+    word -= word >> 1 & 0x5555555555555555;
+    word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
+    return ((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56;
+#endif
 }
 
 /* Add a bin of whole numbers to `left`, and give the sums of left, left * left and

@@ -123,25 +123,84 @@ AVX2 static inline ptrdiff_t sum_members_avx2(const uint32_t *keys, const Sums *
     return count;
 }
 
-AVX2 static inline void find_places_avx2(const uint32_t *keys, ptrdiff_t n,
-                                         uint32_t lowest, uint32_t *places) {
-    int32_t distinct[64];
-    for (ptrdiff_t i = 0; i < n; i += 8) {
-        __m256i lanes = _mm256_sub_epi32(LOAD(keys + i), SPREAD(lowest));
-        lanes = _mm256_slli_epi32(lanes, 6) | SPREAD(i) | LANE_NUMBERS;
-        STORE(distinct + i, _mm256_blendv_epi8(SPREAD(INT32_MAX), lanes, first_lanes(n - i)));
+AVX2 static inline void mark_members_avx2(const uint32_t *keys, ptrdiff_t n, KeySet set,
+                                          uint64_t *words) {
+    for (; n > 0; n -= 64, keys += 64) {
+        uint64_t word = 0;
+        for (ptrdiff_t i = 0; i < n && i < 64; i += 8)
+            word |= (uint64_t)bits_of(members(keys + i, n - i, set)) << i;
+        *words++ = word;
     }
-    for (ptrdiff_t i = 0; i < n; i += 8) {
-        __m256i lanes = LOAD(distinct + i), smaller = SPREAD(0);
-        for (ptrdiff_t j = 0; j < n; j += 8) {
-            UNROLLED
-            for (int lane = 0; lane < 8; lane++) {
-                __m256i is_above = _mm256_cmpgt_epi32(lanes, SPREAD(distinct[j + lane]));
-                smaller = _mm256_sub_epi32(smaller, is_above);
-            }
-        }
-        STORE(places + i, smaller);
+}
+
+/* Batcher's bitonic sort. Each lane meets its partner, and those in `upper` keep the
+   larger of the two. */
+#define EXCHANGE(lanes, partners, upper) \
+    _mm256_blend_epi32(_mm256_min_epu32(lanes, partners), \
+                       _mm256_max_epu32(lanes, partners), upper)
+
+AVX2 static inline __m256i reversed(__m256i lanes) {
+    return _mm256_permutevar8x32_epi32(lanes, _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0));
+}
+
+AVX2 static inline __m256i merge_fours(__m256i lanes) {
+    lanes = EXCHANGE(lanes, _mm256_shuffle_epi32(lanes, 0x4E), 0xCC);
+    return EXCHANGE(lanes, _mm256_shuffle_epi32(lanes, 0xB1), 0xAA);
+}
+
+AVX2 static inline __m256i sort_eight(__m256i lanes) {
+    lanes = EXCHANGE(lanes, _mm256_shuffle_epi32(lanes, 0xB1), 0xAA);
+    lanes = EXCHANGE(lanes, _mm256_shuffle_epi32(lanes, 0x1B), 0xCC);
+    lanes = EXCHANGE(lanes, _mm256_shuffle_epi32(lanes, 0xB1), 0xAA);
+    return merge_fours(EXCHANGE(lanes, reversed(lanes), 0xF0));
+}
+
+AVX2 static inline void order_pair(__m256i *low, __m256i *high, __m256i partners) {
+    *high = _mm256_max_epu32(*low, partners);
+    *low = _mm256_min_epu32(*low, partners);
+}
+
+/* Merge two sorted runs of `half` vectors each. */
+AVX2 ALWAYS_INLINE void merge_vectors(__m256i *vectors, int half) {
+    __m256i partners[4];
+    UNROLLED for (int i = 0; i < half; i++)
+        partners[i] = reversed(vectors[2 * half - 1 - i]);
+    UNROLLED for (int i = 0; i < half; i++)
+        order_pair(vectors + i, vectors + half + i, partners[i]);
+    UNROLLED for (int step = half / 2; step; step /= 2)
+        UNROLLED for (int i = 0; i < 2 * half; i++)
+            if (!(i & step)) order_pair(vectors + i, vectors + i + step, vectors[i + step]);
+    UNROLLED for (int i = 0; i < 2 * half; i++) {
+        __m256i swapped = _mm256_permute4x64_epi64(vectors[i], 0x4E);
+        vectors[i] = merge_fours(EXCHANGE(vectors[i], swapped, 0xF0));
     }
+}
+
+AVX2 ALWAYS_INLINE void sort_vectors(const uint32_t *keys, ptrdiff_t n, uint32_t lowest,
+                                     uint64_t *items, int n_vectors) {
+    __m256i vectors[8];
+    UNROLLED for (int i = 0; i < n_vectors; i++) {
+        __m256i offsets = _mm256_sub_epi32(LOAD(keys + 8 * i), SPREAD(lowest));
+        __m256i distinct = _mm256_slli_epi32(offsets, 6) | SPREAD(8 * i) | LANE_NUMBERS;
+        vectors[i] = sort_eight(distinct | ~first_lanes(n - 8 * i));
+    }
+    UNROLLED for (int half = 1; half < n_vectors; half *= 2)
+        UNROLLED for (int i = 0; i < n_vectors; i += 2 * half)
+            merge_vectors(vectors + i, half);
+    UNROLLED for (int i = 0; i < n_vectors; i++) {
+        __m256i lanes = _mm256_permute4x64_epi64(vectors[i], 0xD8);
+        __m256i upper = _mm256_add_epi32(_mm256_srli_epi32(lanes, 6), SPREAD(lowest));
+        STORE(items + 8 * i, _mm256_unpacklo_epi32(lanes & SPREAD(63), upper));
+        STORE(items + 8 * i + 4, _mm256_unpackhi_epi32(lanes & SPREAD(63), upper));
+    }
+}
+
+AVX2 static inline void sort_few_avx2(const uint32_t *keys, ptrdiff_t n, uint32_t lowest,
+                                      uint64_t *items) {
+    if (n <= 8) sort_vectors(keys, n, lowest, items, 1);
+    else if (n <= 16) sort_vectors(keys, n, lowest, items, 2);
+    else if (n <= 32) sort_vectors(keys, n, lowest, items, 4);
+    else sort_vectors(keys, n, lowest, items, 8);
 }
 
 AVX2 static inline void add_classes_avx2(double *left, const double *bin,

@@ -46,11 +46,12 @@ cdef inline void list_items(
     cdef Py_ssize_t end = min(state.node.n_rows - n_before - least, n_items - 1)
     for i in range(min(first, end)):
         move_left(state, position_of(items[i]), left)
-    while first < end:
+    while first < end and not state.is_stopped:
         i = min(end - first, <Py_ssize_t>ROWS_PER_RUN)
         make_room(state, i + 1)
         count = scan_items(state, items + first, i, left)
         first += i
+        count_work(state, i * state.node.n_slots)
         end_run(state, run, count, position_of(items[first]))
 
 

@@ -31,20 +31,13 @@ cdef inline uint64_t* sort_keys(
 ) noexcept nogil:
     """Return the keys as items in order."""
     cdef uint64_t* items = state.items[0]
-    cdef uint32_t places[FEW_ROWS]
-    cdef size_t batch[8]
-    cdef Py_ssize_t i, lane
-    if n > FEW_ROWS or used.highest - used.lowest >= MAX_SPREAD_OF_FEW:
-        for i in range(n):
-            items[i] = make_item(keys[i], i)
-        return radix_sort(items, state.items[1], n, used.lowest, used.highest)
-    find_places(state.uses_avx2, keys, n, used.lowest, places)
-    for i in range(0, n, 8):
-        for lane in range(8):
-            batch[lane] = places[i + lane]
-        for lane in range(8):
-            items[batch[lane]] = make_item(keys[i + lane], i + lane)
-    return items
+    cdef Py_ssize_t i
+    if n <= FEW_ROWS and used.highest - used.lowest < MAX_SPREAD_OF_FEW:
+        sort_few(state.uses_avx2, keys, n, used.lowest, items)
+        return items
+    for i in range(n):
+        items[i] = make_item(keys[i], i)
+    return radix_sort(items, state.items[1], n, used.lowest, used.highest)
 
 
 cdef inline uint64_t* radix_sort(

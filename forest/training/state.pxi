@@ -15,10 +15,13 @@ cdef enum:
     MAX_CELLS = 32768  # bins times classes or outputs
     MAX_CANDIDATES = 2 * MAX_BINS + 1024
     MAX_RUNS = 64
-    FEW_ROWS = 64  # So many are sorted by comparing each with all.
+    FEW_ROWS = 64  # So many are sorted in registers.
+    MAX_CLASSES_IN_BITS = 64
+    MIN_ROWS_TO_KEEP_KEYS = 256
     MIN_ROWS_TO_PRUNE = 48
     ROWS_PER_BUCKET = 4
     MAX_BUCKETS = 1024
+    WORK_BETWEEN_CHECKS = 4_000_000  # some tens of milliseconds
     LANES = 4  # the doubles in a vector register
 
 cdef struct Column:
@@ -26,7 +29,6 @@ cdef struct Column:
     const uint8_t* keys
     size_t width
     uint32_t mask
-    uint32_t n_keys
     uint32_t missing  # the key of a missing value, which is above every other
     uint32_t reach  # Values whose keys are further apart never count as equal.
     const float* values  # by key; NULL if there are too many to keep
@@ -60,7 +62,7 @@ cdef struct Pending:
 cdef struct Node:
     Py_ssize_t n_rows
     const uint32_t* rows
-    const Sums* sums  # for each row, its weight and its weighted target
+    const Sums* sums  # for each row, its weight and its weighted target, or its class
     Sums total
     bint knows_range
     double lowest_target
@@ -72,6 +74,14 @@ cdef struct Node:
     Py_ssize_t* slot_ends  # by output
     double* slot_totals
     double total_squares
+
+cdef struct Split:
+    double score
+    Py_ssize_t feature  # -1 until one is found
+    uint32_t last_left_key
+    double threshold
+    bint missing_go_left
+    bint has_missing  # known only for a random split
 
 # Consecutive candidates that split one feature
 cdef struct Run:
@@ -90,14 +100,7 @@ cdef struct Candidates:
     Py_ssize_t count
     Py_ssize_t n_runs
     Run runs[MAX_RUNS]
-
-cdef struct Split:
-    double score
-    Py_ssize_t feature  # -1 until one is found
-    uint32_t last_left_key
-    double threshold
-    bint missing_go_left
-    bint has_missing  # known only for a random split
+    Split random_splits[MAX_RUNS]  # in place of the runs
 
 # Where the fields of scikit-learn's node records lie
 cdef struct NodeLayout:
@@ -142,9 +145,13 @@ cdef struct State:
     Py_ssize_t n_outputs
     Py_ssize_t n_classes  # the most in any output; 1 for regression
     Py_ssize_t n_values  # n_outputs * n_classes
+    double* xlogx  # x * log(x) for each whole number below n_xlogx
+    Py_ssize_t n_xlogx
 
     uint32_t random
     double min_weight_leaf
+    bint weights_are_whole
+    bint weights_are_ones
     Py_ssize_t* features
     # The rows of a node at an even depth are in the first of each pair of arrays.
     uint32_t* rows[2]
@@ -163,11 +170,21 @@ cdef struct State:
     uint32_t* positions[2]
     uint64_t* items[2]
     uint32_t* slot_of_value
+    uint64_t* left_bits
+    uint64_t* class_bits  # by slot and word, a bit for each row of the node
     double* left_slots
 
     Py_ssize_t work  # the cells read since `should_stop` was last asked
     bint (*should_stop)(void*) noexcept nogil
     void* owner
+    bint is_stopped
+
+
+cdef inline void count_work(State* state, Py_ssize_t n_cells) noexcept nogil:
+    state.work += n_cells
+    if state.work > WORK_BETWEEN_CHECKS and not state.is_stopped:
+        state.work = 0
+        state.is_stopped = state.should_stop(state.owner)
 
 
 cdef inline bint has_one_sum(const State* state) noexcept nogil:
