@@ -36,6 +36,7 @@ cdef extern from "lanes.h" nogil:
 
     void add_sums(Sums*, const Sums*)
     void copy_sums(Sums*, const Sums*)
+    bint contains(KeySet, uint32_t)
     KeyRange gather(
         bint, const uint8_t*, size_t, uint32_t, const uint32_t*, Py_ssize_t, uint32_t*
     )
@@ -206,15 +207,14 @@ cdef class Grower:
         n_rows = self.row_capacity + 32  # Whole vectors are read and written.
         cdef list arrays = []
         self.row_arrays = arrays
-        state.keys = <uint32_t*>allocate(arrays, n_rows, 4)
+        state.key_capacity = max(n_rows, 4096)
+        state.drawn_keys = <uint32_t*>allocate(arrays, state.key_capacity + 64, 4)
         for side in range(2):
             state.rows[side] = <uint32_t*>allocate(arrays, n_rows, 4)
             state.sums[side] = <Sums*>allocate(arrays, n_rows, sizeof(Sums))
             state.positions[side] = <uint32_t*>allocate(arrays, n_rows, 4)
             if not state.splits_at_random:
                 state.items[side] = <uint64_t*>allocate(arrays, n_rows, 8)
-        if state.splits_at_random:
-            state.best_keys = <uint32_t*>allocate(arrays, n_rows, 4)
         if state.splits_at_random and state.kind == MANY_CLASS_GINI:
             n_words = n_rows // 64 + 1
             state.left_bits = <uint64_t*>allocate(arrays, n_words, 8)

@@ -105,18 +105,28 @@ cdef inline Py_ssize_t partition(
     """
     cdef Node node = state.node
     cdef Split* split = &state.best
-    cdef uint32_t missing = state.table.columns[split.feature].missing
     cdef KeySet on_left = keys_on_left(state, split)
-    cdef const uint32_t* keys = state.keys
+    cdef uint32_t* keys = state.drawn_keys
     cdef uint32_t* order = state.positions[0]
-    cdef bint has_missing = split.has_missing
-    if keeps_best_keys(state):
-        keys = state.best_keys
+    cdef const Drawn* drawn = state.drawn
+    cdef Py_ssize_t i, n_left
+    cdef bint has_missing
+    if node.n_rows == 2:
+        i = contains(on_left, read_key(&state.table.columns[split.feature], node.rows[1]))
+        rows[0], rows[1] = node.rows[i], node.rows[1 - i]
+        copy_sums(&sums[0], &node.sums[i])
+        copy_sums(&sums[1], &node.sums[1 - i])
+        return 1
+    for i in range(state.n_drawn):
+        drawn += i * (state.drawn[i].feature == split.feature)
+    if state.n_drawn and drawn.feature == split.feature:
+        keys, has_missing = drawn.keys, drawn.has_missing
     else:
-        has_missing = gather_keys(state, split.feature).highest == missing
-    cdef Py_ssize_t i, n_left = list_positions(
-        state.uses_avx2, keys, node.n_rows, on_left, True, order
-    )
+        has_missing = (
+            gather_keys(state, split.feature, keys).highest
+            == state.table.columns[split.feature].missing
+        )
+    n_left = list_positions(state.uses_avx2, keys, node.n_rows, on_left, True, order)
     list_positions(state.uses_avx2, keys, node.n_rows, on_left, False, order + n_left)
     for i in range(node.n_rows):
         rows[i] = node.rows[order[i]]

@@ -76,7 +76,7 @@ cdef inline void choose_among_candidates(State* state) noexcept nogil:
     score_candidates(state, n_padded)
     i = find_highest(state.uses_avx2, candidates.scores, n_padded, state.best.score)
     if i >= 0 and state.splits_at_random:
-        state.best = candidates.random_splits[i]
+        state.best = state.drawn[i].split
         state.best.score = candidates.scores[i]
     elif i >= 0 and not accept(state, i):
         for i in range(candidates.count):
@@ -112,7 +112,6 @@ cdef inline bint accept(State* state, Py_ssize_t index) noexcept nogil:
         key,
         threshold_between(below, above),
         run.missing_go_left,
-        False,
     )
     return True
 

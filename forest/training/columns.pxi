@@ -56,8 +56,9 @@ cdef inline float read_value(
     return column.values[read_key(column, row)]
 
 
-cdef inline KeyRange gather_keys(State* state, Py_ssize_t feature) noexcept nogil:
-    """Copy the keys of the node's rows to `state.keys`."""
+cdef inline KeyRange gather_keys(
+    const State* state, Py_ssize_t feature, uint32_t* keys
+) noexcept nogil:
     cdef const Column* column = &state.table.columns[feature]
     return gather(
         state.uses_avx2,
@@ -66,7 +67,7 @@ cdef inline KeyRange gather_keys(State* state, Py_ssize_t feature) noexcept nogi
         column.mask,
         state.node.rows,
         state.node.n_rows,
-        state.keys,
+        keys,
     )
 
 
@@ -134,6 +135,7 @@ cdef class Columns:
         with nogil:
             for row in range(n):
                 bits[row] = ordered_bits(read_cell(&self.table, row, feature))
+            for row in range(n):
                 used |= bits[row] if bits[row] != TOP_KEY else 0
         cdef size_t spare = 0 if used & 0xFF else 1 if used & 0xFF00 else 2
         cdef size_t width = 4 - spare
@@ -142,7 +144,7 @@ cdef class Columns:
         with nogil:
             for row in range(n):
                 write_key(keys + row * width, bits[row] >> 8 * spare, width)
-        self.columns[feature] = Column(keys - spare, width, mask, mask, 0, NULL)
+        self.columns[feature] = Column(keys - spare, width, mask, mask, TOP_KEY, NULL)
 
     cdef int rank(self, Py_ssize_t feature, uint64_t* items) except -1:
         cdef Column* column = &self.columns[feature]

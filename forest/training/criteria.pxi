@@ -31,7 +31,7 @@ cdef inline void tally_rows(
     if state.kind == ONE_TARGET:
         for i in range(n_rows):
             add_sums(&total, &sums[i])
-            squares += sums[i].sum * targets[rows[i]]
+            squares += sums[i].sum * (sums[i].sum / sums[i].weight)
         values[0] = total.sum
     elif state.kind == TWO_CLASS_GINI:
         for i in range(n_rows):

@@ -15,53 +15,40 @@ cdef inline uint32_t draw(State* state) noexcept nogil:
     return bits & MAX_RANDOM
 
 
-cdef inline bint keeps_best_keys(const State* state) noexcept nogil:
-    """Tell whether gathering them again would cost more than choosing at once."""
-    return state.splits_at_random and state.node.n_rows >= MIN_ROWS_TO_KEEP_KEYS
+cdef inline void draw_threshold(State* state, Drawn* drawn) noexcept nogil:
+    """Draw the random numbers that `place_threshold` needs."""
+    drawn.split.missing_go_left = False
+    if drawn.has_missing and state.draws_side_first:
+        drawn.split.missing_go_left = draw(state) & 1
+    drawn.random = draw(state)
+    if drawn.has_missing and not state.draws_side_first:
+        drawn.split.missing_go_left = draw(state) & 1
 
 
-cdef inline bint try_random_split(State* state, Py_ssize_t feature) noexcept nogil:
-    """List a feature's candidate, and tell whether it varies in the node."""
-    cdef Candidates* candidates = &state.candidates
-    if state.node.n_rows == 2 and candidates.count:
-        return pass_over(state, feature)
-    cdef KeyRange used = gather_keys(state, feature)
-    cdef bint has_missing = used.highest == state.table.columns[feature].missing
-    if used.lowest == used.highest:
-        return False
-    if has_missing:
-        used.highest = highest_below(state.keys, state.node.n_rows, used.highest)
-    cdef float low = value_of_bits(used.lowest), high = value_of_bits(used.highest)
-    if not has_missing and are_close(&state.table, low, high):
-        return False
-
-    cdef Split split = draw_split(state, feature, low, high, has_missing)
-    cdef Py_ssize_t n_left = sum_left(state, keys_on_left(state, &split))
-    if min(n_left, state.node.n_rows - n_left) < state.limits.min_samples_leaf:
-        return True
-    candidates.random_splits[candidates.count] = split
-    candidates.marks[candidates.count] = 0
-    candidates.count += 1
-    if keeps_best_keys(state) or candidates.count == MAX_RUNS:
-        choose_among_candidates(state)
-        if state.best.feature == feature:
-            state.keys, state.best_keys = state.best_keys, state.keys
-    return True
+cdef inline void place_threshold(Drawn* drawn) noexcept nogil:
+    cdef double low = value_of_bits(drawn.used.lowest)
+    cdef double high = value_of_bits(drawn.used.highest)
+    cdef double threshold = (high - low) * drawn.random / <double>MAX_RANDOM + low
+    if threshold == high:
+        threshold = low
+    cdef float rounded = <float>min(threshold, high)
+    drawn.split.feature = drawn.feature
+    drawn.split.threshold = threshold
+    drawn.split.last_left_key = ordered_bits(rounded) - (rounded > threshold)
 
 
-cdef inline bint pass_over(State* state, Py_ssize_t feature) noexcept nogil:
-    """Only use up the feature's random numbers, since all splits of two rows tie."""
-    cdef const Column* column = &state.table.columns[feature]
-    cdef uint32_t one = read_key(column, state.node.rows[0])
-    cdef uint32_t other = read_key(column, state.node.rows[1])
-    if (one == column.missing) != (other == column.missing):
-        draw(state)
-    elif one == other or are_close(
-        &state.table, value_of_bits(min(one, other)), value_of_bits(max(one, other))
-    ):
-        return False
-    draw(state)
-    return True
+cdef inline void list_random_splits(State* state) noexcept nogil:
+    """List a candidate for each drawn feature."""
+    cdef Py_ssize_t i, n_side
+    for i in range(state.n_drawn):
+        place_threshold(&state.drawn[i])
+    for i in range(state.n_drawn):
+        state.keys = state.drawn[i].keys
+        n_side = sum_left(state, i, keys_on_left(state, &state.drawn[i].split))
+        state.candidates.marks[i] = mark_of(
+            0, min(n_side, state.node.n_rows - n_side) < state.limits.min_samples_leaf
+        )
+    state.candidates.count = state.n_drawn
 
 
 cdef inline uint32_t highest_below(
@@ -74,27 +61,13 @@ cdef inline uint32_t highest_below(
     return highest + limit
 
 
-cdef inline Split draw_split(
-    State* state, Py_ssize_t feature, double low, double high, bint has_missing
+cdef inline Py_ssize_t sum_left(
+    State* state, Py_ssize_t index, KeySet on_left
 ) noexcept nogil:
-    cdef bint missing_go_left = False
-    if has_missing and state.draws_side_first:
-        missing_go_left = draw(state) & 1
-    cdef double threshold = (high - low) * draw(state) / <double>MAX_RANDOM + low
-    if has_missing and not state.draws_side_first:
-        missing_go_left = draw(state) & 1
-    if threshold == high:
-        threshold = low
-    cdef float rounded = <float>min(threshold, high)
-    cdef uint32_t last_left_key = ordered_bits(rounded) - (rounded > threshold)
-    return Split(0, feature, last_left_key, threshold, missing_go_left, has_missing)
-
-
-cdef inline Py_ssize_t sum_left(State* state, KeySet on_left) noexcept nogil:
-    """Give the next candidate its sums, and return how many rows are on one side."""
+    """Give a candidate its sums, and return how many rows are on one side."""
     cdef const Node* node = &state.node
-    cdef Sums* left = &state.candidates.left[state.candidates.count]
-    cdef double* products = &state.candidates.products[state.candidates.count]
+    cdef Sums* left = &state.candidates.left[index]
+    cdef double* products = &state.candidates.products[index]
     cdef Py_ssize_t i, n_side
     if has_one_sum(state):
         return sum_members(

@@ -12,6 +12,12 @@ cdef inline Py_ssize_t find_split(State* state, Py_ssize_t n_known) noexcept nog
     cdef Py_ssize_t n_constants = n_known, first_tried = state.table.n_columns
     cdef Py_ssize_t n_draws = 0, n_known_drawn = 0, n_choices, drawn, place
     cdef bint varies
+    # Features are tried in batches, so that the processor can overlap their work.
+    cdef Py_ssize_t stride = (state.node.n_rows + 7) & ~7
+    cdef Py_ssize_t batch_size = MAX_DRAWN
+    if stride * batch_size > state.key_capacity:
+        batch_size = state.key_capacity // stride
+    state.n_drawn = 0
     state.best.score = -INFINITY
     state.best.feature = -1
     while first_tried > n_constants and (
@@ -25,12 +31,13 @@ cdef inline Py_ssize_t find_split(State* state, Py_ssize_t n_known) noexcept nog
             n_known_drawn += 1
             continue
         drawn += n_constants - n_known
-        if state.splits_at_random:
-            varies = try_random_split(state, features[drawn])
-        elif state.node.n_rows == 2:
+        if state.node.n_rows == 2:
             varies = try_split_of_two(state, features[drawn])
         else:
-            varies = try_every_split(state, features[drawn])
+            if state.n_drawn == batch_size:
+                try_drawn_features(state)
+                state.n_drawn = 0
+            varies = add_drawn_feature(state, features[drawn], state.n_drawn * stride)
         first_tried -= varies
         place = first_tried if varies else n_constants
         n_constants += not varies
@@ -38,17 +45,46 @@ cdef inline Py_ssize_t find_split(State* state, Py_ssize_t n_known) noexcept nog
         count_work(state, state.node.n_rows * (1 + state.node.n_slots // 8))
         if state.is_stopped:
             break
-    choose_among_candidates(state)
+    if state.n_drawn:
+        try_drawn_features(state)
     return n_constants
 
 
-cdef inline bint try_every_split(State* state, Py_ssize_t feature) noexcept nogil:
-    """List a feature's candidates, and tell whether it varies in the node."""
-    cdef const Column* column = &state.table.columns[feature]
-    cdef KeyRange used = gather_keys(state, feature)
+cdef inline bint add_drawn_feature(
+    State* state, Py_ssize_t feature, Py_ssize_t first_key
+) noexcept nogil:
+    """Add a feature to the batch if it varies in the node, and tell whether it does."""
+    cdef uint32_t* keys = state.drawn_keys + first_key
+    cdef KeyRange used = gather_keys(state, feature, keys)
     if not is_varied(state, feature, used):
         return False
-    if suits_bins(state, column, used.highest - used.lowest + 1):
+    cdef Drawn* drawn = &state.drawn[state.n_drawn]
+    state.n_drawn += 1
+    drawn.feature, drawn.keys, drawn.used = feature, keys, used
+    drawn.has_missing = used.highest == state.table.columns[feature].missing
+    if state.splits_at_random:
+        if drawn.has_missing:
+            drawn.used.highest = highest_below(keys, state.node.n_rows, used.highest)
+        draw_threshold(state, drawn)
+    return True
+
+
+cdef inline void try_drawn_features(State* state) noexcept nogil:
+    """Let the best split in the batch replace `state.best`, if it is better."""
+    cdef Py_ssize_t i
+    if state.splits_at_random:
+        list_random_splits(state)
+    else:
+        for i in range(state.n_drawn):
+            state.keys = state.drawn[i].keys
+            list_every_split(state, state.drawn[i].feature, state.drawn[i].used)
+    choose_among_candidates(state)
+
+
+cdef inline void list_every_split(
+    State* state, Py_ssize_t feature, KeyRange used
+) noexcept nogil:
+    if suits_bins(state, &state.table.columns[feature], used.highest - used.lowest + 1):
         fill_bins(state, used)
         list_binned_splits(state, feature, used)
         clear_bins(state, used)
@@ -56,14 +92,14 @@ cdef inline bint try_every_split(State* state, Py_ssize_t feature) noexcept nogi
         try_pruned_splits(state, feature, used)
     else:
         list_sorted_splits(state, feature, used)
-    return True
 
 
 cdef inline bint is_varied(
     const State* state, Py_ssize_t feature, KeyRange used
 ) noexcept nogil:
+    cdef const Column* column = &state.table.columns[feature]
     cdef uint32_t spread = used.highest - used.lowest
-    if spread == 0 or spread > state.table.columns[feature].reach:
+    if not column.reach or spread - 1u >= column.reach:
         return spread != 0
     return not are_close(
         &state.table,
@@ -78,6 +114,8 @@ cdef inline float value_of_key(
     """Look up the value of a key that is in the node."""
     cdef const Column* column = &state.table.columns[feature]
     cdef const uint32_t* row = state.node.rows
+    if state.splits_at_random:
+        return NAN if key == column.missing else value_of_bits(key)
     if column.values != NULL:
         return column.values[key]
     while read_key(column, row[0]) != key:
@@ -91,12 +129,17 @@ cdef inline bint try_split_of_two(State* state, Py_ssize_t feature) noexcept nog
     cdef uint32_t one = read_key(column, state.node.rows[0])
     cdef uint32_t other = read_key(column, state.node.rows[1])
     cdef KeyRange used = KeyRange(min(one, other), max(one, other))
-    cdef bint varies = one != other
-    if column.reach:
-        varies = is_varied(state, feature, used)
-    if state.best.feature < 0 and varies and state.min_weight_leaf <= min(
+    cdef Drawn drawn
+    if not is_varied(state, feature, used):
+        return False
+    drawn.has_missing = used.highest == column.missing
+    if state.splits_at_random:
+        draw_threshold(state, &drawn)
+    if state.best.feature >= 0 or state.min_weight_leaf > min(
         state.node.sums[0].weight, state.node.sums[1].weight
     ):
+        return True
+    if not state.splits_at_random:
         state.best = Split(
             0,
             feature,
@@ -106,6 +149,12 @@ cdef inline bint try_split_of_two(State* state, Py_ssize_t feature) noexcept nog
                 value_of_key(state, feature, used.highest),
             ),
             False,
-            False,
         )
-    return varies
+        return True
+    drawn.feature, drawn.used = feature, used
+    if drawn.has_missing:
+        drawn.used.highest = used.lowest
+    place_threshold(&drawn)
+    if not contains(keys_on_left(state, &drawn.split), used.highest):
+        state.best = drawn.split
+    return True

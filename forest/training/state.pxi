@@ -17,7 +17,7 @@ cdef enum:
     MAX_RUNS = 64
     FEW_ROWS = 64  # So many are sorted in registers.
     MAX_CLASSES_IN_BITS = 64
-    MIN_ROWS_TO_KEEP_KEYS = 256
+    MAX_DRAWN = 64
     MIN_ROWS_TO_PRUNE = 48
     ROWS_PER_BUCKET = 4
     MAX_BUCKETS = 1024
@@ -81,7 +81,16 @@ cdef struct Split:
     uint32_t last_left_key
     double threshold
     bint missing_go_left
-    bint has_missing  # known only for a random split
+
+# A feature that varies in the node, and waits to be tried
+cdef struct Drawn:
+    Py_ssize_t feature
+    uint32_t* keys  # of the node's rows
+    KeyRange used
+    bint has_missing
+    # For the random splitter, whose `used` leaves out the missing key
+    uint32_t random
+    Split split
 
 # Consecutive candidates that split one feature
 cdef struct Run:
@@ -100,7 +109,6 @@ cdef struct Candidates:
     Py_ssize_t count
     Py_ssize_t n_runs
     Run runs[MAX_RUNS]
-    Split random_splits[MAX_RUNS]  # in place of the runs
 
 # Where the fields of scikit-learn's node records lie
 cdef struct NodeLayout:
@@ -161,12 +169,15 @@ cdef struct State:
     Py_ssize_t n_pending
     Py_ssize_t pending_capacity
     Node node
+    Drawn drawn[MAX_DRAWN]
+    Py_ssize_t n_drawn
     Split best
     Tree tree
 
     # Scratch space that grows with the data
-    uint32_t* keys
-    uint32_t* best_keys  # those of the best random split
+    uint32_t* drawn_keys
+    Py_ssize_t key_capacity
+    const uint32_t* keys  # those of the feature being tried
     uint32_t* positions[2]
     uint64_t* items[2]
     uint32_t* slot_of_value
