@@ -149,7 +149,7 @@ class _EngineMixin(_TrainerMixin):
 
     @property
     def forest_(self: Any) -> Forest:
-        """The engine for the present `estimators_`. It is made on first use."""
+        """The `Forest` that makes the predictions. It is built on first use."""
         model: Forest = self._current_forest()
         twins, n_jobs = _conversions[id(self)].by_n_jobs, self._n_threads()
         if n_jobs not in twins:
@@ -206,6 +206,24 @@ class _ClassifierMixin(_EngineMixin):
     def predict_proba(self, X: Any) -> Floats | list[Floats]:
         return self._answer(Forest.predict_proba, X)
 
+    def _validate_y_class_weight(self: Any, y: Array, *args: Any, **kwargs: Any) -> Any:
+        """Number text labels first, since scikit-learn sorts them all, repeatedly."""
+        validate = self._inherited("_validate_y_class_weight")
+        if (
+            y.dtype != object
+            or y.shape[1] != 1
+            or isinstance(self.class_weight, dict | list)
+            or not self._uses_trainer()
+            or set(map(type, y[:, 0])) != {str}
+        ):
+            return validate(y, *args, **kwargs)
+        labels = y[:, 0].tolist()
+        number_of = {label: number for number, label in enumerate(sorted(set(labels)))}
+        numbers = np.fromiter(map(number_of.get, labels), np.intp, len(labels))
+        result = validate(numbers[:, np.newaxis], *args, **kwargs)
+        self.classes_ = [np.array(list(number_of), object)]
+        return result
+
 
 class _RegressorMixin(_EngineMixin):
     def predict(self, X: Any) -> Floats:
@@ -216,27 +234,35 @@ class _RegressorMixin(_EngineMixin):
 class RandomForestClassifier(
     _ClassifierMixin, _sklearn_compat.RandomForestClassifier, _OutOfBagOnEngine
 ):
-    """`sklearn.ensemble.RandomForestClassifier`, trained and run faster.
+    """A faster drop-in replacement for `sklearn.ensemble.RandomForestClassifier`.
 
-    It takes all the parameters of that class, and has all its attributes.
+    It accepts all the parameters of that class and has all its attributes. By default
+    it grows the same trees for the same `random_state`. Only the additions are listed
+    here.
 
     Parameters
     ----------
     trainer : {"auto", "forest", "scikit-learn"}, default="auto"
-        What grows the trees. "auto" uses forest's trainer where the trees are
-        identical to scikit-learn's, and scikit-learn elsewhere.
+        The code that grows the trees. "auto" uses forest's trainer when its trees are
+        identical to scikit-learn's, and scikit-learn otherwise. "forest" always uses
+        forest's trainer, also for fractional targets and weights, and raises an error
+        for an option that it does not support.
 
     Attributes
     ----------
     trainer_ : {"forest", "scikit-learn"}
-        The trainer that ran.
+        The trainer that the last call to `fit` used.
     forest_ : Forest
-        The engine that makes the predictions.
+        The converted model that makes the predictions. Call its `save` method to write
+        a file that loads without scikit-learn.
 
     Examples
     --------
     >>> from forest import RandomForestClassifier
-    >>> model = RandomForestClassifier(random_state=0).fit([[0], [1]], [0, 1])
+    >>> X, y = [[1], [2], [8], [9]], ["low", "low", "high", "high"]
+    >>> model = RandomForestClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[0], [10]]).tolist()
+    ['low', 'high']
     >>> model.trainer_
     'forest'
     """
@@ -246,28 +272,41 @@ class RandomForestClassifier(
 class RandomForestRegressor(
     _RegressorMixin, _sklearn_compat.RandomForestRegressor, _OutOfBagOnEngine
 ):
-    """`sklearn.ensemble.RandomForestRegressor`, trained and run faster.
+    """A faster drop-in replacement for `sklearn.ensemble.RandomForestRegressor`.
 
-    It takes all the parameters of that class, and has all its attributes.
+    It accepts all the parameters of that class and has all its attributes. By default
+    it grows the same trees for the same `random_state`. Only the additions are listed
+    here.
 
     Parameters
     ----------
     trainer : {"auto", "forest", "scikit-learn"}, default="auto"
-        What grows the trees. "auto" uses forest's trainer where the trees are
-        identical to scikit-learn's, and scikit-learn elsewhere.
+        The code that grows the trees. "auto" uses forest's trainer when its trees are
+        identical to scikit-learn's, and scikit-learn otherwise. "forest" always uses
+        forest's trainer, also for fractional targets and weights, and raises an error
+        for an option that it does not support.
 
     Attributes
     ----------
     trainer_ : {"forest", "scikit-learn"}
-        The trainer that ran.
+        The trainer that the last call to `fit` used.
     forest_ : Forest
-        The engine that makes the predictions.
+        The converted model that makes the predictions. Call its `save` method to write
+        a file that loads without scikit-learn.
 
     Examples
     --------
     >>> from forest import RandomForestRegressor
-    >>> model = RandomForestRegressor(random_state=0).fit([[0], [1]], [0, 1])
-    >>> model.trainer_
+    >>> X = [[1], [2], [8], [9]]
+    >>> RandomForestRegressor().fit(X, [10, 20, 80, 90]).trainer_
+    'forest'
+
+    For fractional targets, ask for forest's trainer explicitly.
+
+    >>> y = [0.1, 0.2, 0.8, 0.9]
+    >>> RandomForestRegressor().fit(X, y).trainer_
+    'scikit-learn'
+    >>> RandomForestRegressor(trainer="forest").fit(X, y).trainer_
     'forest'
     """
 
@@ -276,27 +315,35 @@ class RandomForestRegressor(
 class ExtraTreesClassifier(
     _ClassifierMixin, _sklearn_compat.ExtraTreesClassifier, _OutOfBagOnEngine
 ):
-    """`sklearn.ensemble.ExtraTreesClassifier`, trained and run faster.
+    """A faster drop-in replacement for `sklearn.ensemble.ExtraTreesClassifier`.
 
-    It takes all the parameters of that class, and has all its attributes.
+    It accepts all the parameters of that class and has all its attributes. By default
+    it grows the same trees for the same `random_state`. Only the additions are listed
+    here.
 
     Parameters
     ----------
     trainer : {"auto", "forest", "scikit-learn"}, default="auto"
-        What grows the trees. "auto" uses forest's trainer where the trees are
-        identical to scikit-learn's, and scikit-learn elsewhere.
+        The code that grows the trees. "auto" uses forest's trainer when its trees are
+        identical to scikit-learn's, and scikit-learn otherwise. "forest" always uses
+        forest's trainer, also for fractional targets and weights, and raises an error
+        for an option that it does not support.
 
     Attributes
     ----------
     trainer_ : {"forest", "scikit-learn"}
-        The trainer that ran.
+        The trainer that the last call to `fit` used.
     forest_ : Forest
-        The engine that makes the predictions.
+        The converted model that makes the predictions. Call its `save` method to write
+        a file that loads without scikit-learn.
 
     Examples
     --------
     >>> from forest import ExtraTreesClassifier
-    >>> model = ExtraTreesClassifier(random_state=0).fit([[0], [1]], [0, 1])
+    >>> X, y = [[1], [2], [8], [9]], ["low", "low", "high", "high"]
+    >>> model = ExtraTreesClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[0], [10]]).tolist()
+    ['low', 'high']
     >>> model.trainer_
     'forest'
     """
@@ -306,28 +353,41 @@ class ExtraTreesClassifier(
 class ExtraTreesRegressor(
     _RegressorMixin, _sklearn_compat.ExtraTreesRegressor, _OutOfBagOnEngine
 ):
-    """`sklearn.ensemble.ExtraTreesRegressor`, trained and run faster.
+    """A faster drop-in replacement for `sklearn.ensemble.ExtraTreesRegressor`.
 
-    It takes all the parameters of that class, and has all its attributes.
+    It accepts all the parameters of that class and has all its attributes. By default
+    it grows the same trees for the same `random_state`. Only the additions are listed
+    here.
 
     Parameters
     ----------
     trainer : {"auto", "forest", "scikit-learn"}, default="auto"
-        What grows the trees. "auto" uses forest's trainer where the trees are
-        identical to scikit-learn's, and scikit-learn elsewhere.
+        The code that grows the trees. "auto" uses forest's trainer when its trees are
+        identical to scikit-learn's, and scikit-learn otherwise. "forest" always uses
+        forest's trainer, also for fractional targets and weights, and raises an error
+        for an option that it does not support.
 
     Attributes
     ----------
     trainer_ : {"forest", "scikit-learn"}
-        The trainer that ran.
+        The trainer that the last call to `fit` used.
     forest_ : Forest
-        The engine that makes the predictions.
+        The converted model that makes the predictions. Call its `save` method to write
+        a file that loads without scikit-learn.
 
     Examples
     --------
     >>> from forest import ExtraTreesRegressor
-    >>> model = ExtraTreesRegressor(random_state=0).fit([[0], [1]], [0, 1])
-    >>> model.trainer_
+    >>> X = [[1], [2], [8], [9]]
+    >>> ExtraTreesRegressor().fit(X, [10, 20, 80, 90]).trainer_
+    'forest'
+
+    For fractional targets, ask for forest's trainer explicitly.
+
+    >>> y = [0.1, 0.2, 0.8, 0.9]
+    >>> ExtraTreesRegressor().fit(X, y).trainer_
+    'scikit-learn'
+    >>> ExtraTreesRegressor(trainer="forest").fit(X, y).trainer_
     'forest'
     """
 

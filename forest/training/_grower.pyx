@@ -1,7 +1,7 @@
 """Grow decision trees that are scikit-learn's, bit for bit, where sums are exact.
 
-The parts are included, and not cimported, so that they are compiled as one function
-for each instruction set. docs/training.md explains the method.
+The parts are included, and not cimported, so that they can be compiled a second time,
+as one function for AVX2. docs/training.md explains the method.
 """
 
 cimport cython
@@ -17,8 +17,7 @@ import numpy as np
 cnp.import_array()
 
 cdef extern from "lanes.h" nogil:
-    # Return types that carry attributes, for which Cython has no syntax
-    ctypedef void portable_void "INLINE_CALLEES void"
+    # A return type that carries attributes, for which Cython has no syntax
     ctypedef void avx2_void "AVX2 INLINE_CALLEES void"
 
     ctypedef struct Sums:
@@ -60,6 +59,7 @@ MAX_ROWS = 2**31 - 1
 include "state.pxi"
 include "sorting.pxi"
 include "columns.pxi"
+include "rows.pxi"
 include "criteria.pxi"
 include "candidates.pxi"
 include "binned_splits.pxi"
@@ -75,10 +75,6 @@ cdef void* allocate(list owner, Py_ssize_t count, size_t size) except NULL:
     cdef cnp.ndarray array = np.zeros(<object>count * size + 64, np.uint8)
     owner.append(array)
     return array.data + (-<size_t>array.data & 63)  # the start of a cache line
-
-
-cdef portable_void grow_portably(State* state, Outcome* outcome) noexcept nogil:
-    outcome[0] = grow_nodes(state)
 
 
 cdef avx2_void grow_with_avx2(State* state, Outcome* outcome) noexcept nogil:
@@ -112,7 +108,7 @@ cdef class Grower:
     """One thread's memory for growing trees, one after another, by a `Recipe`.
 
     `check` is called now and then, and may raise to abandon the tree. After any error
-    the grower must not be used again.
+    the grower must not be used again. `memory` is a `MemoryPlan`.
     """
 
     cdef State* state
@@ -122,7 +118,7 @@ cdef class Grower:
     cdef Py_ssize_t row_capacity
     cdef cnp.ndarray nodes, values, pending, tallies
 
-    def __init__(self, Columns columns not None, recipe, check, bint uses_avx2):
+    def __init__(self, Columns columns not None, recipe, memory, check, bint uses_avx2):
         cdef const double[:, ::1] targets = recipe.targets
         if targets.shape[0] != columns.n_rows:
             raise ValueError("There must be a target for each row.")
@@ -132,13 +128,15 @@ cdef class Grower:
         cdef State* state = <State*>allocate(self.arrays, 1, sizeof(State))
         self.state = state
         state.uses_avx2 = uses_avx2
-        state.table = columns.table
+        state.whole_table = columns.table
+        state.whole_table.targets = &targets[0, 0]
+        state.table = state.whole_table
+        state.keeps_rows_in_order = memory.keeps_rows_in_order
         state.limits = recipe.limits._asdict()
         state.kind = choose_kind(recipe)
         state.splits_at_random = not columns.is_ranked
         state.draws_side_first = recipe.draws_side_first
         state.sums_are_exact = recipe.sums_are_exact
-        state.targets = &targets[0, 0]
         state.n_outputs = targets.shape[1]
         state.n_classes = recipe.n_classes
         state.n_values = state.n_outputs * state.n_classes
@@ -153,6 +151,8 @@ cdef class Grower:
         state.node.slot_totals = <double*>allocate(arrays, n_slots, 8)
         state.node.slot_ends = <Py_ssize_t*>allocate(arrays, state.n_outputs, 8)
 
+        if memory.rows_in_excerpt > 0:
+            self.make_excerpt(memory.rows_in_excerpt)
         if state.kind == ENTROPY:
             count = min(columns.n_rows + 1, 2**16)
             state.xlogx = <double*>allocate(arrays, count, 8)
@@ -187,7 +187,7 @@ cdef class Grower:
                 if state.uses_avx2:
                     grow_with_avx2(state, &outcome)
                 else:
-                    grow_portably(state, &outcome)
+                    outcome = grow_nodes(state)
                 if outcome != NEEDS_ROOM:
                     break
                 with gil:
@@ -197,6 +197,28 @@ cdef class Grower:
             raise error
         n_nodes = state.tree.n_nodes
         return state.tree.depth, self.nodes[:n_nodes], self.values[:n_nodes]
+
+    cdef int make_excerpt(self, Py_ssize_t n_rows) except -1:
+        cdef Excerpt* excerpt = &self.state.excerpt
+        cdef Py_ssize_t feature, n_columns = self.state.table.n_columns
+        cdef list arrays = self.arrays
+        excerpt.capacity = n_rows
+        excerpt.rows = <uint32_t*>allocate(arrays, n_rows + 32, 4)
+        excerpt.source_rows = <uint32_t*>allocate(arrays, n_rows, 4)
+        excerpt.targets = <double*>allocate(arrays, n_rows, 8 * self.state.n_outputs)
+        excerpt.columns = <Column*>allocate(arrays, n_columns, sizeof(Column))
+        # The gap of a cache line keeps the columns from competing for the same lines.
+        size = n_rows * self.columns.bytes_per_row + 64 * n_columns
+        cdef uint8_t* keys = <uint8_t*>allocate(arrays, size, 1)
+        for feature in range(n_columns):
+            excerpt.columns[feature] = self.columns.columns[feature]
+            excerpt.columns[feature].keys = keys
+            keys += n_rows * excerpt.columns[feature].width + 64
+        excerpt.table = self.state.whole_table
+        excerpt.table.source_rows = excerpt.source_rows
+        excerpt.table.columns = excerpt.columns
+        excerpt.table.targets = excerpt.targets
+        return 0
 
     cdef int make_room_for_rows(self, Py_ssize_t n_rows) except -1:
         cdef State* state = self.state
@@ -209,12 +231,14 @@ cdef class Grower:
         self.row_arrays = arrays
         state.key_capacity = max(n_rows, 4096)
         state.drawn_keys = <uint32_t*>allocate(arrays, state.key_capacity + 64, 4)
+        state.rows = <uint32_t*>allocate(arrays, n_rows, 4)
+        state.sums = <Sums*>allocate(arrays, n_rows, sizeof(Sums))
+        # Sorting is over before rows are moved, so the two share their space.
+        state.items[0] = <uint64_t*>allocate(arrays, n_rows, sizeof(Sums))
+        state.items[1] = state.items[0] + n_rows
+        state.spare_sums = <Sums*>state.items[0]
         for side in range(2):
-            state.rows[side] = <uint32_t*>allocate(arrays, n_rows, 4)
-            state.sums[side] = <Sums*>allocate(arrays, n_rows, sizeof(Sums))
             state.positions[side] = <uint32_t*>allocate(arrays, n_rows, 4)
-            if not state.splits_at_random:
-                state.items[side] = <uint64_t*>allocate(arrays, n_rows, 8)
         if state.splits_at_random and state.kind == MANY_CLASS_GINI:
             n_words = n_rows // 64 + 1
             state.left_bits = <uint64_t*>allocate(arrays, n_words, 8)

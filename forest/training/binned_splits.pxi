@@ -154,7 +154,13 @@ cdef inline Py_ssize_t scan_cells(
     memset(left, 0, width * sizeof(double))
     if missing_go_left:
         add_classes(
-            state.uses_avx2, left, cells, totals, width, &sums, &candidates.products[count]
+            state.uses_avx2,
+            left,
+            cells,
+            totals,
+            width,
+            &sums,
+            &candidates.products[count],
         )
         weight = state.bins[used.highest].weight
         if state.kind == MANY_CLASS_GINI:

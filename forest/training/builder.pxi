@@ -1,5 +1,5 @@
 # Grow a tree depth first and left first, into scikit-learn's node records.
-# Uses: state, columns, criteria, splitters.
+# Uses: state, columns, rows, criteria, splitters.
 
 cdef enum Outcome:
     FINISHED
@@ -15,16 +15,19 @@ cdef void plant(
     State* state, const double* weights, Py_ssize_t n_rows, uint32_t seed
 ) noexcept nogil:
     """Make the root from the rows that have weight, which must be some."""
-    cdef uint32_t* rows = state.rows[0]
-    cdef Sums* sums = state.sums[0]
+    cdef uint32_t* rows = state.rows
+    cdef Sums* sums = state.sums
     cdef Py_ssize_t i, n_kept = 0
     cdef bint are_whole = state.sums_are_exact, are_ones = True
     cdef double weight, target
+    state.table = state.whole_table
+    state.excerpt.first_pending = -1
     for i in range(n_rows):
         rows[n_kept] = <uint32_t>i
         n_kept += weights[i] > 0
     for i in range(n_kept):
-        weight, target = weights[rows[i]], state.targets[rows[i] * state.n_outputs]
+        weight = weights[rows[i]]
+        target = state.table.targets[rows[i] * state.n_outputs]
         sums[i] = Sums(weight, weight * target if has_one_sum(state) else target)
         are_whole &= weight == <int32_t>min(weight, 1e9)
         are_ones &= weight == 1
@@ -32,7 +35,9 @@ cdef void plant(
     for i in range(state.table.n_columns):
         state.features[i] = i
     tally_rows(state, rows, sums, n_kept, state.tallies)
-    state.pending[0] = Pending(0, n_kept, 0, -1, 0, impurity_of(state, state.tallies))
+    state.pending[0] = Pending(
+        rows, sums, n_kept, 0, -1, 0, impurity_of(state, state.tallies)
+    )
     state.n_pending = 1
     state.random = seed
     state.candidates.count = state.candidates.n_runs = 0
@@ -60,6 +65,7 @@ cdef inline Outcome grow_nodes(State* state) noexcept nogil:
         record = add_leaf(state, &pending, tally)
         if not may_split(state, &pending, tally[WEIGHT]):
             continue
+        choose_table(state, &pending)
         enter_node(state, &pending, tally)
         pending.n_constants = find_split(state, pending.n_constants)
         if state.is_stopped:
@@ -85,8 +91,8 @@ cdef inline void enter_node(
 ) noexcept nogil:
     state.node.n_rows = pending.n_rows
     state.node.knows_range = False
-    state.node.rows = state.rows[pending.depth & 1] + pending.start
-    state.node.sums = state.sums[pending.depth & 1] + pending.start
+    state.node.rows = pending.rows
+    state.node.sums = pending.sums
     state.node.total = Sums(tally[WEIGHT], tally[VALUES + state.n_values - 1])
     if not has_one_sum(state):
         number_slots(state, tally)
@@ -94,46 +100,6 @@ cdef inline void enter_node(
             mark_classes(state)
         elif state.kind != MANY_TARGETS:
             assign_slots(state)
-
-
-cdef inline Py_ssize_t partition(
-    State* state, uint32_t* rows, Sums* sums
-) noexcept nogil:
-    """Copy the node's rows, those that go left first, and return how many those are.
-
-    Both sides keep their order, so that the columns are always read forwards.
-    """
-    cdef Node node = state.node
-    cdef Split* split = &state.best
-    cdef KeySet on_left = keys_on_left(state, split)
-    cdef uint32_t* keys = state.drawn_keys
-    cdef uint32_t* order = state.positions[0]
-    cdef const Drawn* drawn = state.drawn
-    cdef Py_ssize_t i, n_left
-    cdef bint has_missing
-    if node.n_rows == 2:
-        i = contains(on_left, read_key(&state.table.columns[split.feature], node.rows[1]))
-        rows[0], rows[1] = node.rows[i], node.rows[1 - i]
-        copy_sums(&sums[0], &node.sums[i])
-        copy_sums(&sums[1], &node.sums[1 - i])
-        return 1
-    for i in range(state.n_drawn):
-        drawn += i * (state.drawn[i].feature == split.feature)
-    if state.n_drawn and drawn.feature == split.feature:
-        keys, has_missing = drawn.keys, drawn.has_missing
-    else:
-        has_missing = (
-            gather_keys(state, split.feature, keys).highest
-            == state.table.columns[split.feature].missing
-        )
-    n_left = list_positions(state.uses_avx2, keys, node.n_rows, on_left, True, order)
-    list_positions(state.uses_avx2, keys, node.n_rows, on_left, False, order + n_left)
-    for i in range(node.n_rows):
-        rows[i] = node.rows[order[i]]
-        copy_sums(&sums[i], &node.sums[order[i]])
-    if not has_missing:
-        split.missing_go_left = n_left > node.n_rows - n_left
-    return n_left
 
 
 cdef inline bint push_children(
@@ -144,15 +110,22 @@ cdef inline bint push_children(
     The right child's tally replaces the parent's, and the left's comes after it.
     """
     cdef Py_ssize_t i, size = tally_size(state), depth = parent.depth + 1
-    cdef uint32_t* rows = state.rows[depth & 1] + parent.start
-    cdef Sums* sums = state.sums[depth & 1] + parent.start
-    cdef Py_ssize_t n_left = partition(state, rows, sums)
+    cdef uint32_t* rows = parent.rows
+    cdef Sums* sums = parent.sums
+    cdef Py_ssize_t n_left = partition(state)
     cdef Py_ssize_t n_right = parent.n_rows - n_left
     cdef double weight = tally[WEIGHT], smaller, larger
     cdef double* left = tally + size
     cdef double* right = tally
+    cdef Sums known
     cdef bint left_is_smaller = n_left <= n_right
-    if state.sums_are_exact:
+    if state.sums_are_exact and state.kind == TWO_CLASS_GINI:
+        known = sums[0] if parent.n_rows == 2 else state.best.left
+        tally_two_classes(known, left)
+        tally_two_classes(
+            Sums(weight - known.weight, state.node.total.sum - known.sum), right
+        )
+    elif state.sums_are_exact:
         i = 0 if left_is_smaller else n_left
         tally_rows(state, rows + i, sums + i, min(n_left, n_right), left)
         for i in range(size):
@@ -173,7 +146,8 @@ cdef inline bint push_children(
     if decrease + DBL_EPSILON < state.limits.min_impurity_decrease:
         return False
     state.pending[state.n_pending] = Pending(
-        parent.start + n_left,
+        rows + n_left,
+        sums + n_left,
         n_right,
         depth,
         state.tree.n_nodes - 1,
@@ -181,7 +155,7 @@ cdef inline bint push_children(
         right_impurity,
     )
     state.pending[state.n_pending + 1] = Pending(
-        parent.start, n_left, depth, -1, parent.n_constants, left_impurity
+        rows, sums, n_left, depth, -1, parent.n_constants, left_impurity
     )
     state.n_pending += 2
     return True

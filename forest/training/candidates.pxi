@@ -66,7 +66,7 @@ cdef inline void score_candidates(State* state, Py_ssize_t count) noexcept nogil
 
 
 cdef inline void choose_among_candidates(State* state) noexcept nogil:
-    """Let the best candidate replace `state.best` if it is better, and drop the rest."""
+    """Let the best candidate replace `state.best` if it is better. Drop the rest."""
     cdef Candidates* candidates = &state.candidates
     cdef Py_ssize_t i, n_padded = (candidates.count + 7) & ~7
     if candidates.count == 0:
@@ -78,6 +78,7 @@ cdef inline void choose_among_candidates(State* state) noexcept nogil:
     if i >= 0 and state.splits_at_random:
         state.best = state.drawn[i].split
         state.best.score = candidates.scores[i]
+        state.best.left = candidates.left[i]
     elif i >= 0 and not accept(state, i):
         for i in range(candidates.count):
             if candidates.scores[i] > state.best.score:
@@ -112,6 +113,7 @@ cdef inline bint accept(State* state, Py_ssize_t index) noexcept nogil:
         key,
         threshold_between(below, above),
         run.missing_go_left,
+        state.candidates.left[index],
     )
     return True
 

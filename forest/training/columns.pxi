@@ -34,6 +34,8 @@ cdef inline float read_cell(
     const Table* table, Py_ssize_t row, Py_ssize_t feature
 ) noexcept nogil:
     cdef float value = 0
+    if table.source_rows != NULL:
+        row = table.source_rows[row]
     memcpy(
         &value, table.cells + row * table.row_stride + feature * table.column_stride, 4
     )
@@ -86,8 +88,8 @@ cdef class Columns:
 
     Ranked keys count the distinct values below a row's own, in as few bytes as will
     do. Otherwise a key is the value's own bits, less the low bytes if they are zero in
-    the whole column, as they are in small whole numbers. Either way they take no more memory
-    than the matrix.
+    the whole column, as they are in small whole numbers. Either way they take no more
+    memory than the matrix.
     """
 
     cdef Table table
@@ -109,9 +111,17 @@ cdef class Columns:
         width = count_bytes(self.n_rows) if is_ranked else 4
         size = (self.n_rows * width + GAP) * <object>X.shape[1] + GAP
         self.free = <uint8_t*>allocate(self.arrays, size, 1) + GAP
-        self.table = Table(
-            X.data, X.strides[0], X.strides[1], self.columns, X.shape[1], tolerance
-        )
+        self.table.cells = X.data
+        self.table.row_stride, self.table.column_stride = X.strides[0], X.strides[1]
+        self.table.columns, self.table.n_columns = self.columns, X.shape[1]
+        self.table.tolerance = tolerance
+
+    @property
+    def bytes_per_row(self):
+        cdef Py_ssize_t feature, total = 0
+        for feature in range(self.table.n_columns):
+            total += self.columns[feature].width
+        return total
 
     def encode(self, Py_ssize_t start, Py_ssize_t stop):
         """Make the keys of some columns. Threads may share this work."""

@@ -4,7 +4,7 @@
 # fall the same way. Do not reorder the arithmetic.
 # Uses: state.
 
-# A tally describes a set of rows. VALUES is followed by a sum for each output and class.
+# A tally describes a set of rows. It ends with a sum for each output and class.
 cdef enum:
     WEIGHT
     SQUARES  # of the targets, in regression
@@ -15,6 +15,11 @@ cdef inline Py_ssize_t tally_size(const State* state) noexcept nogil:
     return VALUES + state.n_values
 
 
+cdef inline void tally_two_classes(Sums total, double* tally) noexcept nogil:
+    tally[WEIGHT], tally[SQUARES] = total.weight, 0
+    tally[VALUES], tally[VALUES + 1] = total.weight - total.sum, total.sum
+
+
 cdef inline void tally_rows(
     const State* state,
     const uint32_t* rows,
@@ -23,7 +28,7 @@ cdef inline void tally_rows(
     double* tally,
 ) noexcept nogil:
     cdef Py_ssize_t i, k, n_outputs = state.n_outputs
-    cdef const double* targets = state.targets
+    cdef const double* targets = state.table.targets
     cdef double* values = tally + VALUES
     cdef Sums total = Sums(0, 0)
     cdef double squares = 0, target
@@ -36,8 +41,7 @@ cdef inline void tally_rows(
     elif state.kind == TWO_CLASS_GINI:
         for i in range(n_rows):
             add_sums(&total, &sums[i])
-        values[0] = total.weight - total.sum
-        values[1] = total.sum
+        tally_two_classes(total, tally)
     elif state.kind == MANY_CLASS_GINI:
         memset(values, 0, state.n_values * sizeof(double))
         for i in range(0, n_rows & ~3, 4):
@@ -238,6 +242,7 @@ cdef inline void number_slots(State* state, const double* tally) noexcept nogil:
 cdef inline void assign_slots(State* state) noexcept nogil:
     cdef Node node = state.node
     cdef const uint32_t* slot_of_value = state.slot_of_value
+    cdef const double* targets = state.table.targets
     cdef Py_ssize_t i, k, value, n_outputs = state.n_outputs
     if n_outputs == 1:
         for i in range(node.n_rows):
@@ -245,7 +250,7 @@ cdef inline void assign_slots(State* state) noexcept nogil:
         return
     for i in range(node.n_rows):
         for k in range(n_outputs):
-            value = <Py_ssize_t>state.targets[node.rows[i] * n_outputs + k]
+            value = <Py_ssize_t>targets[node.rows[i] * n_outputs + k]
             node.slots[i * n_outputs + k] = slot_of_value[k * state.n_classes + value]
 
 
@@ -256,7 +261,7 @@ cdef inline void add_to_slots(
     cdef double weight = state.node.sums[position].weight
     cdef const double* targets
     if state.kind == MANY_TARGETS:
-        targets = state.targets + state.node.rows[position] * n_outputs
+        targets = state.table.targets + state.node.rows[position] * n_outputs
         for k in range(n_outputs):
             slots[k] += weight * targets[k]
     else:

@@ -21,7 +21,12 @@ from forest.training.job import Call, Job
 from forest.training.probe import grows_the_same_trees
 from forest.training.recipe import Recipe
 from forest.training.releases import RULES
-from forest.training.scope import TREE_CLASSES, count_units, find_unsupported
+from forest.training.scope import (
+    TREE_CLASSES,
+    count_units,
+    find_unknown_parameter,
+    find_unsupported,
+)
 
 TRAINERS = ("auto", "forest", "scikit-learn")
 
@@ -78,7 +83,7 @@ def _fit_trees(
     estimator: Any, trainer: str, options: dict[str, Any], calls: Iterable[Call]
 ) -> list[Any]:
     job = Job.of(list(calls))
-    unsupported = find_unsupported(job)
+    unsupported = find_unknown_parameter(estimator) or find_unsupported(job)
     if unsupported and trainer == "forest":
         raise ValueError(
             f'trainer="forest" does not support {unsupported}. Use trainer="auto", '

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,8 +15,29 @@ from forest.training.job import Job
 from forest.training.recipe import Recipe
 from forest.training.releases import RULES
 
-_CELLS_PER_TASK = 2**18
+_CELLS_PER_TASK = 2**16
 _MAX_SEED = 2**31 - 1
+_CACHE_BYTES = 2**20  # about a core's second-level cache
+_MAX_ROWS_IN_EXCERPT = 2**14
+
+
+class MemoryPlan(NamedTuple):
+    """How a grower keeps its work in the cache. This depends on the data alone."""
+
+    keeps_rows_in_order: bool
+    rows_in_excerpt: int  # 0 for no excerpts
+
+    @classmethod
+    def of(cls, job: Job, columns: Columns, recipe: Recipe) -> Self:
+        n_rows, n_columns = job.X.shape
+        is_large = n_rows * columns.bytes_per_row > _CACHE_BYTES
+        # An excerpt copies every column, which pays if each is then read a few times.
+        rereads_columns = n_columns <= 12 * recipe.limits.max_features
+        rows_in_excerpt = min(_MAX_ROWS_IN_EXCERPT, n_rows // 6)
+        return cls(
+            keeps_rows_in_order=is_large and n_rows > _MAX_ROWS_IN_EXCERPT,
+            rows_in_excerpt=rows_in_excerpt if is_large and rereads_columns else 0,
+        )
 
 
 def grow_trees(
@@ -23,6 +45,7 @@ def grow_trees(
 ) -> None:
     """Fit `job.trees` in place, and call `count_tree` after each."""
     columns = _encode_columns(job, n_threads)
+    memory = MemoryPlan.of(job, columns, recipe)
     stopped = threading.Event()
     growers: dict[int, tuple[Grower, np.random.RandomState]] = {}  # by thread
 
@@ -31,9 +54,10 @@ def grow_trees(
             raise CancelledError
 
     def grow(index: int) -> None:
+        check()
         thread, tree = threading.get_ident(), job.trees[index]
         if thread not in growers:
-            grower = Grower(columns, recipe, check, has_avx2())
+            grower = Grower(columns, recipe, memory, check, has_avx2())
             growers[thread] = grower, np.random.RandomState(0)
         grower, random = growers[thread]
         weights = job.weights_of(tree, random)

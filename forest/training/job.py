@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import compute_sample_weight
 
 from forest._arrays import Array, Floats
+from forest.training._bootstrap import count_draws
 from forest.training.releases import RULES
 
 # A function with its arguments, as joblib's `delayed` gives them
@@ -59,15 +60,17 @@ class Job:
             return np.ones(n_rows) if kept is None else kept.astype(np.float64)
         random.seed(tree.random_state)
         if self.sample_weight is None or kept is not None:
-            drawn = random.randint(0, n_rows, self.n_draws)
+            counts = count_draws(random, n_rows, self.n_draws)
         else:
             chances = self.sample_weight / np.sum(self.sample_weight)
             drawn = random.choice(n_rows, self.n_draws, p=chances)
-        weights = np.bincount(drawn, minlength=n_rows).astype(np.float64)
+            counts = np.bincount(drawn, minlength=n_rows).astype(np.float64)
+        weights = counts
         if kept is not None:
             # scikit-learn rounds the products of float32 weights to float32.
             weights = (weights * kept).astype(kept.dtype, copy=False)
         if self.balances_each_tree:
+            drawn = np.arange(n_rows).repeat(counts.astype(np.intp))
             weights *= compute_sample_weight("balanced", self.y, indices=drawn)
         return weights.astype(np.float64, copy=False)
 

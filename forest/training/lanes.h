@@ -28,7 +28,9 @@ typedef struct {
 
 #ifdef BUILDS_AVX
 #include "lanes_avx2.h"
-#define PREFER_AVX2(call) if (uses_avx2) return call
+/* The hint keeps the portable twins small, and out of the way of the others. */
+#define PREFER_AVX2(call) \
+    if (__builtin_expect_with_probability(uses_avx2, 1, 1.0)) return call
 #else
 #define PREFER_AVX2(call) (void)uses_avx2
 #endif

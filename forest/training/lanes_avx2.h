@@ -40,18 +40,35 @@ AVX2 static inline __m256i gather_eight(const uint8_t *column, size_t width,
 #undef WORD
 }
 
+/* Gather n keys, a multiple of eight, and widen the range of each lane. */
+AVX2 ALWAYS_INLINE void gather_vectors(const uint8_t *column, size_t width, uint32_t mask,
+                                       const uint32_t *rows, ptrdiff_t n, uint32_t *keys,
+                                       __m256i *lowest, __m256i *highest) {
+    for (ptrdiff_t i = 0; i < n; i += 8) {
+        __m256i lanes = gather_eight(column, width, rows + i) & SPREAD(mask);
+        STORE(keys + i, lanes);
+        *lowest = _mm256_min_epu32(*lowest, lanes);
+        *highest = _mm256_max_epu32(*highest, lanes);
+    }
+}
+
 /* Whatever follows the rows must also be a row of the column. */
 AVX2 static inline KeyRange gather_avx2(const uint8_t *column, size_t width,
                                         uint32_t mask, const uint32_t *rows,
                                         ptrdiff_t n, uint32_t *keys) {
-    __m256i lowest = SPREAD(-1), highest = SPREAD(0), lanes;
-    for (;; rows += 8, keys += 8, n -= 8) {
-        lanes = gather_eight(column, width, rows) & SPREAD(mask);
-        STORE(keys, lanes);
-        if (n <= 8) break;
-        lowest = _mm256_min_epu32(lowest, lanes);
-        highest = _mm256_max_epu32(highest, lanes);
-    }
+    __m256i lowest = SPREAD(-1), highest = SPREAD(0);
+    ptrdiff_t whole = (n - 1) & ~7;
+    /* A constant width saves a product for each row, but costs a branch to choose. */
+    size_t constant_width = n > 64 ? width : 0;
+    if (constant_width == 1)
+        gather_vectors(column, 1, mask, rows, whole, keys, &lowest, &highest);
+    else if (constant_width == 2)
+        gather_vectors(column, 2, mask, rows, whole, keys, &lowest, &highest);
+    else
+        gather_vectors(column, width, mask, rows, whole, keys, &lowest, &highest);
+    __m256i lanes = gather_eight(column, width, rows + whole) & SPREAD(mask);
+    STORE(keys + whole, lanes);
+    n -= whole;
     /* The lowest is the complement of the highest complement, so both fold at once. */
     lowest = _mm256_max_epu32(~lowest, ~lanes & first_lanes(n));
     highest = _mm256_max_epu32(highest, lanes & first_lanes(n));
@@ -169,7 +186,8 @@ AVX2 ALWAYS_INLINE void merge_vectors(__m256i *vectors, int half) {
         order_pair(vectors + i, vectors + half + i, partners[i]);
     UNROLLED for (int step = half / 2; step; step /= 2)
         UNROLLED for (int i = 0; i < 2 * half; i++)
-            if (!(i & step)) order_pair(vectors + i, vectors + i + step, vectors[i + step]);
+            if (!(i & step))
+                order_pair(vectors + i, vectors + i + step, vectors[i + step]);
     UNROLLED for (int i = 0; i < 2 * half; i++) {
         __m256i swapped = _mm256_permute4x64_epi64(vectors[i], 0x4E);
         vectors[i] = merge_fours(EXCHANGE(vectors[i], swapped, 0xF0));
@@ -234,8 +252,9 @@ AVX2 static inline ptrdiff_t find_highest_avx2(const double *scores, ptrdiff_t n
     top = _mm256_max_pd(top, _mm256_permute_pd(top, 5));
     if (!(top[0] > floor)) return -1;
     for (ptrdiff_t i = 0;; i += 8) {
-        int bits = _mm256_movemask_pd((__m256d)(_mm256_loadu_pd(scores + i) == top)) |
-                   _mm256_movemask_pd((__m256d)(_mm256_loadu_pd(scores + i + 4) == top)) << 4;
+        int low = _mm256_movemask_pd((__m256d)(_mm256_loadu_pd(scores + i) == top));
+        int high = _mm256_movemask_pd((__m256d)(_mm256_loadu_pd(scores + i + 4) == top));
+        int bits = low | high << 4;
         if (bits) return i + __builtin_ctz((unsigned)bits);
     }
 }

@@ -19,14 +19,17 @@ cdef inline bint suits_pruning(const State* state) noexcept nogil:
     return has_one_sum(state) and state.node.n_rows >= MIN_ROWS_TO_PRUNE
 
 
-cdef inline void try_pruned_splits(
+cdef inline bint try_pruned_splits(
     State* state, Py_ssize_t feature, KeyRange used
 ) noexcept nogil:
-    """Let the feature's best split replace `state.best`, if it is better."""
+    """Let the feature's best split replace `state.best`, if it is better.
+
+    Return False if the bounds were of no use, so that every split has yet to be tried.
+    """
     cdef Node* node = &state.node
     cdef Buckets buckets = fill_buckets(state, used)
     cdef bint has_missing = used.highest == state.table.columns[feature].missing
-    cdef Py_ssize_t n_missing = 0
+    cdef Py_ssize_t n_buckets, n_missing = 0
     cdef Sums start = Sums(0, 0)
     cdef int missing_go_left
     find_range_of_targets(state)
@@ -47,17 +50,16 @@ cdef inline void try_pruned_splits(
             used.highest -= 1
         expected = max(expected, gain_of_best(state))
         expected = max(expected, bound_buckets(state, buckets.count, start))
-        if mark_promising(state, buckets.count - missing_go_left, expected - margin):
-            list_promising(
-                state, feature, buckets, buckets.count - missing_go_left, used, n_missing
-            )
+        n_buckets = buckets.count - missing_go_left
+        if mark_promising(state, n_buckets, expected - margin):
+            list_promising(state, feature, buckets, n_buckets, used, n_missing)
             choose_among_candidates(state)
     memset(state.bins, 0, buckets.count * sizeof(Sums))
     if gain_of_best(state) < expected - margin / 2:
         # The split between buckets that set the bar has turned out not to be allowed.
         state.best = earlier
-        used.highest += has_missing
-        list_sorted_splits(state, feature, used)
+        return False
+    return True
 
 
 cdef inline Buckets fill_buckets(State* state, KeyRange used) noexcept nogil:
@@ -85,8 +87,8 @@ cdef inline void find_range_of_targets(State* state) noexcept nogil:
         node.lowest_target, node.highest_target = 0, 1
     elif not node.knows_range:
         for i in range(node.n_rows):
-            lowest = min(lowest, state.targets[node.rows[i]])
-            highest = max(highest, state.targets[node.rows[i]])
+            lowest = min(lowest, state.table.targets[node.rows[i]])
+            highest = max(highest, state.table.targets[node.rows[i]])
         node.lowest_target, node.highest_target = lowest, highest
         node.knows_range = True
 

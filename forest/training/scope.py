@@ -1,17 +1,27 @@
 """Which jobs the trainer can do, and in which its trees are scikit-learn's."""
 
+import inspect
 import sys
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import tree as sklearn_trees
 from sklearn.base import is_classifier
 
+from forest import _sklearn_compat
 from forest._arrays import Array, Floats
 from forest.training._grower import MAX_ROWS
 from forest.training.job import Job
 
 _CRITERIA = ("gini", "entropy", "log_loss", "squared_error")
+_KNOWN_PARAMETERS = {
+    *("bootstrap", "categorical_features", "ccp_alpha", "class_weight", "criterion"),
+    *("max_depth", "max_features", "max_leaf_nodes", "max_samples", "monotonic_cst"),
+    *("min_impurity_decrease", "min_samples_leaf", "min_samples_split"),
+    *("min_weight_fraction_leaf", "n_estimators", "n_jobs", "oob_score"),
+    *("random_state", "verbose", "warm_start"),
+}
 TREE_CLASSES = (
     sklearn_trees.DecisionTreeClassifier,
     sklearn_trees.DecisionTreeRegressor,
@@ -22,6 +32,18 @@ TREE_CLASSES = (
 _EXACT = 2.0**52
 # Beyond these, squares and their sums could underflow or overflow.
 _SMALLEST, _LARGEST = 2.0**-100, 2.0**100
+
+
+def find_unknown_parameter(estimator: Any) -> str | None:
+    """Name a parameter that is in use, and that a later scikit-learn has added."""
+    module = _sklearn_compat.BaseForest.__module__
+    base = next(cls for cls in type(estimator).__mro__ if cls.__module__ == module)
+    for name, parameter in inspect.signature(base).parameters.items():
+        if name not in _KNOWN_PARAMETERS:
+            value = getattr(estimator, name, parameter.default)
+            if repr(value) != repr(parameter.default):
+                return name
+    return None
 
 
 def find_unsupported(job: Job) -> str | None:

@@ -39,7 +39,7 @@ cdef inline void list_items(
     Left* left,
     Py_ssize_t n_before,
 ) noexcept nogil:
-    """List the splits between sorted items, which `n_before` rows on the left precede."""
+    """List the splits between sorted items. `n_before` rows are left of them all."""
     cdef Py_ssize_t i, count, least = state.limits.min_samples_leaf
     # A split after any of these items leaves enough rows on both sides.
     cdef Py_ssize_t first = max(least - 1 - n_before, 0)

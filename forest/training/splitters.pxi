@@ -88,9 +88,7 @@ cdef inline void list_every_split(
         fill_bins(state, used)
         list_binned_splits(state, feature, used)
         clear_bins(state, used)
-    elif suits_pruning(state):
-        try_pruned_splits(state, feature, used)
-    else:
+    elif not (suits_pruning(state) and try_pruned_splits(state, feature, used)):
         list_sorted_splits(state, feature, used)
 
 
@@ -149,6 +147,7 @@ cdef inline bint try_split_of_two(State* state, Py_ssize_t feature) noexcept nog
                 value_of_key(state, feature, used.highest),
             ),
             False,
+            Sums(0, 0),
         )
         return True
     drawn.feature, drawn.used = feature, used

@@ -18,6 +18,7 @@ cdef enum:
     FEW_ROWS = 64  # So many are sorted in registers.
     MAX_CLASSES_IN_BITS = 64
     MAX_DRAWN = 64
+    MIN_ROWS_IN_EXCERPT = 32
     MIN_ROWS_TO_PRUNE = 48
     ROWS_PER_BUCKET = 4
     MAX_BUCKETS = 1024
@@ -37,9 +38,21 @@ cdef struct Table:
     const char* cells
     Py_ssize_t row_stride
     Py_ssize_t column_stride
+    const uint32_t* source_rows  # each row's number in `cells`; NULL if it is its own
     const Column* columns
+    const double* targets
     Py_ssize_t n_columns
     float tolerance  # Values that are no further apart count as equal.
+
+# A copy of the keys and targets of one node's rows, which fits in the cache
+cdef struct Excerpt:
+    Table table
+    Column* columns
+    double* targets
+    uint32_t* source_rows
+    uint32_t* rows
+    Py_ssize_t capacity  # in rows; 0 if none is ever made
+    Py_ssize_t first_pending  # Pending nodes from this one on use it. -1 if none does.
 
 cdef struct Limits:
     Py_ssize_t max_features
@@ -51,7 +64,8 @@ cdef struct Limits:
 
 # A node that waits for its turn
 cdef struct Pending:
-    Py_ssize_t start
+    uint32_t* rows
+    Sums* sums
     Py_ssize_t n_rows
     Py_ssize_t depth
     Py_ssize_t parent  # -1 unless it is a right child
@@ -61,8 +75,8 @@ cdef struct Pending:
 # The node that is being split
 cdef struct Node:
     Py_ssize_t n_rows
-    const uint32_t* rows
-    const Sums* sums  # for each row, its weight and its weighted target, or its class
+    uint32_t* rows
+    Sums* sums  # for each row, its weight and its weighted target, or its class
     Sums total
     bint knows_range
     double lowest_target
@@ -81,6 +95,7 @@ cdef struct Split:
     uint32_t last_left_key
     double threshold
     bint missing_go_left
+    Sums left  # for the kinds with one sum, in a node of more than two rows
 
 # A feature that varies in the node, and waits to be tried
 cdef struct Drawn:
@@ -143,13 +158,15 @@ cdef struct State:
     Candidates candidates
 
     bint uses_avx2
-    Table table
+    Table table  # the whole table or the excerpt
+    Table whole_table
+    Excerpt excerpt
     Limits limits
     Kind kind
     bint splits_at_random
     bint draws_side_first  # whether the side for missing values precedes the threshold
     bint sums_are_exact
-    const double* targets
+    bint keeps_rows_in_order  # outside an excerpt
     Py_ssize_t n_outputs
     Py_ssize_t n_classes  # the most in any output; 1 for regression
     Py_ssize_t n_values  # n_outputs * n_classes
@@ -161,9 +178,8 @@ cdef struct State:
     bint weights_are_whole
     bint weights_are_ones
     Py_ssize_t* features
-    # The rows of a node at an even depth are in the first of each pair of arrays.
-    uint32_t* rows[2]
-    Sums* sums[2]
+    uint32_t* rows  # Each node's are next to each other.
+    Sums* sums
     Pending* pending
     double* tallies  # one for each pending node
     Py_ssize_t n_pending
@@ -180,6 +196,7 @@ cdef struct State:
     const uint32_t* keys  # those of the feature being tried
     uint32_t* positions[2]
     uint64_t* items[2]
+    Sums* spare_sums
     uint32_t* slot_of_value
     uint64_t* left_bits
     uint64_t* class_bits  # by slot and word, a bit for each row of the node

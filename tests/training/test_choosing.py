@@ -14,7 +14,7 @@ from sklearn.tree import BaseDecisionTree, export_text
 
 import forest
 from forest._runtime.loading import Lazy
-from forest.training import fitting, growing, probe
+from forest.training import fitting, growing, probe, scope
 from forest.training.releases import RULES
 from tests.training.support import NAMES, assert_same_trees, fit_both, make_data
 
@@ -60,6 +60,16 @@ def test_what_the_trainer_does_not_do_is_left_to_scikit_learn_or_named(option):
         ours.set_params(trainer="forest").fit(rows, Y, weights)
 
 
+def test_a_parameter_from_a_later_release_is_not_ignored(monkeypatch):
+    known = scope._KNOWN_PARAMETERS - {"max_depth"}
+    monkeypatch.setattr(scope, "_KNOWN_PARAMETERS", known)
+    model = forest.RandomForestClassifier(2)
+    assert model.fit(X, Y).trainer_ == "forest"
+    assert model.set_params(max_depth=3).fit(X, Y).trainer_ == "scikit-learn"
+    with pytest.raises(ValueError, match="does not support max_depth"):
+        model.set_params(trainer="forest").fit(X, Y)
+
+
 @pytest.mark.parametrize(
     ("name", "y", "weights", "parameters", "trainer"),
     [
@@ -99,6 +109,8 @@ BAD_CALLS = {
     "no rows": ({}, X[:0], Y[:0], None),
     "lengths": ({}, X, Y[1:], None),
     "missing target": ({}, X, np.where(Y, Y, np.nan), None),
+    "mixed labels": ({}, X, np.array(["a", None, "b"], object)[Y], None),
+    "a label for each row": ({}, X, X[:, 0].astype(str).astype(object), None),
     "column of targets": ({}, X, Y[:, np.newaxis], None),
     "short weights": ({}, X, Y, Y[1:]),
     "zero weights": ({}, X, Y, Y * 0),
@@ -123,7 +135,7 @@ def test_errors_and_warnings_are_scikit_learns(name, call):
             errors = []
             try:
                 model.fit(*data)
-            except ValueError as error:
+            except (TypeError, ValueError) as error:
                 errors.append(error)
         return {repr(each) for each in [*errors, *(each.message for each in caught)]}
 

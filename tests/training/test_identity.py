@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from forest.training import growing
+from forest.training._bootstrap import count_draws
 from forest.training.releases import RULES
 from tests.training.support import NAMES, assert_same_trees, fit_both, make_data
 
@@ -89,11 +90,16 @@ def problems(draw):
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)
-@given(problems(), st.booleans())
-def test_any_small_problem_gives_the_same_trees(problem, uses_avx2):
+@given(
+    problems(),
+    st.booleans(),
+    st.builds(growing.MemoryPlan, st.booleans(), st.sampled_from([0, 40, 300])),
+)
+def test_any_small_problem_gives_the_same_trees(problem, uses_avx2, memory):
     name, X, y, weights, parameters = problem
-    with mock.patch.object(
-        growing, "has_avx2", growing.has_avx2 if uses_avx2 else bool
+    with (
+        mock.patch.object(growing, "has_avx2", growing.has_avx2 if uses_avx2 else bool),
+        mock.patch.object(growing.MemoryPlan, "of", return_value=memory),
     ):
         ours, theirs = fit_both(name, X, y, weights, **parameters)
     assert_same_trees(ours, theirs)
@@ -131,6 +137,22 @@ def test_columns_of_many_distinct_values_give_the_same_trees(name, n_classes):
         X[::9, 2] = np.nan
     ours, theirs = fit_both(name, X, y, n_estimators=1, max_depth=9)
     assert ours.trainer_ == "forest"
+    assert_same_trees(ours, theirs)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 3, 255, 256, 257, 70_000])
+def test_draws_are_counted_as_numpy_makes_them(n_rows):
+    drawn = np.random.RandomState(n_rows).randint(0, n_rows, 1000)
+    counts = count_draws(np.random.RandomState(n_rows), n_rows, 1000)
+    assert_array_equal(counts, np.bincount(drawn, minlength=n_rows))
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", {"é": 2}])
+def test_text_labels_give_the_same_classes_and_trees(class_weight):
+    X, y = make_data(n_classes=5)
+    labels = np.array(["b", "é", "", "B", "b\0"], object)[y]
+    ours, theirs = fit_both(NAMES[0], X, labels, class_weight=class_weight)
+    assert_array_equal(ours.classes_, theirs.classes_, strict=True)
     assert_same_trees(ours, theirs)
 
 

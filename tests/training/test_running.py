@@ -27,7 +27,7 @@ def test_ctrl_c_stops_all_threads_in_the_middle_of_their_trees(n_jobs, monkeypat
     started, finished = threading.Barrier(n_jobs), []
     make_grower = growing.Grower
 
-    def interrupting_grower(columns, recipe, check, uses_avx2):
+    def interrupting_grower(columns, recipe, memory, check, uses_avx2):
         is_first_check = True
 
         def interrupt_and_check():
@@ -39,7 +39,7 @@ def test_ctrl_c_stops_all_threads_in_the_middle_of_their_trees(n_jobs, monkeypat
                     _thread.interrupt_main()
             check()
 
-        return make_grower(columns, recipe, interrupt_and_check, uses_avx2)
+        return make_grower(columns, recipe, memory, interrupt_and_check, uses_avx2)
 
     model = forest.RandomForestRegressor(4, n_jobs=n_jobs)
     with monkeypatch.context() as patch:
