@@ -22,7 +22,7 @@ from benchmarks.workloads import real_data
 TABLES = ("flights", "diamonds", "letter", "adult")
 N_TREES = 100
 # scikit-learn would take half an hour for 100 trees on the tallest table.
-N_TREES_ON_TALL = 4
+N_TREES_ON_TALL = 2
 
 _PEAK_MEMORY = """
 import pathlib, sys
@@ -87,7 +87,12 @@ def memory() -> None:
         "Peak memory of a process that trains two trees, in MB",
         *("table", "X", "scikit-learn", "forest"),
     )
-    for name, make in {"2,000 x 10,000": _wide, "1,000,000 x 50": _tall}.items():
+    makers: dict[str, Callable[[], tuple[Any, Any]]] = {
+        "flights": lambda: real_data("flights")[:2],
+        "2,000 x 10,000": _wide,
+        "1,000,000 x 50": _tall,
+    }
+    for name, make in makers.items():
         X, y = make()
         with TemporaryDirectory() as scratch:
             paths = [str(Path(scratch, each)) for each in ("X.npy", "y.npy")]
