@@ -52,6 +52,8 @@ nav:
       - Score a nightly table: batch.md
       - Score DuckDB and Polars results: streams.md
       - Score on Spark: spark.md
+      - Serve a model: serving.md
+      - Log a model to MLflow: mlflow.md
       - Explain a decision: explanations.md
       - Make a forest smaller: compression.md
       - Predict on a GPU: gpu.md

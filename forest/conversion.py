@@ -28,39 +28,54 @@ def convert(
     n_jobs: int | None = -1,
     device: str = "cpu",
 ) -> Forest:
-    """Make a `Forest` that gives the same answers as a fitted model, faster.
+    """Convert a fitted model to a `Forest`, which gives the same predictions faster.
 
     Parameters
     ----------
     fitted : model
         A fitted tree model of scikit-learn, XGBoost, LightGBM, CatBoost, ONNX, Spark
         ML, Treelite or YDF, or a Pipeline, wrapper or ensemble around such models. It
-        is not changed, and later changes to it do not reach the result. A `Forest` is
-        returned as it is, unless other settings are given.
+        is not modified, and later changes to it do not affect the result. A `Forest` is
+        returned as it is, unless you pass other settings.
     check : rows, optional
-        Compare the answers with those of `fitted` on these rows, and on copies of them
-        that are moved to the thresholds of the splits that they pass through.
+        Compare the predictions with those of `fitted` on these rows, and on copies of
+        them whose values are moved onto the thresholds of the trees' splits.
     none_is_missing : bool, default=False
-        Treat None in a dict, a list or a column of objects as a file's null is treated,
-        which suits rows that come from JSON. By default None means what it does to the
-        source, whose encoders and imputers may tell it from NaN. Pickles keep this
-        setting, but `Forest.save` does not.
+        Treat None in a dict, a list or a column of objects as a missing value, as a
+        null in a file is treated. Use it for rows that come from JSON. By default None
+        means what it does in `fitted`, whose encoders and imputers may distinguish it
+        from NaN. A pickle keeps this setting, but `Forest.save` does not.
     n_jobs : int or None, default=-1
-        The most threads that one call may use. -1 means every usable core, -2 all but
-        one, and None one. It never changes an answer.
+        The maximum number of threads for one call. -1 means all usable cores, -2 all
+        but one, and None one. It never changes a prediction.
     device : str, default="cpu"
-        "cuda", or "cuda:N" for GPU number N, scores on an NVIDIA GPU. That is
+        Pass "cuda", or "cuda:N" for GPU number N, to predict on an NVIDIA GPU. This is
         experimental, and needs CuPy.
+
+    Returns
+    -------
+    Forest
 
     Raises
     ------
     UnsupportedModelError
-        If some part of the model cannot be reproduced exactly, or if `check` finds a
-        difference. The message then names the first row that differs.
+        If a part of the model cannot be reproduced exactly, or if `check` finds a
+        difference. The message names that part, or the first row that differs.
     ValueError
         If the model is not fitted.
     ImportError, RuntimeError
-        If a GPU is asked for, and CuPy or that GPU is missing.
+        If you ask for a GPU, and CuPy or that GPU is missing.
+
+    Examples
+    --------
+    >>> import forest
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> fitted = RandomForestClassifier(10, random_state=0).fit(X, y)
+    >>> model = forest.convert(fitted, check=X)
+    >>> model.predict(X[::50]).tolist()
+    [0, 1, 2]
     """
     check_n_jobs(n_jobs)
     gpu = find_device(device)
@@ -86,44 +101,62 @@ def load(
     n_jobs: int | None = -1,
     device: str = "cpu",
 ) -> Forest:
-    """Open a model that `Forest.save` wrote, or another library's model file.
+    """Load a model that `Forest.save` wrote, or another library's model file.
 
-    Of a .forest file only the header is read now. The first prediction maps and
-    verifies the trees, from the file as it was opened, even if it has since been
-    replaced or deleted. Any other file is read and checked whole.
+    For the path of a .forest file, this reads only the header. The first prediction
+    maps the trees into memory and checks them, even if the file has been replaced or
+    deleted since. Every other source is read and checked at once.
 
     Parameters
     ----------
     path : str, path-like, bytes or binary file
-        Its content tells the format: .forest, XGBoost's JSON or UBJSON, LightGBM's
-        text, CatBoost's JSON or .cbm, ONNX, a Treelite checkpoint, or the folder of a
-        Spark ML or YDF model.
-        Bytes, and the rest of an open file, are read and checked at once.
+        The format is detected from the contents. It may be .forest, XGBoost's JSON or
+        UBJSON, LightGBM's text, CatBoost's JSON or .cbm, ONNX, a Treelite checkpoint,
+        or the folder of a Spark ML or YDF model. An open file is read from its current
+        position to its end.
     verify : bool, default=False
-        Check and prepare the whole model now, so that the first prediction neither
-        finds damage nor takes longer than the next.
+        Check the whole model and prepare its trees now, instead of in the first
+        prediction. Use it in a service, so that a damaged file fails at startup.
     rounds : int or "best", optional
-        Use only the first so many rounds of a file of XGBoost, LightGBM or CatBoost, or
-        those up to the best that early stopping found. By default the model uses the
-        rounds that the object which saved it did.
+        For a file of XGBoost, LightGBM or CatBoost, use only this many boosting rounds,
+        or those up to the best one that early stopping found. By default the model uses
+        the same rounds as the object that saved it.
     none_is_missing : bool, default=False
+        Treat None in the rows as a missing value. See `convert`.
     n_jobs : int or None, default=-1
+        The maximum number of threads for one call. See `convert`.
     device : str, default="cpu"
-        All three as in `convert`.
+        Pass "cuda" to predict on a GPU. See `convert`.
+
+    Returns
+    -------
+    Forest
 
     Raises
     ------
     ModelFileError
-        If the file is cut off, damaged, foreign or from a newer release. Damage to the
-        trees of a .forest file is raised by the first prediction, unless `verify`.
+        If the file is cut off, damaged, in an unknown format or from a newer release.
+        Without `verify`, damage to the trees of a .forest file raises this error in the
+        first prediction.
     UnsupportedModelError
-        If some part of the model cannot be reproduced exactly.
+        If a part of the model cannot be reproduced exactly.
     ValueError
-        If the file does not have the `rounds` that are asked for.
+        If the file does not have the `rounds` that you ask for.
     ImportError
         If the format needs a package that is not installed. The message names it.
     RuntimeError
-        If the GPU that is asked for is missing.
+        If the GPU that you ask for is missing.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import forest
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> fitted = DecisionTreeRegressor().fit([[0], [1]], [10, 30])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     forest.convert(fitted).save(f"{folder}/price.forest")
+    ...     forest.load(f"{folder}/price.forest", verify=True).predict([[1]]).tolist()
+    [30.0]
     """
     check_n_jobs(n_jobs)
     gpu = find_device(device)

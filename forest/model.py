@@ -32,7 +32,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class _OptionalMethod:
-    """A method that only some models have, so that `hasattr` tells."""
+    """A method that is absent from the models to which it does not apply."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -51,17 +51,30 @@ def _optional(method: Method) -> Method:
 
 
 class Forest:
-    """A trained tree ensemble on the fast engine.
+    """A trained tree ensemble that is ready to predict.
 
-    `forest.convert` and `forest.load` make one. It never changes, and any number of
-    threads may use it at once. A method or attribute that does not apply to the model
-    is absent.
+    You get one from `forest.convert` or `forest.load`. It never changes, so any number
+    of threads may use it at once. It has only the methods and attributes that apply to
+    it: a regressor has no `predict_proba`, for example.
 
-    Every method takes X as an array of any layout and real dtype, a list of rows, a
-    SciPy sparse matrix, a pandas, Polars or Arrow table, a dict for one row or a list
-    of dicts, and leaves it unchanged. Columns are matched by name where both the model
-    and X have names. A model on a GPU also takes an array that is on that GPU, and
-    then answers with a CuPy array.
+    In every method, X may be a NumPy array of any layout and real dtype, a list of
+    rows, a SciPy sparse matrix, a pandas, Polars or Arrow table, a dict for one row, or
+    a list of dicts. X is never modified. If both the model and X have column names, the
+    columns are matched by name. A model on a GPU also takes an array that is on that
+    GPU, and then returns a CuPy array.
+
+    Examples
+    --------
+    >>> import forest
+    >>> import pandas as pd
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> X = pd.DataFrame({"age": [20, 30, 60, 70], "visits": [1, 2, 1, 2]})
+    >>> fitted = DecisionTreeClassifier().fit(X, ["no", "no", "yes", "yes"])
+    >>> model = forest.convert(fitted)
+    >>> model.predict(X).tolist()
+    ['no', 'no', 'yes', 'yes']
+    >>> model.predict_proba({"visits": 3, "age": 65}).tolist()
+    [[0.0, 1.0]]
     """
 
     _predictor: Predictor
@@ -81,7 +94,7 @@ class Forest:
 
     @property
     def is_loaded(self) -> bool:
-        """Whether the trees are ready. A file's are read by the first prediction."""
+        """Whether the trees have been read. `load` leaves that to the first use."""
         return self._scorer.value is not None
 
     @property
@@ -123,7 +136,7 @@ class Forest:
         return self._outline.n_nodes
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Array:
-        """Predict labels or values. An outlier is -1 and any other row 1.
+        """Predict labels or values. An outlier detector gives -1 or, for inliers, 1.
 
         Parameters
         ----------
@@ -473,22 +486,42 @@ class Forest:
         Returns
         -------
         dict
-            What ``forest inspect --json`` prints. It holds only what JSON can.
+            The same data that ``forest inspect --json`` prints, ready for `json.dump`.
+
+        Examples
+        --------
+        >>> import forest
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> model = forest.convert(DecisionTreeRegressor().fit([[0], [1]], [10, 30]))
+        >>> about = model.describe()
+        >>> about["task"], about["trees"], about["nodes"]
+        ('regression', 1, 3)
         """
         return describe(self._predictor)
 
     def save(self, path: StrPath | BinaryIO, *, metadata: Any = None) -> None:
-        """Write the model as a `.forest` file, which `forest.load` opens.
+        """Save the model as a `.forest` file, which `forest.load` opens.
 
         Parameters
         ----------
         path : str, path-like or binary file
-            A file at a path appears whole or not at all, and models that were loaded
-            from an earlier file there go on predicting from it. An open file is
-            written from where it stands, and is left open.
+            Saving to a path is atomic, and models that were loaded from an earlier
+            file at that path keep working. An open file is written from its current
+            position, and is left open.
         metadata : JSON-like data, optional
-            Your own notes, such as a version or the date of training, up to 1 MiB.
-            By default the model keeps the metadata that it has.
+            Your own notes, such as a version or the date of training, which the loaded
+            model has as `metadata`. By default the model's present metadata is saved.
+
+        Examples
+        --------
+        >>> import io
+        >>> import forest
+        >>> from sklearn.tree import DecisionTreeRegressor
+        >>> model = forest.convert(DecisionTreeRegressor().fit([[0], [1]], [10, 30]))
+        >>> file = io.BytesIO()
+        >>> model.save(file, metadata={"version": 7})
+        >>> forest.load(file.getvalue()).metadata
+        {'version': 7}
         """
         stored = self._predictor.stored
         if metadata is not None:

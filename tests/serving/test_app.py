@@ -63,6 +63,30 @@ def test_the_name_needs_no_package_until_it_is_called(model_file):
     assert printed.startswith("Serving needs starlette.")
 
 
+def test_serving_needs_no_library_for_training(model_file):
+    printed = run_python(
+        """
+        import sys
+        absent = "joblib narwhals openpyxl pandas scipy sklearn tqdm"
+
+        class Absent:
+            def find_spec(name, path, target=None):
+                if name in absent.split():
+                    raise ModuleNotFoundError(name, name=name)
+
+        sys.meta_path.insert(0, Absent)
+        import forest.cli, forest.serving.server
+        from starlette.testclient import TestClient
+
+        client = TestClient(forest.create_app(sys.argv[1]))
+        request = {"rows": [[40, None, 0, "pro", "EU"]], "reasons": 1}
+        print(client.post("/models/churn/predict", json=request).status_code)
+        """,
+        model_file,
+    )
+    assert printed == "200"
+
+
 def test_unknown_routes_get_errors_in_json(client):
     for response, status in [
         (client.get("/"), 404),
