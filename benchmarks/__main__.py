@@ -66,6 +66,7 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "batch": batch.scoring_files,
     "batch-memory": batch.memory_and_start,
     "batch-sources": batch.streams_and_folders,
+    "batch-sources-memory": batch.memory_of_sources,
     "growth": growth.run,
     "spark": spark.run,
     "compression": compression.quality,

@@ -109,43 +109,46 @@ def memory_and_start() -> None:
 def streams_and_folders() -> None:
     table = Table(
         f"Scoring {N_ROWS:,} flights from other sources (LightGBM): whole process",
-        *(
-            "source",
-            "s",
-            "of one file's time",
-            "beyond the model",
-            "ten times the rows",
-        ),
+        *("source", "s", "of one file's time"),
+    )
+    seconds: dict[str, float] = {}
+    with TemporaryDirectory() as scratch:
+        saved, output = Path(scratch, "model.forest"), Path(scratch, "out.parquet")
+        forest.convert(joblib.load(pickled_model("lightgbm"))).save(saved)
+        expected = None
+        for source in SOURCES * 3:
+            cost = _score_source(saved, source, 1, output)
+            if source not in seconds:
+                scores = pq.read_table(output).sort_by("id")
+                expected = scores if expected is None else expected
+                assert scores.equals(expected)
+            seconds[source] = min(seconds.get(source, cost.seconds), cost.seconds)
+    for source, best in seconds.items():
+        table.add(source, best, at_most(best / seconds[SOURCES[0]], SOURCE_TARGET, "x"))
+
+
+def memory_of_sources() -> None:
+    table = Table(
+        "Peak memory of score_file beyond the model (LightGBM), with the source's own",
+        *("source", f"{N_ROWS:,} rows", f"{10 * N_ROWS:,} rows"),
     )
     with TemporaryDirectory() as scratch:
         saved, output = Path(scratch, "model.forest"), Path(scratch, "out.parquet")
         forest.convert(joblib.load(pickled_model("lightgbm"))).save(saved)
-        model_megabytes = saved.stat().st_size / 2**20
+        for source in SOURCES:
+            costs = [_score_source(saved, source, n, output) for n in (1, 10)]
+            peaks = (at_most(cost.megabytes, MEGABYTES_TARGET, " MB") for cost in costs)
+            table.add(source, *peaks)
 
-        def score(source: str, copies: int) -> Cost:
-            path = flights_file("parquet", copies)
-            if source == "partitioned folder":
-                path = _partitioned_flights(copies)
-            script = DUCKDB_SCRIPT if source == "DuckDB" else FILE_SCRIPT
-            return measure("-c", script, saved, path, output)
 
-        best: dict[str, Cost] = {}
-        expected = None
-        for source in SOURCES * 3:
-            cost = score(source, 1)
-            if source not in best:
-                scores = pq.read_table(output).sort_by("id")
-                expected = scores if expected is None else expected
-                assert scores.equals(expected)
-            best[source] = min(best.get(source, cost), cost)
-        for source, cost in best.items():
-            ratio = cost.seconds / best[SOURCES[0]].seconds
-            peaks = [cost.megabytes, score(source, 10).megabytes]
-            assert pq.read_metadata(output).num_rows == 10 * N_ROWS
-            table.add(
-                *(source, cost.seconds, at_most(ratio, SOURCE_TARGET, "x")),
-                *(at_most(x - model_megabytes, MEGABYTES_TARGET, " MB") for x in peaks),
-            )
+def _score_source(model: Path, source: str, copies: int, output: Path) -> Cost:
+    path = flights_file("parquet", copies)
+    if source == "partitioned folder":
+        path = _partitioned_flights(copies)
+    script = DUCKDB_SCRIPT if source == "DuckDB" else FILE_SCRIPT
+    cost = measure("-c", script, model, path, output)
+    assert pq.read_metadata(output).num_rows == copies * N_ROWS
+    return cost._replace(megabytes=cost.megabytes - model.stat().st_size / 2**20)
 
 
 def _predict(model: Path, source: Path, output: Path) -> Cost:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from forest.batch.errors import InputError
 from forest.batch.io.arrays import value_type
 from forest.batch.io.input_files import Input
+from forest.batch.io.partitions import partition_keys
 from forest.batch.io.reading import find_folder_columns, read_pieces, read_schema
 from forest.batch.io.rendering import as_text
 from forest.batch.options import Options
@@ -70,7 +71,11 @@ def _find_types(
     needs: RequiredColumns, options: Options, source: Input
 ) -> list[set[pa.DataType]]:
     """List the types that each kept column has in one input."""
-    folders = find_folder_columns(source, needs, options)
+    folders = None
+    if source.partitions and _only_kept(needs).find(
+        partition_keys(source), lenient=False
+    ):
+        folders = find_folder_columns(source, needs, options)
     needs = _only_kept(folders.from_file if folders else needs)
     found: list[set[pa.DataType]] = [set() for _ in needs.keep]
     if source.format.is_typed_by_hand or source.size is None:

@@ -19,6 +19,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import forest
+from forest.batch.io import streams
 from tests.batch.support import assert_holds, read
 
 
@@ -238,3 +239,18 @@ def test_a_url_is_not_taken_for_a_local_path(model, table):
         with pytest.raises(ValueError, match="is a URL, but only local paths"):
             forest.score_file(model, source, output, bad_rows=bad_rows)
     assert not os.listdir()
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow"])
+def test_a_dataset_is_scanned_in_small_parts(model, table, expected, kind, monkeypatch):
+    monkeypatch.setattr(streams, "_SCAN_ROWS", 25)
+    layout = {"format": kind, "partitioning": ["region"]}
+    pyarrow.dataset.write_dataset(table, "in", max_rows_per_group=10, **layout)
+    whole = pyarrow.dataset.dataset("in", **layout)
+    sizes = [part.count_rows() for part in streams._divide(whole)]
+    assert len(sizes) >= 3
+    assert kind == "arrow" or max(sizes) < 35
+    for source in (whole, whole.filter(pyarrow.dataset.field("age") > 50)):
+        scores = forest.score_batches(model, source, keep="id").read_pandas()
+        ids = source.to_table()["id"].to_pylist()
+        assert scores.equals(expected.set_index("id").loc[ids].reset_index())

@@ -17,6 +17,8 @@ from forest.batch.required_columns import RequiredColumns
 from forest.inputs.arrow_types import plain_column
 
 _NAME = "the source"
+# Small row groups are scanned together, up to about this many rows.
+_SCAN_ROWS = 250_000
 _Selected: TypeAlias = tuple[pa.Schema, Iterable[pa.RecordBatch]]
 # Takes the places of the columns to read, and the number of rows wanted at a time
 _Select: TypeAlias = Callable[[list[int], int], _Selected]
@@ -226,18 +228,46 @@ def _through_a_file(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
 
 def _from_dataset(dataset: Any) -> Stream:
     def select(places: list[int], n_rows: int) -> _Selected:
-        fields = sys.modules["pyarrow.dataset"].field
-        scanner = dataset.scanner(
-            columns={names[place]: fields(names[place]) for place in places},
-            batch_size=n_rows,
-            # By default it reads far ahead of a slower consumer.
-            batch_readahead=1,
-            fragment_readahead=1,
-        )
-        return scanner.projected_schema, scanner.to_batches()
+        field = sys.modules["pyarrow.dataset"].field
+        settings = {
+            "columns": {names[place]: field(names[place]) for place in places},
+            "batch_size": n_rows,
+            "batch_readahead": 1,
+            "fragment_readahead": 1,
+        }
+        parts = _divide(dataset) if has_files else [dataset]
+        batches = (batch for part in parts for batch in part.to_batches(**settings))
+        return dataset.scanner(**settings).projected_schema, batches
 
     names = dataset.schema.names
-    is_local = _is_a(
-        getattr(dataset, "filesystem", None), "pyarrow.fs", "LocalFileSystem"
-    )
+    has_files = _is_a(dataset, "pyarrow.dataset", "FileSystemDataset")
+    is_local = has_files and _is_a(dataset.filesystem, "pyarrow.fs", "LocalFileSystem")
     return ArrowStream(names, select, paths=dataset.files if is_local else ())
+
+
+def _divide(dataset: Any) -> Iterator[Any]:
+    """Yield small datasets, as a scanner reads far ahead of a slower consumer."""
+    try:
+        files = dataset.get_fragments()
+    except ValueError:  # PyArrow does not divide a dataset that has a filter.
+        yield dataset
+        return
+    make = partial(
+        type(dataset),
+        schema=dataset.schema,
+        format=dataset.format,
+        filesystem=dataset.filesystem,
+    )
+    for file in files:
+        if not hasattr(file, "row_groups"):
+            yield make([file])
+            continue
+        waiting, n_rows = [], 0
+        for group in file.row_groups:
+            waiting.append(group.id)
+            n_rows += group.num_rows
+            if n_rows >= _SCAN_ROWS:
+                yield make([file.subset(row_group_ids=waiting)])
+                waiting, n_rows = [], 0
+        if waiting:
+            yield make([file.subset(row_group_ids=waiting)])

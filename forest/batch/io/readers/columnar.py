@@ -106,8 +106,12 @@ def _open_parquet(
     )
     schema = pa.schema(map(parquet.schema_arrow.field, positions.all))
 
-    def read_group(index: int, n_rows: int) -> Iterator[pa.RecordBatch]:
-        return parquet.iter_batches(n_rows, [index], names, use_threads=False)
+    kept = [header[place] for place in positions.kept]
+
+    def read_group(
+        index: int, n_rows: int, chosen: list[str]
+    ) -> Iterator[pa.RecordBatch]:
+        return parquet.iter_batches(n_rows, [index], chosen, use_threads=False)
 
     def batches() -> Iterator[pa.RecordBatch]:
         wanted = set(names)
@@ -122,13 +126,13 @@ def _open_parquet(
                 max(group.column(leaf).total_uncompressed_size, 8 * group.num_rows)
                 for leaf in leaves
             )
-            if needs.keep and min(group.num_rows, needs.piece_rows) > _SAMPLE_ROWS:
+            if kept and min(group.num_rows, needs.piece_rows) > _SAMPLE_ROWS:
                 # Long texts that repeat are far larger than the file says.
-                for sample in islice(read_group(index, _SAMPLE_ROWS), 1):
+                for sample in islice(read_group(index, _SAMPLE_ROWS, kept), 1):
                     scale = group.num_rows // _SAMPLE_ROWS
                     n_bytes = max(n_bytes, scale * _decoded_bytes(sample))
             n_rows = _rows_in_piece(group.num_rows, n_bytes, needs.piece_rows)
-            for batch in read_group(index, n_rows):
+            for batch in read_group(index, n_rows, names):
                 yield batch.select(names)
 
     return schema, positions, batches()
