@@ -62,11 +62,11 @@ def score_file(
     score_empty_rows: bool = False,
     excel: bool = False,
 ) -> Summary:
-    """Score files or a stream into an output that appears whole or not at all.
+    """Write a prediction for every row of some files, or of a stream.
 
     The output keeps the order of the rows. Its columns are the kept ones, then
     ``prediction``, then ``probability_<class>`` for a classifier or ``score`` for an
-    outlier detector.
+    outlier detector. An earlier output file is replaced only if the run succeeds.
 
     Parameters
     ----------
@@ -78,12 +78,12 @@ def score_file(
         any source that `score_batches` takes.
     output : path
         Its ending chooses the format. ``"-"`` is standard output. A name that ends in
-        a slash is a folder with a part for each input, of which a rerun skips the
-        finished ones.
+        a slash is a folder with a part for each input. A later run skips the parts
+        that are finished.
     keep : str or iterable of str, optional
-        The columns to pass through untouched.
+        The columns to copy to the output.
     keep_all : bool, default=False
-        Pass every column through.
+        Copy every column to the output.
     reasons : int, default=0
         Add this many of each row's strongest reasons, as `Forest.explain` gives them.
     direction, groups
@@ -102,17 +102,21 @@ def score_file(
         Set bad rows aside in this file, with the reason, and score the rest. It is a
         folder if `output` is.
     input_format, output_format : str, optional
-        An ending such as ``"parquet"`` or ``"csv.gz"``, where a name does not tell.
+        The format as a file ending, such as ``"parquet"`` or ``"csv.gz"``. By default
+        it is taken from the file's name.
     encoding : str, default="utf-8"
-        Of text inputs. The output is always UTF-8.
+        The encoding of text inputs. The output is always UTF-8.
     separator : str, optional
-        By default the one of tab, semicolon, comma and bar that gives the header.
+        The character between cells. By default a tab, semicolon, comma or vertical bar
+        is detected from the header.
     decimal : {".", ","}, optional
-        By default the mark that each file's numbers show.
+        The decimal mark. By default it is detected from each file's numbers.
     header : bool, optional
-        Whether the inputs have one. Without it, columns are taken in the model's order.
+        Whether the inputs have a header. Without one, columns are taken in the model's
+        order. By default this is detected.
     sheet : str, optional
-        By default the only sheet of a workbook that has the model's columns.
+        The sheet of a workbook to read. By default it is the only one that has the
+        model's columns.
     score_empty_rows : bool, default=False
         Score the rows of CSV, TSV and workbooks in which every cell is empty. By
         default they are skipped, and counted in the summary.
@@ -122,7 +126,8 @@ def score_file(
     Returns
     -------
     summary
-        Print it, or read its counts: ``rows``, ``bad_rows``, and by column ``unseen``.
+        The counts of the run, such as ``rows``, ``bad_rows`` and, for each column, the
+        ``unseen`` categories. Print it for a short report.
 
     Raises
     ------
@@ -130,6 +135,22 @@ def score_file(
         For a bad row or file, with its name, the line, the column and the value.
     OSError
         If a file cannot be read or written.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import forest
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> fitted = DecisionTreeRegressor().fit([[0], [1]], [10, 20])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rows, scores = (pathlib.Path(folder, x) for x in ("in.csv", "out.csv"))
+    ...     _ = rows.write_text("id,x\\na,1\\nb,0\\n")
+    ...     print(forest.score_file(fitted, rows, scores, keep="id"))
+    ...     print(scores.read_text(), end="")
+    Scored 2 rows of 1 file; 0 bad rows.
+    id,prediction
+    a,20.0
+    b,10.0
     """
     options = Options(
         keep=names_to_keep(keep),
@@ -200,7 +221,7 @@ def score_batches(
     Raises
     ------
     ValueError
-        At once if a column is absent. A bad row raises it when its batch is read; to
+        If a column is absent. A bad row raises this error when its batch is read. To
         set bad rows aside, pass the source to `score_file`.
 
     Examples
@@ -274,7 +295,7 @@ def plan_job(
     )
     if form is None and not is_pipe(output):
         raise OptionError(
-            f"The name {output} does not tell a format. End it in .csv, .tsv, "
+            f"The name {output} has no known format. End it in .csv, .tsv, "
             f".parquet, .arrow or .jsonl, or in {os.sep} for a folder, or give "
             "--output-format."
         )

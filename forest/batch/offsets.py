@@ -30,7 +30,8 @@ class OffsetColumns:
             )
         if options.reasons and n_margins > 1:
             raise OptionError(
-                "--reasons cannot follow a predicted class that --base-margin changes."
+                "--reasons cannot be used with --base-margin for a model with several "
+                "margins, because the offsets may change the predicted class."
             )
         index_of = {column.name: index for index, column in enumerate(needs.columns)}
         self._indices = [index_of[name] for name in self._names]

@@ -107,9 +107,11 @@ class Options:
                 f"Expected '.' or ',' as the decimal mark, got {self.decimal!r}."
             )
         if (self.keep or self.keep_all) and self.header is False:
-            raise OptionError("Without a header there are no names for --keep.")
+            raise OptionError("--keep needs column names, but there is no header.")
         if self.base_margin and self.header is False:
-            raise OptionError("Without a header there are no names for --base-margin.")
+            raise OptionError(
+                "--base-margin needs column names, but there is no header."
+            )
         mark = self.separator
         if mark is not None and (len(mark.encode()) != 1 or mark in '"\r\n\0'):
             raise OptionError(
@@ -123,7 +125,7 @@ def names_to_keep(keep: str | Iterable[str] | None) -> tuple[str, ...]:
         if not isinstance(name, str):
             raise OptionError(f"Expected the name of a column to keep, got {name!r}.")
         if count > 1:
-            raise OptionError(f"The column {name!r} is to be kept twice.")
+            raise OptionError(f"The column {name!r} is listed twice to keep.")
     return names
 
 

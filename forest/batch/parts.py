@@ -57,7 +57,7 @@ def plan_parts(
     main = plan_folder(output, options.output_format, usual, options.excel)
     bad = None if bad_rows is None else plan_folder(bad_rows, None, "csv", False)
     if bad is not None and os.path.realpath(bad.path) == os.path.realpath(main.path):
-        raise OptionError(f"{bad_rows} is also the output. Write elsewhere.")
+        raise OptionError(f"{bad_rows} is also the output. Choose another path.")
     inputs = [
         each._replace(path=os.path.abspath(each.path)) if _is_file(each) else each
         for each in inputs
@@ -69,7 +69,7 @@ def plan_folder(path: str, ending: str | None, usual: str, excel: bool) -> Desti
     refuse_url(path)
     full = os.path.abspath(path)
     if path == STANDARD_STREAM or (os.path.exists(full) and not os.path.isdir(full)):
-        raise OptionError(f"A folder of parts is to be written, and {path} is not one.")
+        raise OptionError(f"The output must be a folder here, but {path} is not one.")
     form = parse_format(ending) if ending else format_in(path) or Format(usual)
     return Destination(full, check_writable(form, excel), is_folder=True)
 
@@ -98,7 +98,7 @@ class PartFolder:
             if not _receipt_of(part, self._path).parent.is_dir():
                 raise OptionError(
                     f"{part.parent} holds {part.name}, which forest did not write. "
-                    "Write elsewhere."
+                    "Choose another path."
                 )
 
     def name_parts(self, partitions: Sequence[tuple[str, ...]]) -> list[Destination]:

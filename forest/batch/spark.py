@@ -67,7 +67,7 @@ def score_spark(
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its
         part when it is computed, so the executors must see the folder at the same path.
-        The parts of an earlier run are removed at once.
+        The parts of an earlier run are removed by this call.
 
     Returns
     -------
@@ -77,7 +77,7 @@ def score_spark(
     Raises
     ------
     ValueError
-        At once if a column is absent. A bad value fails the task that meets it.
+        If a column is absent. A bad value fails the task that reads it.
 
     Examples
     --------

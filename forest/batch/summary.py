@@ -54,7 +54,7 @@ class Summary:
         lines = [f"{head}; {count_of(self.bad_rows, 'bad row')}."]
         if self.empty_rows:
             skipped = count_of(self.empty_rows, "empty row")
-            lines.append(f"Skipped {skipped}; see --score-empty-rows.")
+            lines.append(f"Skipped {skipped}; --score-empty-rows scores them.")
         for title, counts in (
             ("Bad cells", self.bad_cells),
             ("Unseen categories", self.unseen),

@@ -33,8 +33,12 @@ def main() -> None:
 
     \b
     Exit codes:
-      0 done     2 wrong arguments   3 bad input     4 bad model
-      5 a file, package or GPU is out of reach       6 cluster failed
+      0  success
+      2  wrong arguments
+      3  a bad row or input file
+      4  a damaged or unsupported model
+      5  a file, package or GPU is not available
+      6  the cluster failed
     """
 
 
@@ -47,34 +51,42 @@ _allow_pickle_option = click.option(
 _rounds_option = click.option(
     "--rounds",
     metavar="N|best",
-    help="Use only the first N rounds of a booster's file, or those up to its best.",
+    help="Use only the first N boosting rounds, or those up to the best one.",
 )
 _READING_OPTIONS = (
     click.option(
         "--input-format",
         metavar="ENDING",
-        help="Such as parquet or csv.gz, where an input's name does not tell.",
+        help="The inputs' format, such as parquet or csv.gz. [default: from the name]",
     ),
     click.option(
-        "--encoding", default="utf-8", metavar="NAME", help="Of text. [default: utf-8]"
+        "--encoding",
+        default="utf-8",
+        metavar="NAME",
+        help="The encoding of text files. [default: utf-8]",
     ),
     click.option(
         "--separator",
         metavar="CHAR",
         callback=lambda _, __, given: "\t" if given in ("\\t", "tab") else given,
-        help="Between cells; \\t is a tab. [default: found from the header]",
+        help="The character between cells; \\t is a tab. [default: detected]",
     ),
     click.option(
         "--decimal",
         metavar="CHAR",
-        help="'.' or ','. [default: found from the numbers]",
+        help="The decimal mark, '.' or ','. [default: detected]",
     ),
     click.option(
         "--header/--no-header",
         default=None,
-        help="Without a header, columns are taken in the model's order.",
+        help="Whether the files have a header. Without one, columns are taken in the "
+        "model's order. [default: detected]",
     ),
-    click.option("--sheet", metavar="NAME", help="Of a workbook in which several fit."),
+    click.option(
+        "--sheet",
+        metavar="NAME",
+        help="The sheet of a workbook to read. [default: the one with the model's columns]",
+    ),
 )
 
 
@@ -107,7 +119,7 @@ def _reading_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--check",
     metavar="ROWS",
-    help="First compare the answers with the original's on the rows of this file.",
+    help="First compare the predictions with the original's on this file's rows.",
 )
 @_reading_options
 @_rounds_option
@@ -122,8 +134,8 @@ def convert(
 ) -> None:
     """Save a model as a .forest file.
 
-    That loads quickly, runs no code, and needs none of the library that trained it.
-    The options for reading apply to the file of --check.
+    A .forest file loads quickly, runs no code, and does not need the library that
+    trained the model. The options for reading files apply to the file of --check.
 
     \b
     Examples:
@@ -145,13 +157,13 @@ def convert(
 
         if fitted is None:
             raise OptionError(
-                "--check asks the original for its answers, so it needs a pickled "
+                "--check calls the original model, so it needs a pickled "
                 f"model. {model} is a model file."
             )
         rows = read_sample(converted, samples, options)
         with blaming(model, "failed the check"):
             converted = forest.convert(fitted, check=rows)
-        say(f"The answers agree on {len(rows):,} rows.")
+        say(f"The predictions agree on {len(rows):,} rows.")
     converted.save(output)
     say(f"Wrote {output}: {repr(converted).strip('<>')}.")
 
@@ -196,9 +208,9 @@ def inspect(model: str, as_json: bool, rounds: str | None, allow_pickle: bool) -
     "--keep",
     multiple=True,
     metavar="COLUMN",
-    help="Pass this column through untouched. Repeat it for more.",
+    help="Copy this column to the output. Repeat it for more.",
 )
-@click.option("--keep-all", is_flag=True, help="Pass every column through.")
+@click.option("--keep-all", is_flag=True, help="Copy every column to the output.")
 @click.option(
     "--reasons",
     type=int,
@@ -215,7 +227,7 @@ def inspect(model: str, as_json: bool, rounds: str | None, allow_pickle: bool) -
 @click.option(
     "--background",
     metavar="FILE",
-    help="The rows that reasons compare with. [default: the training rows]",
+    help="Find reasons by comparing with these rows. [default: the training rows]",
 )
 @click.option(
     "--group",
@@ -252,7 +264,8 @@ def inspect(model: str, as_json: bool, rounds: str | None, allow_pickle: bool) -
 @click.option(
     "--bad-rows",
     metavar="FILE",
-    help="Set bad rows aside here, with the reason, and score the rest.",
+    help="Write rows that cannot be scored to this file, with the reason, and score "
+    "the rest. [default: stop at the first]",
 )
 @click.option(
     "--score-empty-rows",
@@ -265,7 +278,9 @@ def inspect(model: str, as_json: bool, rounds: str | None, allow_pickle: bool) -
     help="Write CSV for spreadsheets, in which formulas stay text.",
 )
 @click.option(
-    "--output-format", metavar="ENDING", help="Where the output's name does not tell."
+    "--output-format",
+    metavar="ENDING",
+    help="The output's format, such as parquet or csv.gz. [default: from the name]",
 )
 @_reading_options
 @click.option(
@@ -293,12 +308,12 @@ def predict(
     allow_pickle: bool,
     **settings: Any,
 ) -> None:
-    """Score files of any size.
+    """Write a prediction for every row of files of any size.
 
     INPUT is CSV, TSV, Parquet, Arrow, JSON Lines or .xlsx: a file, a folder, a glob, or
     - for standard input. Folders named key=value give columns. The output keeps the
-    order of the rows, and appears whole or not at all. A rerun into a folder skips the
-    parts that are finished.
+    order of the rows, and replaces an earlier file only if the run succeeds. If the
+    output is a folder, a later run skips the parts that are finished.
 
     \b
     Examples:

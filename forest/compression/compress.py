@@ -42,9 +42,9 @@ def compress(
     validation: tuple[Any, Any] | None = None,
     random_state: int | np.random.RandomState | np.random.Generator | None = None,
 ) -> Forest:
-    """Make a smaller `Forest` that answers nearly as a model does.
+    """Make a smaller `Forest` whose predictions are close to a model's.
 
-    Unlike everything else in this package, it changes answers. The result's
+    Unlike everything else in this package, it changes predictions. The result's
     `compression_report_` says by how much. A long run shows its progress on a terminal.
 
     Parameters
@@ -54,14 +54,14 @@ def compress(
     X : anything that the model predicts from
         Rows like those that it will meet, usually the training rows.
     y : array-like of shape (n_rows,) or (n_rows, n_outputs)
-        Their labels or values. The leaves are fitted to the model's own answers, and
-        `y` is what the report measures against if there is no `validation`.
+        Their labels or values. The leaves are fitted to the model's own predictions.
+        The report measures against `y` if there is no `validation`.
     ratio : float, default=8
         The result has at most 1 / `ratio` of the nodes.
     validation : (X, y) or None, default=None
-        Rows that the model has not seen. They serve the report alone.
+        Rows that the model has not seen. They are used only for the report.
     random_state : int, RandomState, Generator or None, default=None
-        A seed fixes the result.
+        A seed makes the result reproducible.
 
     Raises
     ------
@@ -74,6 +74,17 @@ def compress(
     -----
     UserWarning
         If the model was trained with monotonic constraints. The result may break them.
+
+    Examples
+    --------
+    >>> import forest
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sklearn.ensemble import RandomForestRegressor
+    >>> X, y = make_friedman1(200, random_state=0)
+    >>> fitted = RandomForestRegressor(10, random_state=0).fit(X, y)
+    >>> report = forest.compress(fitted, X, y, ratio=4).compression_report_
+    >>> report.after.nodes <= report.before.nodes / 4
+    True
     """
     full = model if isinstance(model, Forest) else convert(model)
     predictor = predictor_of(full)

@@ -228,7 +228,7 @@ def test_formulas_stay_text_for_spreadsheets(model, people):
 @pytest.mark.parametrize(
     ("output", "options", "message"),
     [
-        ("out.doc", {}, "does not tell a format"),
+        ("out.doc", {}, "has no known format"),
         ("out.xlsx", {}, "Write CSV, with --excel"),
         ("out.csv.zip", {}, "Zip archives are not written"),
         ("out.parquet", {"excel": True}, "--excel writes CSV"),

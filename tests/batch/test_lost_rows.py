@@ -127,7 +127,7 @@ def test_empty_rows_are_counted_or_scored(model, people, expected, kind):
     source = write(frame, f"in.{kind}")
     summary = forest.score_file(model, source, "out.csv", keep="id")
     assert (summary.rows, summary.empty_rows) == (296, 4)
-    assert "Skipped 4 empty rows; see --score-empty-rows." in str(summary)
+    assert "Skipped 4 empty rows; --score-empty-rows scores them." in str(summary)
     assert_holds("out.csv", expected.drop(empty))
 
     summary = forest.score_file(model, source, "out.csv", score_empty_rows=True)

@@ -247,7 +247,7 @@ def test_a_dataset_is_scanned_in_small_parts(model, table, expected, kind, monke
     layout = {"format": kind, "partitioning": ["region"]}
     pyarrow.dataset.write_dataset(table, "in", max_rows_per_group=10, **layout)
     whole = pyarrow.dataset.dataset("in", **layout)
-    sizes = [part.count_rows() for part in streams._divide(whole)]
+    sizes = [part.to_table().num_rows for part in streams._divide(whole)]
     assert len(sizes) >= 3
     assert kind == "arrow" or max(sizes) < 35
     for source in (whole, whole.filter(pyarrow.dataset.field("age") > 50)):

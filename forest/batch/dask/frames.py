@@ -42,7 +42,7 @@ def score_dask(
     base_margin: str | Iterable[str] | None = None,
     bad_rows: StrPath | None = None,
 ) -> Any:
-    """Score a Dask data frame lazily, with one thread for each partition at work.
+    """Score a Dask data frame lazily, using one thread for each partition.
 
     Parameters
     ----------
@@ -57,7 +57,7 @@ def score_dask(
     bad_rows : path, optional
         Set bad rows aside in this folder, and score the rest. Each partition writes its
         part when it is computed, so the workers must see the folder at the same path.
-        The parts of an earlier run are removed at once.
+        The parts of an earlier run are removed by this call.
 
     Returns
     -------
@@ -68,7 +68,17 @@ def score_dask(
     Raises
     ------
     ValueError
-        At once if a column is absent. A bad value raises when it is computed.
+        If a column is absent. A bad value raises this error when it is computed.
+
+    Examples
+    --------
+    >>> import dask.dataframe as dd
+    >>> import forest
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> fitted = DecisionTreeRegressor().fit([[0], [1]], [10, 20])
+    >>> frame = dd.from_dict({"x": [1, 0]}, npartitions=1)
+    >>> forest.score_dask(fitted, frame).compute()["prediction"].tolist()
+    [20.0, 10.0]
     """
     if not isinstance(frame, import_dask("dask.dataframe").DataFrame):
         raise ValueError(f"Expected a Dask DataFrame, got {type(frame).__name__}.")

@@ -16,5 +16,6 @@ def import_dask(name: str) -> Any:
         return import_module(name)
     except ImportError as error:
         raise ImportError(
-            f"This needs Dask ({error}). Install forest-inference[dask].", name=name
+            f"This needs Dask ({error}). Install dask[dataframe,distributed].",
+            name=name,
         ) from error

@@ -149,7 +149,7 @@ def _format_of(path: str) -> Format:
     found = format_in(re.sub(r"(?i)\.txt(\.\w+)?$", r".csv\1", path))
     if found is None and path != STANDARD_STREAM and os.path.isfile(path):
         raise OptionError(
-            f"The name {path} does not tell its format. Expected CSV, TSV, Parquet, "
+            f"The name {path} has no known format. Expected CSV, TSV, Parquet, "
             "Arrow, JSON Lines or .xlsx; say which, as in --input-format jsonl or "
             "--input-format csv.zip."
         )

@@ -79,9 +79,9 @@ def parse_format(ending: str) -> Format:
 
 def check_writable(form: Format, excel: bool) -> Format:
     if form.kind == "xlsx":
-        raise OptionError("Workbooks are not written. Write CSV, with --excel.")
+        raise OptionError("Workbooks cannot be written. Write CSV with --excel.")
     if form.compression == "zip":
-        raise OptionError("Zip archives are not written. End the name in .gz or .zst.")
+        raise OptionError("Zip archives cannot be written. Use .gz or .zst instead.")
     if excel and form.kind not in ("csv", "tsv"):
-        raise OptionError(f"--excel writes CSV, but the output is to be {form.kind}.")
+        raise OptionError(f"--excel writes CSV, but the output is {form.kind}.")
     return form

@@ -157,10 +157,10 @@ def refuse_overwriting(outputs: Iterable[str], sources: Iterable[str]) -> None:
     for path in outputs:
         identity = _identify(path, 1)
         if path != STANDARD_STREAM and identity == _identify(STANDARD_STREAM, 2):
-            raise OptionError(f"{path} is also where messages go. Write elsewhere.")
+            raise OptionError(f"{path} is also where messages go. Choose another path.")
         if identity is not None and identity in taken:
             name = "Standard output" if path == STANDARD_STREAM else path
-            raise OptionError(f"{name} is also {taken[identity]}. Write elsewhere.")
+            raise OptionError(f"{name} is also {taken[identity]}. Choose another path.")
         taken[identity] = "the output"
 
 
