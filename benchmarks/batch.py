@@ -121,7 +121,8 @@ def streams_and_folders() -> None:
             if source not in seconds:
                 scores = pq.read_table(output).sort_by("id")
                 expected = scores if expected is None else expected
-                assert scores.equals(expected)
+                # DuckDB has one type for text, where Arrow has two.
+                assert scores.cast(expected.schema).equals(expected)
             seconds[source] = min(seconds.get(source, cost.seconds), cost.seconds)
     for source, best in seconds.items():
         table.add(source, best, at_most(best / seconds[SOURCES[0]], SOURCE_TARGET, "x"))

@@ -85,7 +85,7 @@ _READING_OPTIONS = (
     click.option(
         "--sheet",
         metavar="NAME",
-        help="The sheet of a workbook to read. [default: the one with the model's columns]",
+        help="The sheet of a workbook to read. [default: detected]",
     ),
 )
 

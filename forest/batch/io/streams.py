@@ -234,7 +234,6 @@ def _from_dataset(dataset: Any) -> Stream:
             "batch_size": n_rows,
             "batch_readahead": 1,
             "fragment_readahead": 1,
-            "use_threads": False,
         }
         parts = _divide(dataset) if has_files else [dataset]
         batches = (batch for part in parts for batch in part.to_batches(**settings))
