@@ -57,7 +57,7 @@ def test_files_share_the_tables_of_categories(model, people, calls):
 def test_a_piece_is_bounded_by_its_cells():
     X = pd.DataFrame(np.eye(2, 300)).add_prefix("x")
     model = forest.convert(DecisionTreeRegressor().fit(X, [0, 1]))
-    Path("in.jsonl").write_text(json.dumps(dict.fromkeys(X, 1)) + "\n{}" * 7000)
+    Path("in.jsonl").write_text(json.dumps(dict.fromkeys(X, 1)) + "\n{}" * 14_000)
     needs = PieceScorer(model, Options()).needs
     pieces = read_all(find_inputs("in.jsonl", None), needs, Options())
     assert PIECE_CELLS / 2 < 300 * len(next(pieces)().places) <= PIECE_CELLS
