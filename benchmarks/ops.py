@@ -195,7 +195,7 @@ def _sparse_races(dtype: str) -> Iterator[Race]:
     dense = rng.normal(size=(SIDE, DENSE_WIDTH)).astype(dtype)
 
     vector = dense[:, 0].copy()
-    # The caller can change these indices at any time, so each product reads them.
+    # The caller can change these indices at any time, so each product reads them all.
     indices = np.stack(first.tocoo().coords, 1, dtype=np.int64)
     shared = ops.SparseTensor(indices, first.data, first.shape)
     operands = [

@@ -22,6 +22,7 @@ class CompressedMatrix(NamedTuple):
     values: Array
     dense_shape: tuple[int, ...]
     runs_are_rows: bool
+    has_own_indices: bool = False  # which have been checked, and cannot change
 
     @classmethod
     def of_scipy(cls, matrix: Any) -> "CompressedMatrix":
@@ -52,13 +53,7 @@ class CompressedMatrix(NamedTuple):
         bounds, columns = np.zeros(shape[0] + 1, np.int64), np.empty(len(values), "u4")
         if not _native.sparse.compress_rows(packed(indices), shape[1], bounds, columns):
             return None
-        return cls(bounds, columns, packed(values), shape, True)
-
-    def has_coordinates(self, indices: Array) -> bool:
-        """Tell whether `of_coordinates` would give the same for as many indices."""
-        return _native.sparse.are_compressed_as(
-            packed(indices), self.bounds, self.indices, has_avx2()
-        )
+        return cls(bounds, columns, packed(values), shape, True, True)
 
     def adjoint(self) -> "CompressedMatrix":
         return self._replace(
@@ -71,12 +66,14 @@ class CompressedMatrix(NamedTuple):
         """Multiply by a packed matrix of the values' dtype."""
         product = np.zeros((self.dense_shape[0], right.shape[1]), right.dtype)
         kernel, avx2 = _native.sparse.multiply_compressed, has_avx2()
-        _, indices, values, shape, runs_are_rows = self
+        _, indices, values, shape, runs_are_rows, are_own = self
 
         def add_runs(start: int, stop: int) -> None:
             bounds, runs = self.bounds[start : stop + 1], slice(start, stop)
             x, out = (right, product[runs]) if runs_are_rows else (right[runs], product)
-            if not kernel(bounds, indices, values, runs_are_rows, x, out, avx2):
+            if not kernel(
+                bounds, indices, values, runs_are_rows, are_own, x, out, avx2
+            ):
                 size = shape[1 if runs_are_rows else 0]
                 raise malformed(
                     f"indices from 0 to {size - 1}", "one outside that range"

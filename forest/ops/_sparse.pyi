@@ -21,14 +21,15 @@ def sample_product(
 def compress_rows(
     indices: Array, n_columns: int, bounds: Array, columns: Array
 ) -> bool: ...
-def are_compressed_as(
-    indices: Array, bounds: Array, columns: Array, avx2: bool
+def multiply_sorted(
+    indices: Array, values: Array, right: Array, out: Array
 ) -> bool: ...
 def multiply_compressed(
     bounds: Array,
     indices: Array,
     values: Array,
     runs_are_rows: bool,
+    has_own_indices: bool,
     right: Array,
     out: Array,
     avx2: bool,

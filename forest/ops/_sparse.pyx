@@ -7,7 +7,7 @@ indices can change at any time, so each is checked as it is turned into an addre
 cimport numpy as cnp
 from libc.math cimport fabs, hypot, hypotf
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy, memmove
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 from forest.ops.dispatch cimport Real, avx2_void, portable_void, prefetch
 

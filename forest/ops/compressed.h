@@ -13,6 +13,7 @@ typedef struct {
     ptrdiff_t n_runs, width;
     uint64_t n_indexed;
     int has_wide_indices;
+    int has_own_indices; /* which are narrow, have been checked, and cannot change */
 } Compressed;
 
 /* Unsigned, so that a negative index is too large. */
@@ -43,10 +44,11 @@ ALWAYS_INLINE AVX2 double add_doubles(Doubles sums) {
 }
 
 ALWAYS_INLINE int read_indices(
-    Compressed job, int are_wide, int64_t first, const int count, uint64_t *indices) {
+    const Compressed *job, int64_t first, const int count, uint64_t *indices) {
     UNROLLED for (int k = 0; k < count; k++) {
-        indices[k] = index_at(job.indices, are_wide, first + k);
-        if (__builtin_expect(indices[k] >= job.n_indexed, 0)) return 0;
+        indices[k] = index_at(job->indices, job->has_wide_indices, first + k);
+        if (!job->has_own_indices && __builtin_expect(indices[k] >= job->n_indexed, 0))
+            return 0;
     }
     return 1;
 }
@@ -56,7 +58,9 @@ ALWAYS_INLINE int read_indices(
  * A row's last vector runs on into the next row and is masked, which costs less than a
  * loop of unpredictable length. So the rows at the very end are left to the caller. */
 #define DEFINE_TIMES_VECTOR(name, Real, Vector, GATHER, add_lanes)                       \
-    ALWAYS_INLINE AVX2 ptrdiff_t name##_of(Compressed job, const int are_wide) {         \
+    ALWAYS_INLINE AVX2 ptrdiff_t name##_of(Compressed job, int wide, int own) {          \
+        /* Constants, so that each kind of index gets a loop of its own */               \
+        job.has_wide_indices = wide, job.has_own_indices = own;                          \
         enum { LANES = sizeof(Vector) / sizeof(Real) };                                  \
         const Real *values = job.values, *x = job.right;                                 \
         uint64_t columns[LANES];                                                         \
@@ -66,10 +70,10 @@ ALWAYS_INLINE int read_indices(
             Vector sums = {0};                                                           \
             int64_t entry = job.bounds[row], end = job.bounds[row + 1];                  \
             for (; entry < end - LANES; entry += LANES) {                                \
-                if (!read_indices(job, are_wide, entry, LANES, columns)) return -1;      \
+                if (!read_indices(&job, entry, LANES, columns)) return -1;               \
                 sums += *(const Vector *)(values + entry) * GATHER(x, columns);          \
             }                                                                            \
-            if (!read_indices(job, are_wide, entry, LANES, columns)) return -1;          \
+            if (!read_indices(&job, entry, LANES, columns)) return -1;                   \
             Vector last = *(const Vector *)(values + entry) * GATHER(x, columns);        \
             Bits mask = *(const Bits *)((const Real *)FIRST_LANES + LANES - (end - entry)); \
             ((Real *)job.left)[row] = add_lanes(sums + (Vector)((Bits)last & mask));     \
@@ -77,7 +81,8 @@ ALWAYS_INLINE int read_indices(
         return n_rows;                                                                   \
     }                                                                                    \
     static AVX2 ptrdiff_t name(const Compressed *job) {                                  \
-        return job->has_wide_indices ? name##_of(*job, 1) : name##_of(*job, 0);          \
+        if (job->has_own_indices) return name##_of(*job, 0, 1);                          \
+        return job->has_wide_indices ? name##_of(*job, 1, 0) : name##_of(*job, 0, 0);    \
     }
 
 DEFINE_TIMES_VECTOR(times_floats, float, Floats, FLOATS_AT, add_floats)

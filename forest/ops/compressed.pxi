@@ -13,6 +13,7 @@ cdef extern from "compressed.h" nogil:
         Py_ssize_t width
         uint64_t n_indexed
         bint has_wide_indices
+        bint has_own_indices
 
     uint64_t index_at(const void* indices, bint are_wide, int64_t entry)
     Py_ssize_t times_vector_avx2(const Compressed*, bint is_double)
@@ -55,67 +56,81 @@ def compress_rows(
     return done == count
 
 
-def are_compressed_as(
-    cnp.ndarray indices, cnp.ndarray bounds, cnp.ndarray columns, bint avx2
+def multiply_sorted(
+    cnp.ndarray indices, cnp.ndarray values, cnp.ndarray right, cnp.ndarray out
 ):
-    """Tell whether the indices are still those that `compress_rows` was given."""
-    cdef:
-        const uint64_t* pairs = <uint64_t*>cnp.PyArray_DATA(indices)
-        Compressed matrix
-        uint64_t changes
-    matrix.bounds, matrix.n_runs = <int64_t*>cnp.PyArray_DATA(bounds), len(bounds) - 1
-    matrix.indices = cnp.PyArray_DATA(columns)
+    """Multiply real entries by a vector, with the bits that their CSR form would give.
+
+    `out` is zero. Tell whether the entries were sorted by row, and in range.
+    """
+    cdef Product job
+    job.rows = <uint64_t*>cnp.PyArray_DATA(indices)
+    job.columns, job.count = job.rows + 1, len(values)
+    job.values = cnp.PyArray_DATA(values)
+    job.left, job.n_rows = cnp.PyArray_DATA(out), len(out)
+    job.right, job.n_columns = cnp.PyArray_DATA(right), len(right)
+    cdef bint is_done, is_double = cnp.PyArray_TYPE(values) == cnp.NPY_DOUBLE
     with nogil:
-        if avx2:
-            compare_avx2(&matrix, pairs, &changes)
+        if is_double:
+            is_done = write_sorted_sums(job, <const double*>job.values)
         else:
-            compare(&matrix, pairs, &changes)
-    return not changes
+            is_done = write_sorted_sums(job, <const float*>job.values)
+    return is_done
 
 
-cdef avx2_void compare_avx2(
-    const Compressed* matrix, const uint64_t* pairs, uint64_t* changes
-) noexcept nogil:
-    compare(matrix, pairs, changes)
-
-
-cdef inline void compare(
-    const Compressed* matrix, const uint64_t* pairs, uint64_t* changes
-) noexcept nogil:
+cdef bint write_sorted_sums(Product job, const Real* values) noexcept nogil:
     cdef:
-        const uint32_t* columns = <const uint32_t*>matrix.indices
-        const int64_t* bounds = matrix.bounds
-        uint64_t bits = 0, signs = 0
-        int64_t row, entry, count = bounds[matrix.n_runs]
-    # A loop for each row would be too short to repay its vectors. If the rows never
-    # fall, it is enough that each run begins and ends in its own.
-    for entry in range(1, count):
-        bits |= pairs[2 * entry + 1] ^ columns[entry]
-        signs |= pairs[2 * entry] | (pairs[2 * entry] - pairs[2 * entry - 2])
-    for row in range(matrix.n_runs):
-        if bounds[row] < bounds[row + 1]:
-            bits |= pairs[2 * bounds[row]] ^ row
-            bits |= pairs[2 * bounds[row + 1] - 2] ^ row
-    if count:
-        bits |= pairs[1] ^ columns[0]
-    changes[0] = bits | signs >> 63
+        Real sums[MOST_LANES]
+        const Real* x = <const Real*>job.right
+        size_t place = 0, lanes = VECTOR_BYTES // sizeof(Real)
+        uint64_t row, column, last_row = 0
+        Py_ssize_t entry
+    if not job.n_rows:
+        return not job.count
+    memset(sums, 0, sizeof(sums))
+    for entry in range(job.count):
+        row, column = job.rows[2 * entry], job.columns[2 * entry]
+        if row != last_row:
+            if row < last_row or row >= job.n_rows:
+                return False
+            (<Real*>job.left)[last_row] = take_total(&sums[0])
+            last_row, place = row, 0
+        if column >= job.n_columns:
+            return False
+        prefetch(<const void*>(<size_t>(job.rows + 2 * entry) + INDEX_BYTES_AHEAD))
+        sums[place % lanes] += values[entry] * x[column]
+        place += 1
+    (<Real*>job.left)[last_row] = take_total(&sums[0])
+    return True
+
+
+cdef inline Real take_total(Real* sums) noexcept nogil:
+    """Add up a vector's worth of sums as the vector kernel does, and clear them."""
+    cdef Real total
+    if Real is float:
+        total = (sums[0] + sums[4]) + (sums[2] + sums[6])
+        total += (sums[1] + sums[5]) + (sums[3] + sums[7])
+    else:
+        total = (sums[0] + sums[2]) + (sums[1] + sums[3])
+    memset(sums, 0, VECTOR_BYTES)
+    return total
 
 
 def multiply_compressed(
     cnp.ndarray bounds, cnp.ndarray indices, cnp.ndarray values, bint runs_are_rows,
-    cnp.ndarray right, cnp.ndarray out, bint avx2,
+    bint has_own_indices, cnp.ndarray right, cnp.ndarray out, bint avx2,
 ):
     """Add the product to `out`, which is zero. Tell whether every index was in range.
 
     `bounds` is the caller's own checked copy, as int64. Each run is a row of `out`, or
-    else one of `right`.
+    else one of `right`. With `has_own_indices`, they are those of `compress_rows`.
     """
     cdef CompressedJob job
     job.matrix = Compressed(
         <int64_t*>cnp.PyArray_DATA(bounds), cnp.PyArray_DATA(indices),
         cnp.PyArray_DATA(values), cnp.PyArray_DATA(right), cnp.PyArray_DATA(out),
         len(bounds) - 1, cnp.PyArray_DIM(out, 1), len(right if runs_are_rows else out),
-        cnp.PyArray_ITEMSIZE(indices) == 8,
+        cnp.PyArray_ITEMSIZE(indices) == 8, has_own_indices,
     )
     job.kind, job.runs_are_rows = cnp.PyArray_TYPE(values), runs_are_rows
     # Read as unsigned, a negative index must be beyond the limit.
@@ -151,23 +166,17 @@ cdef bint write_row_sums(
     cdef:
         Real sums[MOST_LANES]
         const Real* x = <const Real*>job.right
-        size_t lane, half, lanes = VECTOR_BYTES // sizeof(Real)
+        size_t lanes = VECTOR_BYTES // sizeof(Real)
         uint64_t column
         int64_t row, entry
+    memset(sums, 0, sizeof(sums))
     for row in range(first_row, job.n_runs):
-        for lane in range(lanes):
-            sums[lane] = 0
         for entry in range(job.bounds[row], job.bounds[row + 1]):
             column = index_at(job.indices, job.has_wide_indices, entry)
             if column >= job.n_indexed:
                 return False
             sums[<size_t>(entry - job.bounds[row]) % lanes] += values[entry] * x[column]
-        half = lanes // 2
-        while half:
-            for lane in range(half):
-                sums[lane] += sums[lane + half]
-            half //= 2
-        (<Real*>job.left)[row] = sums[0]
+        (<Real*>job.left)[row] = take_total(&sums[0])
     return True
 
 

@@ -66,13 +66,16 @@ def sparse_tensor_dense_matmul(
             return product[:, 0] if there.ndim == 1 else product
     b = as_data(b)
     is_vector = b.ndim == 1 or (b.ndim == 2 and b.shape[0 if adjoint_b else 1] == 1)
-    left = _left_operand(a, is_vector and not adjoint_a)
+    sums_rows = is_vector and not adjoint_a
+    left = _left_operand(a, sums_rows)
     right = _right_operand(left, b, adjoint_a, adjoint_b)
     if isinstance(left, CompressedMatrix):
         left = left.adjoint() if adjoint_a else left
         product = left.multiply(
             _for_reading(right, len(left.values)), _cost(left, right)
         )
+    elif sums_rows and right.dtype in FLOATS:
+        product = _times_vector(left, right)
     else:
         product = _multiply(left, bool(adjoint_a), right)
     return product[:, 0] if b.ndim == 1 else product
@@ -158,6 +161,14 @@ def _for_reading(matrix: Array, n_reads: int) -> Array:
     copy = np.ndarray(matrix.shape, matrix.dtype, memory, start)
     copy[...] = matrix
     return copy
+
+
+def _times_vector(a: SparseTensor, b: Array) -> Array:
+    """Round as the tensor's CSR form does, so that no result depends on having one."""
+    product = np.zeros((a.dense_shape[0], 1), b.dtype)
+    if _native.sparse.multiply_sorted(a.indices, a.values, packed(b), product):
+        return product
+    return _multiply(a, False, b)
 
 
 def _multiply(a: SparseTensor, adjoint: bool, b: Array) -> Array:

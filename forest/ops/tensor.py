@@ -61,7 +61,7 @@ class SparseTensor:
     _indices: Array
     # Empty, or what `as_compressed` has kept. Whoever gets the indices may change them,
     # so that starts a new list, which a product already under way cannot fill.
-    _compressed: list[tuple[CompressedMatrix | None, bool]]
+    _compressed: list[CompressedMatrix | None]
     values: Array
     dense_shape: tuple[int, ...]
 
@@ -204,27 +204,28 @@ def as_sparse(name: str, tensor: Any, *, keeps_order: bool = False) -> SparseTen
 
 
 def as_compressed(tensor: SparseTensor) -> CompressedMatrix | None:
-    """Return the CSR form of a matrix that is sorted by row, or else None.
+    """Return the CSR form of a matrix that is used again, or None if it has none.
 
     Its indices are a quarter of the size, and reading them is most of a product with a
-    vector, so they are kept. If somebody could have changed the original indices since,
-    the two are compared first.
+    vector. They can be kept only while nobody could change the originals.
     """
-    kept, is_private = tensor._compressed, _holds_indices_alone(tensor)
+    kept = tensor._compressed
+    if not kept:
+        kept.append(None)  # One product does not repay the conversion.
+        return None
+    matrix = kept[0]
+    if matrix is None and not _holds_indices_alone(tensor):
+        return None
     indices, values, shape = _checked_parts(
         tensor._indices, tensor.values, tensor.dense_shape
     )
-    matrix, was_private = kept[0] if kept else (None, False)
-    if (
-        matrix is not None
-        and (matrix.dense_shape, len(matrix.indices)) == (shape, len(values))
-        and (was_private or matrix.has_coordinates(indices))
-    ):
-        matrix = matrix._replace(values=packed(values))
-    else:
-        matrix = CompressedMatrix.of_coordinates(indices, values, shape)
-    kept[:] = [(matrix, is_private)]
-    return matrix
+    if matrix is None:
+        kept[0] = CompressedMatrix.of_coordinates(indices, values, shape)
+        return kept[0]
+    if (matrix.dense_shape, len(matrix.indices)) != (shape, len(values)):
+        kept[0] = None
+        return None
+    return matrix._replace(values=packed(values))
 
 
 def _holds_indices_alone(tensor: SparseTensor) -> bool:

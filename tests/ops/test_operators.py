@@ -2,16 +2,14 @@
 
 import copy
 import pickle
-import tracemalloc
-from itertools import product
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forest import ops
-from forest.ops._compressed import CompressedMatrix
-from tests.ops.support import dense_of, random_sparse, random_values
+from forest.ops.tensor import as_compressed
+from tests.ops.support import assert_identical, dense_of, random_sparse, random_values
 
 each_order = pytest.mark.parametrize("canonical", [False, True])
 
@@ -143,41 +141,25 @@ def test_a_tensor_that_is_used_again_follows_the_callers_indices(sharing):
         a @ vector
 
 
-def test_a_tensor_compresses_its_indices_once():
-    a = random_sparse(np.random.default_rng(0), (500, 500), 100_000, "float32")
-    vector, size = np.linspace(0, 1, 500, dtype="float32"), a.indices.nbytes
-    first = a @ vector
-    tracemalloc.start()
-    try:
-        assert_array_equal(a @ vector, first)
-        assert tracemalloc.get_traced_memory()[1] < size / 16
-    finally:
-        tracemalloc.stop()
+@pytest.mark.usefixtures("each_cpu_kernel")
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("count", [50, 400, 3000])
+def test_compressing_changes_no_bit_of_a_product(dtype, count):
+    rng = np.random.default_rng(0)
+    a, vector = (
+        random_sparse(rng, (40, 90), count, dtype),
+        random_values(rng, 90, dtype),
+    )
+    matrix = a.to_scipy().tocsr()
+    products = [a @ vector for _ in range(3)]
+    assert_identical([*products, ops.sparse_tensor_dense_matmul(matrix, vector)])
 
 
 @pytest.mark.parametrize("view", [np.copy, lambda array: array.copy()[:]])
-def test_indices_are_compared_only_while_the_caller_can_reach_them(monkeypatch, view):
-    compared = []
-    monkeypatch.setattr(
-        CompressedMatrix, "has_coordinates", lambda *_: not compared.append(True)
-    )
-    indices = view(np.array([[0, 0], [1, 1]]))
+def test_indices_are_compressed_once_the_caller_cannot_reach_them(view):
+    indices, vector = view(np.array([[0, 0], [1, 1]])), np.ones(2)
     a = ops.SparseTensor(indices, [1.0, 2.0], [2, 2])
-    a @ np.ones(2)
+    assert [as_compressed(a), as_compressed(a)] == [None, None]
     del indices
-    for _ in range(3):
-        a @ np.ones(2)
-    assert len(compared) == 1
-
-
-@pytest.mark.usefixtures("each_cpu_kernel")
-def test_a_change_to_any_shared_index_is_noticed():
-    a = random_sparse(np.random.default_rng(0), (5, 9), 60)
-    indices, vector = a.indices, np.arange(9.0)
-    for place, step in product(np.ndindex(indices.shape), (1, -1)):
-        before = indices[place]
-        a @ vector
-        indices[place] = (before + step) % a.shape[place[1]]
-        copied = ops.SparseTensor(indices.copy(), a.values, a.shape)
-        assert_array_equal(a @ vector, copied @ vector)
-        indices[place] = before
+    assert as_compressed(a).indices is as_compressed(a).indices
+    assert (a @ vector).tolist() == [1, 2]

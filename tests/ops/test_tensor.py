@@ -105,7 +105,7 @@ def test_every_op_notices_a_tensor_that_was_altered(alteration):
         (ops.sparse_tensor_dense_add, a, dense),
         (ops.sparse_tensor_dense_add_grad, a, dense),
         (ops.sparse_tensor_dense_matmul, a, dense),
-        (ops.sparse_tensor_dense_matmul, a, dense[0]),
+        *[(ops.sparse_tensor_dense_matmul, a, dense[0])] * 3,
         (ops.sparse_tensor_dense_matmul, a, dense[:, :0], True),
         (ops.sparse_tensor_dense_matmul, a, dense[:, :1], True),
         (ops.sparse_tensor_dense_matmul_grad, a, dense, dense),
