@@ -201,24 +201,29 @@ def one_row(workloads: Sequence[Workload]) -> None:
         "One row of explain beside its share of a batch: one thread, ms a row",
         *("workload", "rows of the batch", "in the batch", "alone", "ratio"),
     )
-    deep = [each for each in workloads if each.name in DEEP]
-    for workload in (*map(boosted_workloads.load, BOOSTED), *deep):
+    boosted = list(map(boosted_workloads.load, BOOSTED))
+    for workload in (*boosted, *(each for each in workloads if each.name in DEEP)):
         explain = forest.convert(workload.model, n_jobs=1).explain
         # A batch is explained one class at a time, so many classes need more rows.
         n_rows = 64 * len(getattr(workload.model, "classes_", [0]))
-        rows = workload.rows[:n_rows]
-        together = explain(rows).contributions
-        np.testing.assert_array_equal(explain(rows[:1]).contributions, together[:1])
-        single = cycle(batches_of(rows, 1))
-        batch, alone = seconds_per_call(
-            {"batch": explain, "alone": lambda _: explain(next(single))},  # noqa: B023
-            [rows],
-            rounds=3,
-        ).values()
-        table.add(
-            *(workload.name, n_rows, 1e3 * batch / n_rows, 1e3 * alone),
-            at_most(alone / (batch / n_rows), 4, "x"),
-        )
+        _compare_one_row(table, workload.name, explain, workload.rows[:n_rows])
+    for workload in boosted:
+        model, name = forest.convert(workload.model, n_jobs=1), workload.name
+        explain = partial(model.explain, background=workload.rows[-100:])
+        _compare_one_row(table, f"{name}, background", explain, workload.rows[:1000])
+
+
+def _compare_one_row(
+    table: Table, name: str, explain: Callable[[Any], Any], rows: Any
+) -> None:
+    together = explain(rows).contributions
+    np.testing.assert_array_equal(explain(rows[:1]).contributions, together[:1])
+    single = cycle(batches_of(rows, 1))
+    batch, alone = seconds_per_call(
+        {"batch": explain, "alone": lambda _: explain(next(single))}, [rows], rounds=3
+    ).values()
+    share = batch / len(rows)
+    table.add(name, len(rows), 1e3 * share, 1e3 * alone, at_most(alone / share, 4, "x"))
 
 
 def _timed(explain: Callable[[Any], Any], rows: Any) -> tuple[float, Any]:

@@ -17,6 +17,7 @@ typedef double Lanes;
 #define LANE_OF(lanes, lane) (lanes)
 #define GATHER(numbers, at, bits) (numbers[at[0] | bits])
 #endif
+#define GROUPS_OF(n_points) (((n_points) + GROUP_LANES - 1) / GROUP_LANES)
 #define LANES_AT(numbers, index) (((Lanes *)(numbers))[index])
 
 #endif

@@ -11,7 +11,6 @@
 #include "nodes.h"
 
 #define MAX_ONE_ROW_DEPTH 256
-#define GROUPS_OF(n_points) (((n_points) + GROUP_LANES - 1) / GROUP_LANES)
 
 /* The scratch holds arrays with a number for each point, in whole groups: first those of
  * the quadrature rule, and then those of each level of the tree. */

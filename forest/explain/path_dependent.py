@@ -1,17 +1,19 @@
 """SHAP values and interactions in which an unknown feature follows the covers."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from forest._arrays import Array, Floats, Ints, round_up
 from forest._runtime.cpu import has_avx2
-from forest._runtime.loading import load_extension
+from forest._runtime.loading import Lazy, load_extension
 from forest.engine.layout import Layout
 from forest.errors import UnsupportedModelError
 from forest.explain.trees import LANES, MAX_PATH_FEATURES, Trees, as_lanes
 
 if TYPE_CHECKING:
+    from forest.explain._edge_lists import EdgeLists
     from forest.explain._quadrature import Quadrature
 
 # A tree's depth times the distinct features on its paths, which sizes the scratch
@@ -21,6 +23,8 @@ MAX_TILE_ROWS = 64
 _TILE_BYTES = 32 << 20
 # Up to this many rows are quicker one by one than as a tile.
 _FEW_ROWS = 3
+# Lists of edges take 48 bytes for each node, and are quick only from the cache.
+_MAX_LISTED_NODES, _MAX_LISTED_TREE_NODES = 1 << 18, 1024
 
 
 class PathDependent:
@@ -34,16 +38,14 @@ class PathDependent:
         self.max_path_features = int(n_distinct.max())
         _refuse_long_paths(self.max_path_features, layout.survey.max_steps)
         rules, rule_of_tree = _choose_rules(n_distinct)
-        self._kernel: Quadrature = load_extension(
-            "forest.explain._quadrature"
-        ).Quadrature(
-            layout,
-            trees.nonzero,
-            rules,
-            rule_of_tree,
-            trees.target_of_column,
-            trees.player_of_column,
-        )
+        columns = trees.target_of_column, trees.player_of_column
+        tables = layout, trees.nonzero, rules, rule_of_tree, *columns
+        quadrature = load_extension("forest.explain._quadrature")
+        self._kernel: Quadrature = quadrature.Quadrature(*tables)
+        self._lists: Lazy[EdgeLists] | None = None
+        if _is_worth_listing(layout):
+            edge_lists = load_extension("forest.explain._edge_lists")
+            self._lists = Lazy(partial(edge_lists.EdgeLists, *tables))
         self.bias = trees.score_of_leaves(trees.sum_by_margin(means))
 
         n_points = rule_of_tree[:, 1:]
@@ -61,7 +63,8 @@ class PathDependent:
         for start in range(0, len(keys), tile_rows):
             tile, into = keys[start : start + tile_rows], values[start:][:tile_rows]
             if len(tile) <= _FEW_ROWS and self._kernel.takes_single_rows:
-                self._kernel.add_row_credits(tile, first, into, has_avx2())
+                kernel = self._kernel if self._lists is None else self._lists.get()
+                kernel.add_row_credits(tile, first, into, has_avx2())
                 continue
             lanes = as_lanes(tile)
             credits = np.zeros((*values.shape[1:], lanes.shape[1]))
@@ -95,6 +98,15 @@ class PathDependent:
     def _tile_rows(self, result_bytes: int) -> int:
         most = _TILE_BYTES // (self._lane_bytes + result_bytes)
         return min(round_up(most or 1, LANES), MAX_TILE_ROWS)
+
+
+def _is_worth_listing(layout: Layout) -> bool:
+    """With many classes in a leaf, a walk gains more by skipping those that are 0."""
+    return bool(
+        layout.values.shape[1] <= 2
+        and len(layout.nodes) <= _MAX_LISTED_NODES
+        and np.diff(layout.tree_bounds).max() <= _MAX_LISTED_TREE_NODES
+    )
 
 
 def _choose_rules(n_distinct: Ints) -> tuple[Floats, Ints]:

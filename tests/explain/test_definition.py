@@ -54,10 +54,16 @@ def test_values_add_up_and_depend_on_nothing_but_the_row(case):
         restored = pickle.loads(pickle.dumps(forest_of(ensemble, n_jobs=3)))
         assert_array_equal(restored.shap_values(X), values)
         assert_array_equal(restored.shap_values(X[:2]), values[:2])
+        patch.setattr(path_dependent, "_is_worth_listing", lambda _: False)
+        assert_array_equal(forest_of(ensemble).shap_values(X[:2]), values[:2])
 
 
 @pytest.mark.parametrize("n_features", [*range(1, 24, 2), 70])
-def test_a_row_has_the_same_values_alone_for_any_number_of_points(n_features):
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_row_has_the_same_values_alone_for_any_number_of_points(
+    n_features, is_listed, monkeypatch
+):
+    monkeypatch.setattr(path_dependent, "_is_worth_listing", lambda _: is_listed)
     chain = random_tree(2 * n_features, bushiness=0, n_features=n_features)
     X = np.random.default_rng(0).normal(size=(16, n_features))
     model = forest_of(chain)
