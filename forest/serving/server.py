@@ -19,6 +19,9 @@ from forest.serving.watching import Watcher, read_model
 
 _COPIES = "FOREST_SERVED_COPIES"
 _SECONDS_TO_FINISH = 30
+# Load balancers commonly keep idle connections for 60. If the server closed one first,
+# a request that was just being sent on it would fail.
+_IDLE_SECONDS = 75
 # A small request waits this long for the interpreter, several times, while a thread
 # works on a large one. Python's default is ten times as long.
 _SWITCH_SECONDS = 0.0005
@@ -64,6 +67,7 @@ def run_uvicorn(app: ASGIApp | str, **settings: Any) -> None:
             server_header=False,
             ws="none",
             interface="asgi3",
+            timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
     except SystemExit as end:
