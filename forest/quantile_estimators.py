@@ -153,8 +153,10 @@ class _QuantileMixin(_EngineMixin):
         has_several = self._leaf_targets["is_weighted"]
         is_weighted = has_several and bool(weighted_quantile)
         rule = Rule.BY_WEIGHT if is_weighted else Rule.BY_PLACE
-        request = Request.of(quantiles_or_mean(levels), rule)._replace(
-            interpolation=INTERPOLATIONS.index(interpolation),
+        request = Request.of(
+            quantiles_or_mean(levels),
+            rule,
+            interpolation,
             weighs_leaves=is_weighted and bool(weighted_leaves),
             pools_trees=bool(aggregate_leaves_first) or not has_several,
         )
@@ -249,12 +251,13 @@ class _QuantileMixin(_EngineMixin):
         # A leaf is empty only if its tree was trained on other rows.
         is_full = len(samples.rows) == leaf_samples.count_leaves(trees)
         if self._keeps_one_target() and is_full:
-            leaves, targets = np.flatnonzero(sizes), y[samples.rows]
-            if self.monotonic_cst is not None:
-                signs = np.asarray(self.monotonic_cst)
-                by_tree = [leaf_samples.monotonic_limits(t.tree_, signs) for t in trees]
-                low, high = np.hsplit(np.vstack(by_tree)[leaves], 2)
-                targets = np.clip(targets, low, high)
+            leaves = np.flatnonzero(sizes)
+            if self.monotonic_cst is None:
+                return one_target_a_leaf(leaves, y, len(sizes), samples.rows)
+            signs = np.asarray(self.monotonic_cst)
+            by_tree = [leaf_samples.monotonic_limits(t.tree_, signs) for t in trees]
+            low, high = np.hsplit(np.vstack(by_tree)[leaves], 2)
+            targets = np.clip(y[samples.rows], low, high)
             return one_target_a_leaf(leaves, targets, len(sizes))
         if self.monotonic_cst is not None:
             raise ValueError(

@@ -156,13 +156,15 @@ class LeafTargets:
         return replace(self, ranks=self.ranks.take(entries, axis=1), bounds=bounds)
 
 
-def one_target_a_leaf(leaves: Array, targets: Floats, n_nodes: int) -> LeafTargets:
-    """Give some nodes one row each of `targets`, which has a column for each output."""
+def one_target_a_leaf(
+    leaves: Array, targets: Floats, n_nodes: int, rows: Array | slice = slice(None)
+) -> LeafTargets:
+    """Give the leaves these rows of `targets`, which has a column for each output."""
     tables = [np.unique(column) for column in targets.T]
     width = max(map(len, tables))
     ranks = np.zeros((len(tables), n_nodes), _rank_type(width))
     for output, table in enumerate(tables):
-        ranks[output, leaves] = np.searchsorted(table, targets[:, output])
+        ranks[output, leaves] = np.searchsorted(table, targets[:, output])[rows]
     padded = [np.pad(table, (0, width - len(table)), "edge") for table in tables]
     return LeafTargets(targets=np.array(padded), ranks=ranks)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 
 cdef extern from "compiler.h" nogil:
-    void prefetch_to_l2(const void* address)
+    void prefetch(const void* address)
 
 cdef extern from * nogil:
     """
@@ -37,13 +37,21 @@ cdef enum:
 cdef enum:
     LINEAR, LOWER, HIGHER, MIDPOINT, NEAREST
 
+cdef enum:
+    LEAVES_AHEAD = 4
+
+# Counts are quicker, and take half of the cache.
+ctypedef fused weight_t:
+    uint32_t
+    double
+
 ctypedef fused rank_t:
     uint16_t
     uint32_t
 
 cdef struct Tally:
     # All zero between rows
-    double* weights  # by rank
+    void* weights  # a weight_t for each rank
     uint64_t* met  # a bit for each rank
     uint64_t* met_words  # a bit for each word of `met`
     size_t n_top_words
@@ -79,16 +87,17 @@ cdef class _Scratch:
     def __cinit__(self, size_t n_targets, size_t n_trees):
         self.arrays = []
         self.tally.n_top_words = n_targets // 4096 + 1
-        self.tally.weights = <double*>self.zeros(n_targets, np.float64)
+        self.tally.weights = self.zeros(n_targets, np.float64)
         self.tally.met = <uint64_t*>self.zeros(n_targets // 64 + 1, np.uint64)
         self.tally.met_words = <uint64_t*>self.zeros(self.tally.n_top_words, np.uint64)
         self.tally.ranks = <uint32_t*>self.zeros(n_targets, np.uint32)
         self.tally.own_weights = <double*>self.zeros(n_targets, np.float64)
         self.tally.cumulative = <double*>self.zeros(n_targets, np.float64)
-        self.tally.starts = <int32_t*>self.zeros(n_trees, np.int32)
-        self.tally.ends = <int32_t*>self.zeros(n_trees, np.int32)
+        self.tally.starts = <int32_t*>self.zeros(n_trees + LEAVES_AHEAD, np.int32)
+        self.tally.ends = <int32_t*>self.zeros(n_trees + LEAVES_AHEAD, np.int32)
 
     cdef void* zeros(self, size_t size, dtype) except NULL:
+        # Branchless loops write one place past the last that they keep.
         array = np.zeros(size + 1, dtype)
         self.arrays.append(array)
         return cnp.PyArray_DATA(array)
@@ -163,9 +172,9 @@ cdef class Pool:
             ranks = cnp.PyArray_GETPTR1(self.ranks, output)
             with nogil:
                 if is_wide:
-                    summarize_rows(&job, <const uint32_t*>ranks, &scratch.tally)
+                    summarize_output(&job, <const uint32_t*>ranks, &scratch.tally)
                 else:
-                    summarize_rows(&job, <const uint16_t*>ranks, &scratch.tally)
+                    summarize_output(&job, <const uint16_t*>ranks, &scratch.tally)
         self.idle.append(scratch)
         return result
 
@@ -179,100 +188,144 @@ cdef inline bint is_array_of(cnp.ndarray array, int kind, int ndim) noexcept:
     )
 
 
-cdef void summarize_rows(
+cdef void summarize_output(
     const Job* job, const rank_t* ranks, Tally* tally
 ) noexcept nogil:
+    if job.weighs_leaves:
+        summarize_rows(job, ranks, <double*>tally.weights, tally)
+    else:
+        summarize_rows(job, ranks, <uint32_t*>tally.weights, tally)
+
+
+cdef inline void summarize_rows(
+    const Job* job, const rank_t* ranks, weight_t* weights, Tally* tally
+) noexcept nogil:
     cdef:
-        Py_ssize_t row, leaf, level, n_leaves, n_groups
-        double n_entries, weight = 1, value
+        Py_ssize_t row, next_row, leaf, level, n_leaves, n_groups
+        size_t node, start, end, n_met = 0
+        weight_t weight = 1
+        double n_entries, value
         double* result
     for row in range(job.n_rows):
         result = job.result + row * job.result_stride
-        n_leaves = find_entries(job, row, ranks, tally)
+        next_row = min(row + 1, job.n_rows - 1)
+        n_leaves = find_entries(job, row, tally)
         n_entries, n_groups = 0, 0
-        if job.weighs_leaves:
+        if weight_t is double:
             for leaf in range(n_leaves):
                 n_entries += tally.ends[leaf] - tally.starts[leaf]
         for leaf in range(n_leaves):
-            if job.weighs_leaves:
-                weight = 1 / <double>(tally.ends[leaf] - tally.starts[leaf])
-                weight = weight * n_entries / n_leaves
-            add_entries(tally, ranks, tally.starts[leaf], tally.ends[leaf], weight)
+            # Spread the cache misses of the next row, and of later leaves, among the
+            # work. GCC would drop a function that did nothing but this.
+            node = min(node_of(job, next_row, leaf), job.n_nodes)
+            if job.bounds:
+                prefetch(job.bounds + node)
+                start = tally.starts[leaf + LEAVES_AHEAD]
+                end = tally.ends[leaf + LEAVES_AHEAD]
+                prefetch(ranks + start)
+                prefetch(ranks + (start + end) // 2)
+                prefetch(ranks + end)
+            else:
+                prefetch(ranks + node)
+
+            start, end = tally.starts[leaf], tally.ends[leaf]
+            if weight_t is double:
+                weight = 1 / <double>(end - start) * n_entries / n_leaves
+            n_met = add_entries(
+                ranks + start, ranks + end, weights, weight, tally.ranks, n_met
+            )
             if job.pools_trees and leaf < n_leaves - 1:
                 continue
-            collect(tally)
+            put_in_order(tally, weights, n_met)
             for level in range(job.n_levels):
                 value = statistic(job, tally, level)
                 result[level] = result[level] + value if n_groups else value
-            n_groups += 1
+            n_met, n_groups = 0, n_groups + 1
         if n_groups != 1:
             for level in range(job.n_levels):
                 result[level] = result[level] / n_groups if n_groups else NAN
 
 
-cdef inline Py_ssize_t find_entries(
-    const Job* job, Py_ssize_t row, const rank_t* ranks, Tally* tally
+cdef inline size_t node_of(
+    const Job* job, Py_ssize_t row, Py_ssize_t tree
 ) noexcept nogil:
-    """Note where the targets of a row's leaves are, and count the leaves with any.
+    return (<const uint32_t*>(
+        job.leaves + row * job.row_stride + tree * job.tree_stride
+    ))[0]
 
-    This comes first so that the cache misses of all the trees overlap.
-    """
+
+cdef inline Py_ssize_t find_entries(
+    const Job* job, Py_ssize_t row, Tally* tally
+) noexcept nogil:
+    """Note where the targets of a row's leaves are, and count the leaves with any."""
     cdef:
-        const char* leaves = job.leaves + row * job.row_stride
         Py_ssize_t tree, count = 0
         size_t node
         int32_t start, end
     for tree in range(job.n_trees):
-        node = (<const uint32_t*>(leaves + tree * job.tree_stride))[0]
+        node = node_of(job, row, tree)
         if node >= job.n_nodes:
             continue
         if job.bounds:
             start, end = job.bounds[node], job.bounds[node + 1]
         else:
             start, end = node, node + 1
-        prefetch_to_l2(ranks + start)
         tally.starts[count], tally.ends[count] = start, end
-        count += 1
-        if start == end:
-            count -= 1
+        count += start < end
     return count
 
 
-cdef inline void add_entries(
-    Tally* tally, const rank_t* ranks, size_t start, size_t end, double weight
+cdef inline size_t add_entries(
+    const rank_t* entry,
+    const rank_t* end,
+    weight_t* weights,
+    weight_t weight,
+    uint32_t* listed,
+    size_t n_met,
 ) noexcept nogil:
+    """Weigh a leaf's ranks, list those that are new, and count all in the list."""
     cdef:
-        size_t entry, rank
-        double* weights = tally.weights
+        size_t rank
+        weight_t before
+    while entry < end:
+        rank, before = entry[0], weights[entry[0]]
+        weights[rank] = before + weight
+        # Whether a rank is new cannot be predicted, so this takes no branch.
+        listed[n_met] = rank
+        n_met += before <= 0
+        entry += 1
+    return n_met
+
+
+cdef inline void put_in_order(
+    Tally* tally, weight_t* weights, size_t n_met
+) noexcept nogil:
+    """Sort the listed ranks, add up their weights, and clear the tally."""
+    cdef:
+        size_t place, top, word, rank, size = 0
+        uint64_t words, bits
         uint64_t* met = tally.met
         uint64_t* met_words = tally.met_words
-    for entry in range(start, end):
-        rank = ranks[entry]
-        weights[rank] += weight
+        uint32_t* ranks = tally.ranks
+        double weight, total = 0
+    for place in range(n_met):
+        rank = ranks[place]
         met[rank >> 6] |= <uint64_t>1 << (rank & 63)
         met_words[rank >> 12] |= <uint64_t>1 << (rank >> 6 & 63)
-
-
-cdef inline void collect(Tally* tally) noexcept nogil:
-    """List the ranks that were met with their cumulative weights, and forget them."""
-    cdef:
-        size_t top, word, rank, size = 0
-        uint64_t words, bits
-        double total = 0
     for top in range(tally.n_top_words):
-        words, tally.met_words[top] = tally.met_words[top], 0
+        words, met_words[top] = met_words[top], 0
         while words:
             word = 64 * top + lowest_bit(words)
             words &= words - 1
-            bits, tally.met[word] = tally.met[word], 0
+            bits, met[word] = met[word], 0
             while bits:
-                rank = 64 * word + lowest_bit(bits)
+                ranks[size] = 64 * word + lowest_bit(bits)
                 bits &= bits - 1
-                tally.own_weights[size] = tally.weights[rank]
-                total += tally.weights[rank]
-                tally.weights[rank] = 0
-                tally.ranks[size], tally.cumulative[size] = rank, total
                 size += 1
+    for place in range(size):
+        weight, weights[ranks[place]] = weights[ranks[place]], 0
+        total += weight
+        tally.own_weights[place], tally.cumulative[place] = weight, total
     tally.size = size
 
 

@@ -1,6 +1,7 @@
 """What to compute from the training targets that share a row's leaves."""
 
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -39,16 +40,25 @@ class Request(NamedTuple):
 
     levels: Floats
     rules: Array
-    interpolation: int = 0
-    weighs_leaves: bool = False
-    pools_trees: bool = True
+    interpolation: int
+    weighs_leaves: bool
+    pools_trees: bool
 
-    @classmethod
-    def of(cls, levels: tuple[float, ...], rule: Rule) -> "Request":
+    @staticmethod
+    @lru_cache(maxsize=32)  # Making one takes as long as predicting a row.
+    def of(
+        levels: tuple[float, ...],
+        rule: Rule,
+        interpolation: str = "linear",
+        weighs_leaves: bool = False,
+        pools_trees: bool = True,
+    ) -> "Request":
         """Ask for quantiles or, if there are no levels, for the mean."""
         if not levels:
             levels, rule = (0.0,), Rule.MEAN
-        return cls(np.array(levels), np.array([int(rule)] * len(levels), np.uint8))
+        rules = np.full(len(levels), rule, np.uint8)
+        way = INTERPOLATIONS.index(interpolation)
+        return Request(np.array(levels), rules, way, weighs_leaves, pools_trees)
 
     @property
     def asks_for_mean(self) -> bool:

@@ -40,10 +40,14 @@ def sample_leaves(
     roots, drawn = first_nodes(trees), [bag.astype(np.int32) for bag in bags]
     unseen_leaves = np.empty((len(trees), X.shape[0]), np.int32)
     sizes = np.empty(roots[-1], np.int32)
+    # Rows walk several times faster after similar ones, which took the same branches.
+    order = trees[0].tree_.apply(X).argsort()
+    ordered = X[order]
 
     def sample(index: int) -> None:
         tree, bag = trees[index], drawn[index]
-        leaves = tree.tree_.apply(X)
+        leaves = np.empty(len(order), np.int32)
+        leaves[order] = tree.tree_.apply(ordered)
         unseen_leaves[index] = leaves + roots[index]
         unseen_leaves[index, bag] = -1
         bag = np.random.default_rng(tree.random_state).permutation(bag[has_weight[bag]])
