@@ -24,6 +24,14 @@ def compress_rows(
 def multiply_sorted(
     indices: Array, values: Array, right: Array, out: Array
 ) -> bool: ...
+def multiply_plain_csr(
+    indptr: object,
+    indices: object,
+    values: object,
+    shape: object,
+    x: object,
+    avx2: bool,
+) -> Array | None: ...
 def multiply_compressed(
     bounds: Array,
     indices: Array,

@@ -116,6 +116,47 @@ cdef inline Real take_total(Real* sums) noexcept nogil:
     return total
 
 
+def multiply_plain_csr(indptr, indices, values, shape, x, bint avx2):
+    """Multiply a well-formed CSR matrix of packed real arrays by such a vector.
+
+    Return None for anything else. The checks in Python would take a tenth as long as a
+    product of a million entries.
+    """
+    if not (
+        are_plain_vectors(indptr, indices, cnp.NPY_INT32, cnp.NPY_INT64)
+        and are_plain_vectors(values, x, cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
+        and shape == (len(indptr) - 1, len(x))
+        and len(indices) == len(values)
+    ):
+        return None
+    cdef:
+        cnp.npy_intp row, n_rows = shape[0]
+        cnp.npy_intp[2] product_shape = [n_rows, 1]
+        cnp.ndarray copy = indptr.astype("int64")
+        const int64_t* bounds = <int64_t*>cnp.PyArray_DATA(copy)
+        int64_t signs = 0
+    for row in range(1, n_rows + 1):
+        signs |= bounds[row] | <int64_t>(<uint64_t>bounds[row] - bounds[row - 1])
+    if signs < 0 or bounds[0] or bounds[n_rows] > len(values):
+        return None
+    out = cnp.PyArray_ZEROS(2, product_shape, cnp.PyArray_TYPE(x), False)
+    if not multiply_compressed(copy, indices, values, True, False, x, out, avx2):
+        return None
+    return out[:, 0]
+
+
+cdef bint are_plain_vectors(first, second, int one_type, int other_type):
+    for array in (first, second):
+        if not (
+            cnp.PyArray_CheckExact(array)
+            and cnp.PyArray_NDIM(array) == 1
+            and cnp.PyArray_ISCARRAY_RO(array)
+            and cnp.PyArray_TYPE(array) == cnp.PyArray_TYPE(first)
+        ):
+            return False
+    return cnp.PyArray_TYPE(first) in (one_type, other_type)
+
+
 def multiply_compressed(
     cnp.ndarray bounds, cnp.ndarray indices, cnp.ndarray values, bint runs_are_rows,
     bint has_own_indices, cnp.ndarray right, cnp.ndarray out, bint avx2,

@@ -57,6 +57,8 @@ def sparse_tensor_dense_matmul(
     >>> ops.sparse_tensor_dense_matmul(matrix, np.ones(3))
     array([3., 3.])
     """
+    if not adjoint_a and (product := _csr_times_vector(a, b)) is not None:
+        return product
     gpu = cuda.gpu_of(b)
     if gpu is not None:
         with cuda.finishing(gpu) as cupy:
@@ -116,6 +118,16 @@ def sparse_tensor_dense_matmul_grad(
 
 def _adjoint_if(flag: bool, matrix: Array) -> Array:
     return matrix.conj().T if flag else matrix
+
+
+def _csr_times_vector(a: Any, b: Any) -> Array | None:
+    """Take the short way, if the operands are ordinary and need only one thread."""
+    if isinstance(a, SparseTensor) or not is_scipy_sparse(a) or a.format != "csr":
+        return None
+    if getattr(a.data, "size", 0) >= 2 * TASK_COST:
+        return None
+    kernel = _native.sparse.multiply_plain_csr
+    return kernel(a.indptr, a.indices, a.data, a.shape, b, has_avx2())
 
 
 def _left_operand(a: Any, prefers_rows: bool) -> SparseTensor | CompressedMatrix:

@@ -42,6 +42,7 @@ def calls_on(a):
         lambda: np.sort(ops.sparse_tensor_dense_add_grad(a, dense)[0]),
         lambda: multiply(a, dense),
         lambda: multiply(a, dense[0]),
+        lambda: multiply(a, dense[:, 0]),
         lambda: multiply(a, dense[:, :0]),
         lambda: multiply(a, dense, adjoint_a=True),
         lambda: ops.sparse_tensor_dense_matmul_grad(a, dense, dense)[1],
@@ -148,6 +149,14 @@ def test_a_row_takes_nothing_from_the_next(dtype):
     )
 
 
+def test_a_vector_that_does_not_fit_is_refused():
+    matrix = random_matrix("csr")
+    with pytest.raises(ValueError, match="Cannot multiply"):
+        multiply(matrix, np.ones(8))
+    with pytest.raises(TypeError, match="Nothing is promoted"):
+        multiply(matrix, np.ones(7, "float32"))
+
+
 @each_compressed
 def test_the_product_copies_no_entries(form):
     matrix, vector = random_matrix(form, (500, 500), 100_000), np.ones(500)
@@ -189,6 +198,7 @@ COMPRESSED_FAULTS = {
     "few indices": _replace("indices", lambda x: x[:-1]),
     "few values": _replace("data", lambda x: x[:-1]),
     "values with another axis": _replace("data", lambda x: x[..., None]),
+    "empty indptr": _replace("indptr", lambda x: x[:0]),
     "short indptr": _replace("indptr", lambda x: x[:-1]),
     "no indptr": _replace("indptr", lambda x: None),
     "negative indptr": _set("indptr", 0, -1),
