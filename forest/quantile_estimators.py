@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import asdict
 from numbers import Integral, Real
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import joblib
 import numpy as np
@@ -198,9 +198,9 @@ class _QuantileMixin(_EngineMixin):
             )
         )
 
-    def _snapshot(self) -> Self:
+    def _snapshot(self) -> Any:
         ours = next(cls for cls in type(self).__mro__ if cls in _ESTIMATORS)
-        twin: Self = object.__new__(ours)
+        twin = object.__new__(ours)
         vars(twin).update(vars(self))
         return twin
 

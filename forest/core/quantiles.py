@@ -162,7 +162,7 @@ def one_target_a_leaf(
     """Give the leaves these rows of `targets`, which has a column for each output."""
     tables = [np.unique(column) for column in targets.T]
     width = max(map(len, tables))
-    ranks = np.zeros((len(tables), n_nodes), _rank_type(width))
+    ranks: Array = np.zeros((len(tables), n_nodes), _rank_type(width))
     for output, table in enumerate(tables):
         ranks[output, leaves] = np.searchsorted(table, targets[:, output])[rows]
     padded = [np.pad(table, (0, width - len(table)), "edge") for table in tables]
@@ -221,8 +221,10 @@ def quantiles_or_mean(quantiles: Any) -> tuple[float, ...]:
 
 
 def is_number(value: object) -> bool:
-    # The test for an abstract class is slow enough for one row to feel.
-    return type(value) is float or (isinstance(value, Real) and type(value) is not bool)
+    if isinstance(value, bool):
+        return False
+    # float comes first, because one row feels the test for an abstract class.
+    return isinstance(value, (float, Real))
 
 
 def _rank_type(n_targets: int) -> type:

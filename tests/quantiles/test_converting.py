@@ -36,6 +36,7 @@ both_packages = pytest.mark.parametrize("package", [forest, quantile_forest])
         {"max_samples_leaf": 3, "max_depth": 4, "default_quantiles": [0.1, 0.9]},
         {"max_samples_leaf": 0.02, "max_depth": 4, "default_quantiles": 0.3},
         {"default_quantiles": "mean"},
+        {"default_quantiles": "mean", "max_samples_leaf": None},
     ],
     ids=str,
 )
@@ -63,11 +64,6 @@ def test_constraints_and_weights_are_kept(parameters, weights):
     fitted = Theirs(**SMALL, **parameters).fit(X, Y, weights)
     found = forest.convert(fitted).predict_quantiles(NEW, LEVELS)
     assert_array_equal(found, fitted.predict(NEW, LEVELS))
-
-
-def test_the_mean_of_several_targets_a_leaf_is_theirs():
-    fitted = Theirs(max_samples_leaf=None, default_quantiles="mean", **SMALL).fit(X, Y)
-    assert_array_equal(forest.convert(fitted).predict(NEW), fitted.predict(NEW))
 
 
 def test_their_models_have_no_intervals():

@@ -51,8 +51,6 @@ def test_quantiles_are_those_of_the_targets_that_share_the_leaves(n_outputs):
 @pytest.fixture(scope="module", params=[1, 2], ids=["one output", "two outputs"])
 def keeping_all(request):
     _, y = make_rows(300, n_outputs=request.param)
-    # Without ties, whose order decides how fractional weights are spread
-    y = y + np.random.default_rng(0).uniform(0, 1e-3, y.shape)
     return fitted_pair(y, max_samples_leaf=None, min_samples_leaf=4)
 
 
@@ -79,6 +77,13 @@ def test_every_option_means_what_it_does_there(keeping_all, interpolation, optio
             each.predict(rows, levels, interpolation, **options) for each in keeping_all
         )
         assert_allclose(found, expected, 1e-12, 1e-12, strict=True)
+
+
+@pytest.mark.parametrize("interpolation", INTERPOLATIONS)
+def test_quantile_zero_is_the_least_target_in_the_leaves(interpolation):
+    fitted = fit(X, Y, max_samples_leaf=None, min_samples_leaf=4)
+    least = plain_quantiles(fitted, X, Y, NEW, 0)
+    assert_allclose(fitted.predict(NEW, 0, interpolation), least, 1e-12)
 
 
 @pytest.mark.parametrize("name", NAMES)
