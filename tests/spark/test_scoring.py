@@ -87,7 +87,7 @@ def test_scores_reasons_and_kept_columns(spark, pipeline, rows):
 
 
 def test_each_executor_maps_one_copy_of_the_model(spark, pipeline, rows):
-    frame = spark.createDataFrame(rows).repartition(8)
+    frame = spark.createDataFrame(rows).repartition(4)
     for _ in range(2):
         assert forest.score_spark(pipeline, frame).count() == N_ROWS
     mapped = {

@@ -253,7 +253,7 @@ def _divide(dataset: Any) -> Iterator[Any]:
         yield dataset
         return
     make = partial(
-        type(dataset),
+        sys.modules["pyarrow.dataset"].FileSystemDataset,
         schema=dataset.schema,
         format=dataset.format,
         filesystem=dataset.filesystem,

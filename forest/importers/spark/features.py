@@ -180,7 +180,7 @@ class Features:
         return slots
 
     def _index(
-        self, slot: int, names: list[Any], codes: list[int], n_codes: int, **rules: bool
+        self, slot: int, names: list[Any], codes: list[int], n_codes: int, **rules: Any
     ) -> Array:
         values = np.array(codes, np.float64)
         slots = self._steps.encode(slot, names, values, allows_infinity=True, **rules)
