@@ -58,6 +58,7 @@ ON_THEIR_OWN: dict[str, Callable[[], None]] = {
     "training-quality": training.quality,
     "pipelines": tables.pipelines,
     "transformers": transformers.run,
+    "wide-steps": transformers.wide_steps,
     "one-row": tables.small_requests,
     "server": server.requests_per_second,
     "server-swaps": server.swaps,

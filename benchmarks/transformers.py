@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn import preprocessing as pre
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeRegressor
 
 import forest
 from benchmarks.report import Table, at_least
@@ -23,6 +25,7 @@ from benchmarks.workloads import ROOT
 from benchmarks.wrappers import DICT_TARGET, FRAME_TARGET, fitted_once
 
 N_ROWS = 50_000
+_WIDE_ROWS = 10_000
 
 _LOGGED = {"adult": ["capital-gain", "capital-loss"], "diamonds": ["carat"]}
 _N_TRAINING, _N_CALIBRATION = 20_000, 4_000
@@ -38,6 +41,40 @@ def run() -> None:
     for data, kind in cases:
         with warnings.catch_warnings(action="ignore"):
             _time(table, data, kind)
+
+
+def wide_steps() -> None:
+    table = Table(
+        "Wide steps that mix columns, ahead of one small tree: one thread, µs a row",
+        *("input", "steps", "forest", "scikit-learn", "speed-up"),
+    )
+    random = np.random.default_rng(0)
+    array, y = random.normal(size=(_WIDE_ROWS, 200)), random.normal(size=_WIDE_ROWS)
+    inputs = {
+        "an array of 200 columns": array,
+        "a frame of 200 columns": pd.DataFrame(array),
+        "5 columns of 25 categories": pd.DataFrame(
+            random.integers(25, size=(_WIDE_ROWS, 5))
+        ),
+        "CSR, 15 of 3,000 columns": sparse.random(
+            _WIDE_ROWS, 3000, 0.005, format="csr", random_state=random
+        ),
+    }
+    dense = [[PCA(30)], [pre.Normalizer()]]
+    one_hot = pre.OneHotEncoder()
+    encoded = [[one_hot, pre.Normalizer()], [one_hot, pre.PolynomialFeatures()]]
+    stored = [[TruncatedSVD(20)], [pre.Normalizer()]]
+    for given, cases in zip(inputs, [dense, dense, encoded, stored], strict=True):
+        X = inputs[given]
+        for steps in cases:
+            source = make_pipeline(*steps, DecisionTreeRegressor(max_depth=3))
+            model = forest.convert(source.fit(X[:1000], y[:1000]), n_jobs=1)
+            np.testing.assert_array_equal(model.predict(X), source.predict(X))
+            pair = {"ours": model.predict, "theirs": source.predict}
+            seconds = seconds_per_call(pair, [X], rounds=3, turn_seconds=0.05)
+            ours, theirs = (1e6 * taken / _WIDE_ROWS for taken in seconds.values())
+            names = ", ".join(type(step).__name__ for step in steps)
+            table.add(given, names, ours, theirs, at_least(theirs / ours, None))
 
 
 def _time(table: Table, data: str, kind: str) -> None:

@@ -8,10 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from forest._arrays import Array
+from forest.inputs import native
 from forest.inputs.arrow_buffers import dtype_of, to_numpy
 from forest.inputs.arrow_types import plain_column
 from forest.inputs.tables import Cells, Table
 from forest.transforms.tracing import Form
+
+_MANY_ROWS = 256
 
 
 class ArrowTable(Table):
@@ -77,6 +80,8 @@ def reals_of(column: Any) -> Array | None:
 def cells_of(column: Any) -> Cells:
     """Return the cells of a chunked array, with None for nulls."""
     array = plain_column(column)
+    if (cells := _few_texts_of(array)) is not None:
+        return cells
     try:
         array = pc.dictionary_encode(array)
     except pa.ArrowNotImplementedError:  # for lists and other nested types
@@ -86,6 +91,29 @@ def cells_of(column: Any) -> Cells:
         used = pc.dictionary_encode(indices)
         indices, dictionary = used.indices, dictionary.take(used.dictionary)
     return Cells([*_objects(dictionary), None], to_numpy(indices.cast(pa.int64()), -1))
+
+
+def _few_texts_of(array: Any) -> Cells | None:
+    """Return the cells of a long array of few distinct strings, or else None."""
+    is_large = pa.types.is_large_string(array.type)
+    if len(array) < _MANY_ROWS or not (is_large or pa.types.is_string(array.type)):
+        return None
+    _, offsets, data = array.buffers()
+    n_bounds = array.offset + len(array) + 1
+    bounds = np.frombuffer(offsets, np.int64 if is_large else np.int32, n_bounds)
+    found = native.texts.number_texts(
+        np.require(bounds[array.offset :], None, "A"),
+        np.frombuffer(data or b"", np.uint8),
+    )
+    if found is None:
+        return None
+    texts, positions = found
+    if array.null_count:
+        positions[to_numpy(array.is_null())] = -1
+    try:
+        return Cells([*map(bytes.decode, texts), None], positions)
+    except UnicodeDecodeError:
+        return None
 
 
 def _is_real(kind: Any) -> bool:

@@ -50,12 +50,17 @@ class PandasTable(Table):
             from forest.inputs.arrow import cells_of
 
             return cells_of(part.__arrow_array__())
+        missing = None if self.holds_nulls(place) else np.nan
+        if isinstance(part, pd.arrays.ArrowStringArray):
+            from forest.inputs.arrow import cells_of
+
+            texts, positions = cells_of(part.__arrow_array__())
+            return Cells([missing if t is None else t for t in texts], positions)
         if isinstance(part, pd.Categorical) and len(part.categories) < len(part):
             positions, values = part.codes.astype(np.intp), part.categories
         else:
             positions, values = pd.factorize(part)
         # The position of a missing value is -1.
-        missing = None if self.holds_nulls(place) else np.nan
         return Cells([*np.asarray(values, dtype=object).tolist(), missing], positions)
 
     def matrix(self, places: Sequence[int], rows: slice, dtype: str) -> Array | None:

@@ -171,13 +171,13 @@ def take_labels(cnp.ndarray classes not None, choices):
     cdef:
         Matrix given = view(choices)
         cnp.npy_intp n_rows = given.n_rows
-        cnp.ndarray result = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INTP, 0)
-        cnp.npy_intp* places = <cnp.npy_intp*>cnp.PyArray_DATA(result)
+        cnp.ndarray places = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INTP, 0)
+        cnp.npy_intp* out = <cnp.npy_intp*>cnp.PyArray_DATA(places)
         Py_ssize_t row
     require(given.width == 1)
     for row in range(n_rows):
-        places[row] = <cnp.npy_intp>given.cells[row]
-    return classes.take(result)
+        out[row] = <cnp.npy_intp>given.cells[row]
+    return classes[places]
 
 
 def as_distribution(probabilities):

@@ -177,6 +177,13 @@ class _Calibration(Runner[records.Calibration]):
     def run(self, blocks: Blocks) -> Floats:
         return self._calibrate(self._read(blocks))
 
+    def reader(self, reads: Reads) -> Reader:
+        if reads != "choices":
+            return super().reader(reads)
+        read, calibrate = self._read, self._calibrate
+        choose = native.combine.first_largest
+        return lambda blocks: choose(calibrate(read(blocks)))
+
 
 class _Delegate(Runner[Record]):
     """A runner whose state is that of `inner`."""
@@ -246,6 +253,11 @@ class _MultiOutput(_SideBySide[records.MultiOutput]):
 
     def choices(self, state: list[Any]) -> Floats:
         return self._join("choices", state)
+
+    def reader(self, reads: Reads) -> Reader:
+        readers = [member.reader(reads) for member in self.members]
+        join, skipped = native.combine.side_by_side, (0,) * len(readers)
+        return lambda blocks: join([read(blocks) for read in readers], skipped)
 
 
 class _OneVsRest(_SideBySide[records.OneVsRest]):

@@ -126,6 +126,9 @@ class CompositeScorer(Scorer):
         read: Callable[[Any, Any], Array | None]
         if type(X) is dict:
             readers, read = self._records.get(), RecordReader.block
+            if len(readers) == 1:  # For one row, the loops below would be noticed.
+                block = readers[0].block(X)
+                return None if block is None else [block] * self._n_inputs
         elif type(X) is list and X and type(X[0]) is dict:
             readers, read = self._records.get(), RecordReader.block_of_list
         elif is_table_of_one_row(X):
@@ -158,9 +161,7 @@ class CompositeScorer(Scorer):
         elif labels:
             choose, table = runner.reader("choices"), np.concatenate(labels)
             starts = np.cumsum([0, *map(len, labels[:-1])])
-            methods["predict"] = lambda b: table.take(
-                choose(b).astype(np.intp) + starts
-            )
+            methods["predict"] = lambda b: table[choose(b).astype(np.intp) + starts]
         elif root.keeps_axis:
             methods["predict"] = runner.reader("responses")
         else:

@@ -5,7 +5,8 @@
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport INFINITY, NAN, floor, isinf
-from libc.stdint cimport INT32_MAX, int32_t, uint64_t
+from libc.stdint cimport INT32_MAX, int32_t, uint16_t, uint64_t
+from libc.string cimport memset
 
 from forest.transforms.floats cimport is_absent, rounded
 
@@ -21,6 +22,9 @@ cdef enum:
 
 cdef enum:
     TILE_ROWS = 1024  # which go through all of a read's operations in the first cache
+    MEMO_BITS = 11
+
+cdef uint64_t MEMO_SPREAD = 0x9E3779B9_7F4A7C15
 
 # Added to the bits of NaN, or of 2**65 and more, the second carries into the sign.
 cdef uint64_t ALL_BUT_SIGN = 0x7FFFFFFF_FFFFFFFF, UP_TO_SIGN = 0x3C000000_00000000
@@ -170,22 +174,33 @@ cdef void compute_all(
 
 
 cdef void branch(const Operation* operation, double* x, Py_ssize_t n) noexcept nogil:
-    """Gather each branch's values at one end of a tile, compute, and put them back."""
+    """Gather each branch's values at one end of a tile, compute, and put them back.
+
+    The branches are slow and a column's values often repeat, so a value that a small
+    hash table remembers is gathered only once.
+    """
     cdef:
         double[TILE_ROWS] gathered
         int32_t[TILE_ROWS] places
-        Py_ssize_t i, n_first = 0, n_second = 0
-        bint takes_first
+        uint16_t[1 << MEMO_BITS] last_seen
+        int memo_bits = MEMO_BITS if n > 32 else 4
+        Py_ssize_t i, slot, earlier, n_first = 0, n_second = 0
+        bint takes_first, is_new
+    memset(last_seen, 0, sizeof(uint16_t) << memo_bits)
     for i in range(n):
+        slot = bits_of(x[i]) * MEMO_SPREAD >> (64 - memo_bits)
+        earlier, last_seen[slot] = last_seen[slot], i
+        is_new = (bits_of(x[earlier]) != bits_of(x[i])) | (i == 0)
         takes_first = x[i] >= 0 if operation.kind == BY_SIGN else not is_absent(x[i])
         places[i] = n_first if takes_first else n - 1 - n_second
         gathered[places[i]] = x[i]
-        n_first += takes_first
-        n_second += not takes_first
+        places[i] = places[i if is_new else earlier]
+        n_first += is_new & takes_first
+        n_second += is_new & (not takes_first)
     compute_all(operation + 1, operation.n_first, gathered, n_first)
     compute_all(
         operation + 1 + operation.n_first, operation.n_second,
-        &gathered[n_first], n_second,
+        &gathered[n - n_second], n_second,
     )
     for i in range(n):
         x[i] = gathered[places[i]]

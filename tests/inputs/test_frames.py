@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import ensemble
 
 import forest
+from forest.inputs.arrow import cells_of
 from tests.support import assert_same_answers
 
 
@@ -64,3 +66,17 @@ def test_names_and_codes_are_not_mistaken_for_each_other():
         model.predict(X.assign(name=0))
     with pytest.raises(ValueError, match="the text '1' in row 0, column 'code'"):
         model.predict(X.astype(str))
+
+
+@pytest.mark.parametrize("n_distinct", [1, 40, 200, 700])
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()], ids=str)
+def test_long_columns_of_text_are_read_cell_for_cell(kind, n_distinct):
+    random = np.random.default_rng(n_distinct)
+    # Texts that differ only in their length, their last byte or their middle
+    names = ["", None, "a", "a\0", "Köln", "12345678", "123456789", "x" * 16, "x" * 17]
+    names += [f"12345678{middle}12345678" for middle in "abc"]
+    names += map(str, range(n_distinct))
+    texts = [names[at] for at in random.integers(n_distinct, size=2000)]
+    for part in (slice(None), slice(13, 1500)):
+        cells = cells_of(pa.chunked_array([pa.array(texts, kind)])[part])
+        assert cells.spread(np.array(cells.values, object)).tolist() == texts[part]

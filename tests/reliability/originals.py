@@ -152,7 +152,7 @@ def pipelines():
         calling(np.log1p),
         calling(np.round, decimals=2),
     )
-    gaps = impute.MissingIndicator(features="all")
+    gaps = impute.MissingIndicator()
     yield fit(CODES, make_union(filled, gaps, preprocessing.PowerTransformer()))
     ranks = preprocessing.QuantileTransformer(
         n_quantiles=9, output_distribution="normal"

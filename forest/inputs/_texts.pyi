@@ -1,0 +1,3 @@
+from forest._arrays import Array
+
+def number_texts(bounds: Array, data: Array) -> tuple[list[bytes], Array] | None: ...
