@@ -16,8 +16,23 @@ cdef enum:
     HALF_NAN = 0x7E00
 
 
-cdef find_loop(cnp.ufunc function, Operation* operation):
+# NumPy's own declarations for Cython leave out `types` from release 2.5 on.
+cdef extern from "numpy/ufuncobject.h":
+    ctypedef struct PyUFuncObject:
+        int nin
+        int nout
+        int nargs
+        int ntypes
+        const char* types
+        cnp.PyUFuncGenericFunction* functions
+        void** data
+
+
+cdef find_loop(cnp.ufunc given, Operation* operation):
     """Give an operation the loop that NumPy has chosen for this processor."""
+    if given is None:
+        raise ValueError("Expected a function for this operation.")
+    cdef PyUFuncObject* function = <PyUFuncObject*>given
     cdef int i, j, wanted = np.dtype(f"f{operation.size}").num
     for i in range(function.ntypes):
         types = {function.types[i * function.nargs + j] for j in range(function.nargs)}
@@ -27,7 +42,7 @@ cdef find_loop(cnp.ufunc function, Operation* operation):
                 operation.loop_data = function.data[i] if function.data else NULL
                 operation.is_binary = function.nin == 2
                 return
-    raise ValueError(f"{function} has no loop for floats of {operation.size} bytes.")
+    raise ValueError(f"{given} has no loop for floats of {operation.size} bytes.")
 
 
 cdef uint16_t half_bits(double x) noexcept nogil:
