@@ -66,6 +66,7 @@ class _TransformedRows(TableRows):
         super().__init__(SparseTable(csr), range(schema.n_columns), schema)
         chain = self._program.chain if self._program else None
         self._csr = csr
+        self._reads_all_in_order = self._places == list(range(schema.n_columns))
         self._chain = chain if chain is not None and chain.takes_csr else None
         if self._chain is not None:
             # A column may be read several times.
@@ -76,10 +77,14 @@ class _TransformedRows(TableRows):
     def block(self, start: int, stop: int) -> Block:
         if self._chain is None:
             return super().block(start, stop)
-        stored = self._csr[start:stop][:, self._places]
-        stored.sum_duplicates()
+        stored = self._csr[start:stop]
+        if not self._reads_all_in_order:
+            stored = stored[:, self._places]
+        if not stored.has_canonical_format:
+            stored = stored.copy()  # A slice may share the user's arrays.
+            stored.sum_duplicates()
         # Adding zero turns -0.0, which would stand for an absent entry, into 0.0.
-        entries = stored.data.astype(np.float64) + 0.0
+        entries = np.add(stored.data, 0.0, dtype=np.float64)
         indices, bounds = stored.indices, stored.indptr
         with self._naming_cells(start):
             return self._chain.run(
