@@ -1,4 +1,4 @@
-"""Steps from category_encoders, feature-engine and imbalanced-learn."""
+"""Steps from category_encoders and feature-engine."""
 
 import category_encoders as ce
 import lightgbm
@@ -6,19 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from feature_engine import discretisation, encoding, imputation, outliers
-from imblearn.over_sampling import SMOTE, RandomOverSampler
-from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import forest
 from tests.importers.test_transformers import TARGET, TRAINING, UNSEEN, converted
-from tests.inputs.support import FORMS, NAMES, NUMBERS, assert_same_features
+from tests.inputs.support import FORMS, NUMBERS, assert_same_features
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning", "ignore::FutureWarning", "ignore::DeprecationWarning"
@@ -218,17 +216,6 @@ def test_a_value_outside_strict_bins_is_refused():
     for age in (-1, 90.5):
         with pytest.raises(ValueError, match=f"got {age} in row 0, column 'age'"):
             model.predict({"age": age, "income": 1, "visits": 1})
-
-
-def test_samplers_do_nothing_at_prediction():
-    columns = make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), NAMES), (SimpleImputer(), NUMBERS)
-    )
-    steps = RandomOverSampler(), columns, StandardScaler(with_mean=False), SMOTE(), TREE
-    pipeline = clone(make_sampling_pipeline(*steps)).fit(TRAINING, TARGET > 11)
-    model = forest.convert(pipeline, check=UNSEEN)
-    assert list(model.feature_names_in_) == list(TRAINING)
-    assert_array_equal(model.predict_proba(UNSEEN), pipeline.predict_proba(UNSEEN))
 
 
 class Lowering(ce.OrdinalEncoder):

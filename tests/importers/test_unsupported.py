@@ -5,8 +5,6 @@ from textwrap import dedent
 
 import numpy as np
 import pytest
-from imblearn.over_sampling import RandomOverSampler
-from imblearn.pipeline import Pipeline as SamplingPipeline
 from numpy.testing import assert_array_equal
 from scipy import special
 from sklearn.base import BaseEstimator, TransformerMixin, clone
@@ -89,14 +87,6 @@ def test_every_part_is_listed_by_its_path_and_library():
             {},
             cv=2,
         ),
-        SamplingPipeline(
-            [
-                ("a", RandomOverSampler()),
-                ("b", COLUMNS),
-                ("c", RandomOverSampler()),
-                ("d", TREE),
-            ]
-        ),
         make_pipeline(
             COLUMNS,
             RFE(
@@ -105,9 +95,13 @@ def test_every_part_is_listed_by_its_path_and_library():
             ),
         ),
     ],
-    ids=["first", "stateless", "nested", "searches", "samplers", "elimination"],
+    ids=["first", "stateless", "nested", "searches", "elimination"],
 )
 def test_the_advice_runs_and_gives_the_models_predictions(model):
+    assert_advice_runs(model)
+
+
+def assert_advice_runs(model):
     model = clone(model).fit(TRAINING, LABELS)
     code = dedent(error_of(model).partition("as `X`:\n")[2])
     names = {"forest": forest, "model": model, "X": FRESH}
