@@ -375,26 +375,31 @@ class Forest:
         background: Any = None,
         groups: Groups | None = None,
     ) -> Reasons:
-        """Return each row's strongest reasons: its largest SHAP values, by size.
+        """Explain each row's prediction by the columns with the largest SHAP values.
 
         Parameters
         ----------
         top : int, default=3
-            The most reasons for each row.
+            The maximum number of reasons for each row.
         output : int, optional
             The output of `shap_values` to explain. By default it is the second class
-            of a binary classifier, and the predicted class of any other. A model with
-            several targets needs it.
+            of a binary classifier, and the predicted class of any other. It is required
+            for a model with several targets.
         label : optional
             The class to explain, as it appears in `classes_`, in place of `output`.
         direction : {"both", "up", "down"}, default="both"
-            Keep only the reasons that raise, or that lower, what is explained. A row
-            may then have fewer than `top`.
+            Keep only the reasons that raise, or that lower, the explained score. A row
+            may then have fewer than `top` reasons.
         background : rows in any form that X may take, optional
             The rows to compare with, as in `shap_values`.
         groups : dict, optional
             Maps a column to the name of its reason, or to None to leave it out. Columns
             with the same name are summed. Any other column is a reason by itself.
+
+        Returns
+        -------
+        Reasons
+            Print it, or call its `to_frame` or `to_dict` method.
 
         Examples
         --------
@@ -422,7 +427,10 @@ class Forest:
 
     @_optional
     def shap_explanation(self, X: Any, *, background: Any = None) -> Any:
-        """Return `shap_values` as a `shap.Explanation`, for that package's plots."""
+        """Return `shap_values` as a `shap.Explanation`, for that package's plots.
+
+        This needs the `shap` package. `background` is as in `shap_values`.
+        """
         explainer = self._predictor.explainer.get()
         rows = read_rows(X, self._outline.schema)
         return to_shap_explanation(explainer, rows, background, self._n_jobs)

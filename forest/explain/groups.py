@@ -65,7 +65,7 @@ class Candidates:
     def describe(self, rows: Rows, at: slice, chosen: Array) -> tuple[Array, Array]:
         """Return the names of each row's chosen candidates, and its values in them."""
         columns = self._columns[chosen]
-        names = np.frompyfunc(self._schema.label, 1, 1)(columns)
+        names = np.asarray(np.frompyfunc(self._schema.label, 1, 1)(columns))
         cells = rows.cells(at, columns)
         for group, members in enumerate(self._members):
             row, rank = np.nonzero(chosen == self._first_group + group)

@@ -67,14 +67,15 @@ class ReasonFinder:
         shape = rows.n_rows, self.top
         names, cells = np.empty(shape, object), np.empty(shape, object)
         contributions = np.empty(shape)
-        outputs = np.zeros(rows.n_rows, np.intp)
+        outputs = np.full(rows.n_rows, self._output or 0, np.intp)
         predict = None
         if self._output is None:
             predict = self._explainer.predicted_outputs(rows, n_jobs)
 
         def rank(block: ReadBlock) -> None:
             at = block.at
-            outputs[at] = self._output if predict is None else predict(block)
+            if predict is not None:
+                outputs[at] = predict(block)
             values = self._shapley.values_for(block, outputs[at])
             chosen, contributions[at] = self._choose(values)
             names[at], cells[at] = self._candidates.describe(rows, at, chosen)

@@ -35,7 +35,7 @@ class RoundsError(ValueError):
 
 
 def check_rounds(rounds: object) -> None:
-    is_count = isinstance(rounds, Integral) and rounds is not True and int(rounds) > 0
+    is_count = rounds is not True and isinstance(rounds, Integral) and int(rounds) > 0
     if not (is_count or rounds is None or str(rounds) == "best"):
         raise RoundsError(
             f"Expected a positive integer or 'best' as rounds, got {rounds!r}."

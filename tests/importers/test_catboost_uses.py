@@ -1,6 +1,7 @@
 """CatBoost models with categories in explanations, Pipelines and files."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from sklearn.preprocessing import Binarizer, OrdinalEncoder, StandardScaler
 
 import forest
 from forest.importers.catboost import features
+from tests.explain.definition import mean_of_hybrids, shapley_values
 from tests.importers.support import target
 from tests.importers.test_catboost_categories import (
     CATEGORIES,
@@ -52,6 +54,14 @@ def test_shap_values_against_a_background_are_catboosts_own():
     )
     values = forest.convert(regressor()).shap_values(rows, background=background)
     assert_allclose(values, expected, 0, 1e-9)
+
+
+def test_without_combinations_each_column_is_one_player_against_a_background():
+    fitted = CatBoostRegressor(**OPTIONS | {"max_ctr_complexity": 1}).fit(X, SCORE)
+    rows, background = ROWS[:2].to_numpy(object), ROWS[2:7].to_numpy(object)
+    worth = partial(mean_of_hybrids, fitted.predict, rows, background)
+    values = forest.convert(fitted).shap_values(rows, background=background)
+    assert_allclose(values, shapley_values(worth, rows.shape[1])[:, 0], atol=1e-12)
 
 
 def test_interactions():
