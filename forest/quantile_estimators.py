@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
@@ -164,14 +165,7 @@ class _QuantileMixin(_EngineMixin):
             leaves = self._unseen_leaves(X, indices, duplicates or ())
             pool = TargetPool(self._restore_leaf_targets(), len(self.estimators_))
             return without_single_axes(pool.summarize(request, leaves))
-
-        def summarize(model: Forest, rows: Any) -> Floats:
-            predictor = predictor_of(model)
-            scorer = cast(QuantileScorer, predictor.scorer.get())
-            spec = scorer.spec_of(request, without_single_axes)
-            return scorer.score(rows, spec, predictor.n_jobs)
-
-        return self._answer(summarize, X)
+        return self._answer(partial(_summarize, request), X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """Predict a range that holds the target for a given share of new rows.
@@ -311,6 +305,13 @@ class _QuantileMixin(_EngineMixin):
                 stacklevel=3,
             )
         return leaves
+
+
+def _summarize(request: Request, model: Forest, X: Any) -> Floats:
+    predictor = predictor_of(model)
+    scorer = cast(QuantileScorer, predictor.scorer.get())
+    spec = scorer.spec_of(request, without_single_axes)
+    return scorer.score(X, spec, predictor.n_jobs)
 
 
 def _identify(trees: list[Any]) -> list[tuple[int, int]]:

@@ -193,7 +193,7 @@ def check_leaf_targets(task: Task, kept: LeafTargets | None, n_nodes: int) -> No
 
 
 def check_coverage(coverage: Any) -> float:
-    if not (is_number(coverage) and 0 < coverage < 1):
+    if not (_is_number(coverage) and 0 < coverage < 1):
         raise ValueError(
             f"Expected a coverage above 0 and below 1, got {coverage!r:.60}."
         )
@@ -207,7 +207,8 @@ def check_quantiles(quantiles: Any) -> tuple[float, ...]:
     if not levels:
         raise ValueError("Expected at least one quantile, got none.")
     for level in levels:
-        if not (is_number(level) and 0 <= level <= 1):
+        # One row feels the test for an abstract class, so floats skip it.
+        if not ((type(level) is float or _is_number(level)) and 0 <= level <= 1):
             raise ValueError(f"Expected quantiles from 0 to 1, got {level!r:.60}.")
     return tuple(map(float, levels))
 
@@ -220,11 +221,8 @@ def quantiles_or_mean(quantiles: Any) -> tuple[float, ...]:
     return () if is_mean else check_quantiles(quantiles)
 
 
-def is_number(value: object) -> bool:
-    if isinstance(value, bool):
-        return False
-    # float comes first, because one row feels the test for an abstract class.
-    return isinstance(value, (float, Real))
+def _is_number(value: object) -> bool:
+    return not isinstance(value, bool) and isinstance(value, Real)
 
 
 def _rank_type(n_targets: int) -> type:

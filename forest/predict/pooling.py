@@ -1,16 +1,20 @@
 """What to compute from the training targets that share a row's leaves."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from forest._arrays import Array, Floats
+from forest._runtime.loading import cached_property
 from forest.core.quantiles import LeafTargets, QuantileRegression
 from forest.core.tasks import Task
+from forest.engine.engine import Output
 from forest.engine.layout import Layout
 from forest.predict import native
+from forest.predict.methods import MethodSpec
 
 INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
 
@@ -24,7 +28,8 @@ class Rule(IntEnum):
     MEAN = 3  # The level is ignored.
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Request:
     """Some statistics of each row's targets.
 
     Attributes
@@ -60,13 +65,14 @@ class Request(NamedTuple):
         way = INTERPOLATIONS.index(interpolation)
         return Request(np.array(levels), rules, way, weighs_leaves, pools_trees)
 
-    @property
+    @cached_property
     def asks_for_mean(self) -> bool:
         """Only the first statistic can be the mean."""
         return bool(self.rules.item(0) == Rule.MEAN)
 
     def followed_by(self, other: "Request") -> "Request":
-        return self._replace(
+        return replace(
+            self,
             levels=np.concatenate([self.levels, other.levels]),
             rules=np.concatenate([self.rules, other.rules]),
         )
@@ -79,8 +85,6 @@ class TargetPool:
     ----------
     rule : Rule
         The rule of the model's own quantiles.
-    row_cost : float
-        The estimated cycles for one row.
     """
 
     def __init__(self, kept: LeafTargets, n_trees: int) -> None:
@@ -88,7 +92,8 @@ class TargetPool:
         self.rule = Rule.BY_WEIGHT if kept.is_weighted else Rule.BY_PLACE
         # About half of the nodes are leaves.
         leaf_size = 2 * kept.ranks.shape[1] / kept.n_nodes
-        self.row_cost = len(kept.targets) * n_trees * (30 + 6 * leaf_size)
+        self._row_cost = len(kept.targets) * n_trees * (30 + 6 * leaf_size)
+        self._mean_bytes = 24 * n_trees if kept.bounds is None else 0
 
     @classmethod
     def of(cls, layout: Layout) -> "TargetPool":
@@ -99,6 +104,20 @@ class TargetPool:
         """Ask for what the model's `predict` gives."""
         assert isinstance(task, QuantileRegression)
         return Request.of(task.default_quantiles, self.rule)
+
+    def spec_of(
+        self, request: Request, finish: Callable[[Floats], Floats]
+    ) -> MethodSpec:
+        """Say how to get what `finish` makes of each block's statistics."""
+        row_bytes = 32 * len(self._kept.targets) * len(request.levels)
+        if request.asks_for_mean:
+            row_bytes += self._mean_bytes
+        return MethodSpec(
+            Output.LEAVES,
+            lambda leaves: finish(self.summarize(request, leaves)),
+            row_bytes,
+            row_cost=self._row_cost,
+        )
 
     def summarize(self, request: Request, leaves: Array) -> Floats:
         """Return an array of shape (n_rows, n_outputs, n_statistics).

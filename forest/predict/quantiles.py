@@ -1,18 +1,18 @@
 """Score a quantile regression forest."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from forest._arrays import Array, Floats
 from forest.core.quantiles import QuantileRegression, check_quantiles
-from forest.engine.engine import Engine, Output
+from forest.engine.engine import Engine
 from forest.engine.layout import Layout
 from forest.errors import UnsupportedModelError
 from forest.predict.explained import ExplainedScore
 from forest.predict.intervals import BAND, Interval
-from forest.predict.methods import MethodSpec
 from forest.predict.pooling import Request, TargetPool, without_single_axes
 from forest.predict.scorer import Scorer, TreeScorer
 
@@ -29,6 +29,8 @@ class QuantileScorer(TreeScorer):
     pool : TargetPool
     default : Request
         What `predict` gives.
+    spec_of : callable
+        The pool's method, with a cache for the sake of single rows.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -39,23 +41,8 @@ class QuantileScorer(TreeScorer):
         self.task, self.pool = task, TargetPool.of(layout)
         self.default = self.pool.default_of(task)
         self._calibration = kept.calibration
-        self._mean_bytes = 0 if kept.bounds is not None else 24 * layout.n_trees
+        self.spec_of = lru_cache(maxsize=32)(self.pool.spec_of)
         self.methods["predict"] = self.spec_of(self.default, without_single_axes)
-
-    def spec_of(
-        self, request: Request, finish: Callable[[Floats], Floats]
-    ) -> MethodSpec:
-        """Say how to get what `finish` makes of each block's statistics."""
-        summarize = self.pool.summarize
-        row_bytes = 32 * self.task.n_margins * len(request.levels)
-        if request.asks_for_mean:
-            row_bytes += self._mean_bytes
-        return MethodSpec(
-            Output.LEAVES,
-            lambda leaves: finish(summarize(request, leaves)),
-            row_bytes,
-            row_cost=self.pool.row_cost,
-        )
 
     def interval_of(self, coverage: Any) -> Interval:
         return Interval(self._calibration, self.task.why_uncalibrated, coverage)
@@ -66,7 +53,9 @@ class QuantileScorer(TreeScorer):
 
     def interval(self, X: Any, coverage: Any, n_jobs: int | None) -> Floats:
         ends = self.interval_of(coverage).ends
-        spec = self.spec_of(BAND, lambda bands: _without_single_output(ends(bands)))
+        spec = self.pool.spec_of(
+            BAND, lambda bands: _without_single_output(ends(bands))
+        )
         return self.score(X, spec, n_jobs)
 
     def outputs(self, X: Any, n_jobs: int | None) -> list[Array]:
@@ -120,7 +109,7 @@ class QuantileColumns:
             request = request.followed_by(BAND)
             stems += ["interval_lower", "interval_upper"]
         self.names = scorer.task.names_by_output(stems)
-        self._scorer, self._spec = scorer, scorer.spec_of(request, finish)
+        self._scorer, self._spec = scorer, scorer.pool.spec_of(request, finish)
 
     def outputs(self, X: Any, n_jobs: int | None) -> list[Array]:
         """Return the task's `output_columns` and then these, from one pass over X."""
