@@ -122,24 +122,21 @@ class CompositeScorer(Scorer):
         )
 
     def _blocks_of_few_rows(self, X: Any) -> Blocks | None:
-        readers: Sequence[Any]
-        read: Callable[[Any, Any], Array | None]
         if type(X) is dict:
-            readers, read = self._records.get(), RecordReader.block
+            readers = self._records.get()
             if len(readers) == 1:  # For one row, the loops below would be noticed.
                 block = readers[0].block(X)
                 return None if block is None else [block] * self._n_inputs
+            read = [reader.block(X) for reader in readers]
         elif type(X) is list and X and type(X[0]) is dict:
-            readers, read = self._records.get(), RecordReader.block_of_list
+            read = [reader.block_of_list(X) for reader in self._records.get()]
         elif is_table_of_one_row(X):
-            readers, read = self._tables, OneRowReader.block
+            read = [reader.block(X) for reader in self._tables]
         else:
             return None
-        blocks = []
-        for reader in readers:
-            if (block := read(reader, X)) is None:
-                return None
-            blocks.append(block)
+        blocks = [block for block in read if block is not None]
+        if len(blocks) < len(read):
+            return None
         return [blocks[index] for index in self._of_member]
 
     def _choose_methods(self) -> dict[str, Callable[[Any], Array]]:

@@ -20,7 +20,7 @@ OPTION_NAMES = tuple(_KINDS)
 
 def read_options(given: dict[str, Any]) -> Options:
     """Check the types of the options in a JSON object, and ignore its other keys."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for name, (kinds, expected) in _KINDS.items():
         if (value := given.get(name)) is None:
             continue

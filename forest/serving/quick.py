@@ -23,8 +23,8 @@ Answer: TypeAlias = dict[str, list[Any]]
 # More would keep the event loop from other requests.
 MAX_QUICK_ROWS = 32
 
-_NUMBER = frozenset({float, int, bool, np.float32, type(None)})
-_TEXT = frozenset({str, type(None)})
+_NUMBER: frozenset[type] = frozenset({float, int, bool, np.float32, type(None)})
+_TEXT: frozenset[type] = frozenset({str, type(None)})
 _TEXT_OR_INTEGER = _TEXT | {int}
 
 

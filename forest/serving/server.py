@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -30,7 +29,7 @@ _SWITCH_SECONDS = 0.0005
 def serve(paths: Mapping[str, Path], host: str, port: int, n_workers: int) -> None:
     """Serve until a signal asks for the end."""
     if n_workers == 1:
-        run_uvicorn(_make_app(paths, are_copies=False), host=host, port=port)
+        run_uvicorn(_make_app(paths, are_copies=False), host, port)
         return
     with tempfile.TemporaryDirectory(prefix="forest-serve-") as folder:
         copies, counts = Path(folder, "models"), Path(folder, "metrics")
@@ -47,12 +46,13 @@ def serve(paths: Mapping[str, Path], host: str, port: int, n_workers: int) -> No
         gc.collect()
         try:
             factory = f"{__name__}:{make_worker_app.__name__}"
-            run_uvicorn(factory, factory=True, host=host, port=port, workers=n_workers)
+            run_uvicorn(factory, host, port, n_workers)
         finally:
             watcher.stop()
 
 
-def run_uvicorn(app: ASGIApp | str, **settings: Any) -> None:
+def run_uvicorn(app: ASGIApp | str, host: str, port: int, n_workers: int = 1) -> None:
+    """Run an application or, in workers, the function of this name that makes one."""
     logs = deepcopy(uvicorn.config.LOGGING_CONFIG)
     logs["loggers"]["forest"] = {"handlers": ["default"], "level": "INFO"}
     # Uvicorn finishes the requests under way, and then raises the signal again.
@@ -60,7 +60,10 @@ def run_uvicorn(app: ASGIApp | str, **settings: Any) -> None:
     try:
         uvicorn.run(
             app,
-            **{"workers": 1} | settings,
+            host=host,
+            port=port,
+            workers=n_workers,
+            factory=isinstance(app, str),
             log_config=logs,
             access_log=False,
             proxy_headers=False,
@@ -73,8 +76,7 @@ def run_uvicorn(app: ASGIApp | str, **settings: Any) -> None:
     except SystemExit as end:
         if end.code not in (1, 3):  # Uvicorn's own, after it has logged the cause
             raise
-        address = f"{settings['host']}, port {settings['port']}"
-        raise OSError(f"The server could not start on {address}.") from None
+        raise OSError(f"The server could not start on {host}, port {port}.") from None
 
 
 def make_worker_app() -> ASGIApp:
