@@ -73,7 +73,7 @@ def test_predict_in_a_pipe(model_file, people, expected, kind):
         ("inspect absent.forest", 5, "absent.forest: No such file or directory"),
         ("convert M -o -", 2, "A model is not written to standard output."),
         ("convert M -o M", 2, "M is also an input."),
-        ("convert M -o o.forest --check bad.csv", 2, "--check asks the original"),
+        ("convert M -o o.forest --check bad.csv", 2, "--check calls the original"),
     ],
 )
 def test_a_mistake_gets_one_line_and_its_code(model_file, arguments, code, message):
