@@ -95,5 +95,5 @@ def test_the_command_takes_a_column_for_each_class(tmp_path, monkeypatch):
 
 def test_a_model_without_a_margin():
     tree = DecisionTreeRegressor(max_depth=1).fit(X, Y)
-    with pytest.raises(ValueError, match="base_margin takes a boosted model"):
+    with pytest.raises(ValueError, match="works only with boosted models"):
         forest.score_batches(tree, TABLE, base_margin="exposure")
