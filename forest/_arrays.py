@@ -20,6 +20,15 @@ def read_only(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return view
 
 
+def aligned_copy(array: Array) -> Array:
+    """Return a contiguous copy that starts on a cache line."""
+    room = np.empty(array.nbytes + 64, np.uint8)
+    start = -room.ctypes.data % 64
+    copy = room[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 

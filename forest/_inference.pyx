@@ -7,14 +7,17 @@ input are checked here, so that none can make a kernel read out of bounds.
 cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from libc.math cimport exp, fabs, isinf, log1p
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport (
+    INT8_MIN, INT32_MAX, int8_t, int32_t, int64_t, uint8_t, uint32_t
+)
 from libc.string cimport memcpy, memset
 
 from forest._kernels.tables cimport (  # no-cython-lint: used by the included files
-    CONTROL_LEAF, CONTROL_MISSING_LEFT, CONTROL_RELAY, CONTROL_SPECIAL, INFINITY_BITS,
-    KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, MAX_CURSORS, MAX_PAGE_LADDERS, PAGE_PLACES,
-    PAGES_AT_ONCE, ROW_SET_BYTES, TAG_NUMBER_SHIFT, TAG_ROW_MASK, TILE_ROWS, Cursors,
-    Node, Page, RowSet, TopSplit, column_of,
+    COLUMN_ROOM, CONTROL_LEAF, CONTROL_MISSING_LEFT, CONTROL_RELAY, CONTROL_SPECIAL,
+    INFINITY_BITS, KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, MAX_CURSORS, MAX_PAGE_LADDERS,
+    MAX_SET_LADDERS, PAGE_TREES, ROW_SET_BYTES, TAG_NUMBER_SHIFT,
+    TAG_ROW_MASK, TILE_ROWS, Cursors, Node, Page, RowSet, SearchTrees, Stream, TopSplit,
+    column_of,
 )
 
 import numpy as np
@@ -26,25 +29,52 @@ cdef extern from "compiler.h" nogil:
     # All that such a function calls is inlined, and so is vectorised for AVX2.
     ctypedef void avx2_void "AVX2 INLINE_CALLEES void"
 
-    void prefetch_to_l2(const void* address)
-
-cdef extern from "vector.h" nogil:
+cdef extern from "walk.h" nogil:
     enum:
         HELD_KEYS
 
-    void prepare_vector_loops()
+    void prepare_walk()
+    void fetch_ahead(Stream*, Py_ssize_t)
+    uint32_t advance_avx2(const Node*, int, const int32_t*, Cursors*, int, size_t, int)
+    uint32_t advance_one_row_avx2(
+        const Node*, int, const int32_t*, Cursors*, int, size_t
+    )
+    size_t retire_avx2(Cursors*, int, size_t, const uint32_t*, size_t)
+
+cdef extern from "search.h" nogil:
+    void search_row_avx2(const SearchTrees*, size_t, const int32_t*, int32_t*)
+    void search_column_avx2(const SearchTrees*, size_t, int32_t*, size_t)
+
+cdef extern from "columns.h" nogil:
+    enum:
+        WINDOW_COLUMNS
+
+    void transpose_window_avx2(const char*, Py_ssize_t, Py_ssize_t, bint, float*)
+    void find_rows_above_avx2(const int32_t*, int, int32_t, RowSet*)
+
+cdef extern from "bits.h" nogil:
+    enum:
+        FUSED_TREES
+
     void find_exits_portable(
         const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     void find_exits_avx2(
         const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
-    uint32_t advance_avx2(const Node*, int, const int32_t*, Cursors*, int, size_t, int)
-    uint32_t advance_one_row_avx2(
-        const Node*, int, const int32_t*, Cursors*, int, size_t
+    void add_exits(const double**, size_t, int, const uint8_t*, size_t, double*, size_t)
+
+cdef extern from "pages.h" nogil:
+    ctypedef struct Backlog:
+        const double* values
+        uint32_t leaves[PAGE_TREES]
+        size_t count
+        double* margin
+
+    void clear_backlog(Backlog*, size_t, double)
+    void turn_pages_avx2(
+        const Page*, size_t, const int8_t*, size_t, const uint8_t*, Backlog*, uint8_t*
     )
-    void find_rows_above_avx2(const int32_t*, int, int32_t, RowSet*)
-    size_t retire_avx2(Cursors*, int, size_t, size_t)
 
 cdef extern from "avx512.h" nogil:
     size_t row_of_sum(size_t place)
@@ -52,17 +82,19 @@ cdef extern from "avx512.h" nogil:
         const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     void add_exits_avx512(const uint32_t*, int, const uint8_t*, size_t, double*)
-    void turn_pages_avx512(const Page*, int, const uint8_t*, uint8_t*)
 
 cdef enum:
     CACHE_LINE = 64
-    MAX_PREFETCH_BYTES = 1 << 20
+    STACK_SCRATCH_BYTES = 16384
+    # In estimated cycles. Handing the GIL over would take much of so short a time.
+    BRIEF_COST = 8000
 
 # As in forest.engine.engine.Output
 cdef enum:
     MARGINS, RESPONSES, LEAVES, LINEAR_VALUES, KEYS
 
 include "_kernels/keys.pxi"
+include "_kernels/columns.pxi"
 include "_kernels/walk.pxi"
 include "_kernels/bits.pxi"
 include "_kernels/sums.pxi"
@@ -71,7 +103,7 @@ include "_kernels/linear.pxi"
 include "_kernels/schedule.pxi"
 
 cnp.import_array()
-prepare_vector_loops()
+prepare_walk()
 
 
 cdef class _Holder:
@@ -94,6 +126,11 @@ cdef class _Holder:
     cdef const double* floats(self, array) except? NULL:
         return <const double*>self.hold(array, np.float64)
 
+    cdef SearchTrees search_trees(self, trees) except *:
+        return SearchTrees(
+            self.ints(trees.levels), self.ints(trees.starts), self.ints(trees.n_cuts)
+        )
+
 
 cdef class Schedule(_Holder):
     """A `forest.engine.planning.Plan` in the form that the kernels read."""
@@ -104,13 +141,16 @@ cdef class Schedule(_Holder):
         Pace pace
         Py_ssize_t stretch_rows
         Py_ssize_t span_rows
+        double row_cost
 
     def __init__(self, plan):
         self.pace.first_steps = plan.first_steps
         self.pace.later_steps = plan.later_steps
         self.pace.avx2, self.pace.looks_ahead = plan.avx2, plan.looks_ahead
+        self.pace.typical_steps = plan.typical_steps
         self.stretch_rows = plan.stretch_rows
         self.span_rows = plan.span_rows
+        self.row_cost = plan.row_cost
         if plan.tops is not None:
             self._take_tops(plan.tops, plan)
         if plan.pages is not None:
@@ -118,14 +158,18 @@ cdef class Schedule(_Holder):
 
     cdef _take_pages(self, pages):
         self.pages.pages = <const Page*>self.hold(pages.pages, np.uint8)
-        self.pages.roots = self.ints(pages.roots)
-        self.pages.values = self.floats(pages.values)
-        self.pages.n_doublings = pages.n_doublings
+        self.pages.book_bounds = self.ints(pages.book_bounds)
+        self.pages.node_values = self.floats(pages.node_values)
         self.pages.n_ladders = len(pages.ladder_columns)
+        self.pages.n_plain_ladders = pages.n_plain_ladders
         self.pages.ladder_columns = self.ints(pages.ladder_columns)
-        self.pages.cut_bounds = self.ints(pages.cut_bounds)
-        self.pages.cuts = self.ints(pages.cuts)
-        self.pages.cuts_are_ranks = pages.cuts_are_ranks
+        self.pages.missing_left = self.ints(pages.missing_left)
+        self.pages.cuts = self.search_trees(pages.cuts)
+        if len(pages.set_bits):
+            self.pages.set_bits = <const uint8_t*>self.hold(pages.set_bits, np.uint8)
+            self.pages.set_row_bytes = pages.set_bits.shape[1]
+            self.pages.first_set_rows = self.ints(pages.first_set_rows)
+            self.pages.set_run_bounds = self.ints(pages.set_run_bounds)
 
     cdef _take_tops(self, tops, plan):
         self.tops.split_bounds = self.ints(tops.split_bounds)
@@ -144,6 +188,7 @@ cdef class Schedule(_Holder):
         self.tops.ladder_of_column = self.ints(tops.ladder_of_column)
         self.tops.cut_bounds = self.ints(tops.cut_bounds)
         self.tops.cuts = self.ints(tops.cuts)
+        self.tops.cut_trees = self.search_trees(tops.cut_trees)
         self.tops.set_bounds = self.ints(tops.set_bounds)
         self.tops.term_bounds = self.ints(tops.term_bounds)
         self.tops.terms = self.ints(tops.terms)
@@ -190,6 +235,7 @@ cdef class Kernel(_Holder):
         if schema.precision == "float64":
             reader.cut_bounds = self.ints(np.append(0, layout.cut_bounds))
             reader.cuts = self.floats(layout.cuts)
+            reader.float32_cuts = self.search_trees(layout.float32_cuts())
         reader.missing_ranges = self.floats(schema.missing_ranges)
         reader.refuses_nan = not schema.allows_nan
         reader.refuses_infinity = not schema.allows_infinity
@@ -198,10 +244,10 @@ cdef class Kernel(_Holder):
         reader.stored_nan_key = KEY_HIGHEST if is_highest else KEY_MISSING
 
         cdef double absent = np.nan if schema.absent_entry == "missing" else 0
-        cdef int32_t[::1] keys = np.full(reader.n_columns, KEY_LOWEST, np.int32)
+        cdef int32_t* keys = <int32_t*>self.ints(np.full(reader.n_columns, KEY_LOWEST))
         for column in range(1, reader.n_columns):
             keys[column] = key_of(reader, column, absent)
-        reader.absent_keys = self.ints(keys)
+        reader.absent_keys = keys
 
     cdef _take_values(self, layout):
         values = layout.values
@@ -210,11 +256,7 @@ cdef class Kernel(_Holder):
         self.values.first_margin = self.ints(layout.first_margin)
         self.values.all_first_margins_equal = np.ptp(layout.first_margin) == 0
         if values.shape[1] > 2 and 3 * np.count_nonzero(values) <= values.size:
-            rows, margins = np.nonzero(values)
-            bounds = np.searchsorted(rows, np.arange(len(values) + 1))
-            self.values.term_bounds = self.ints(bounds)
-            self.values.term_margins = self.ints(margins)
-            self.values.terms = self.floats(values[rows, margins])
+            self.values.terms = <const Term*>self.hold(list_terms(values), None)
         if layout.linear is not None:
             self.linear.constants = self.floats(layout.linear.constants)
             self.linear.bounds = self.ints(layout.linear.bounds)
@@ -262,15 +304,17 @@ cdef class Kernel(_Holder):
         cdef Job job
         self.start_job(&job, schedule)
         if isinstance(X, tuple):
-            job.block = sparse_block(X[0], X[1], X[2], self.reader.n_features)
-            job.span_rows = schedule.span_rows
+            job.block = sparse_block(
+                <cnp.ndarray?>X[0], <cnp.ndarray?>X[1], <cnp.ndarray?>X[2],
+                self.reader.n_features,
+            )
         elif self.reads_in_place(X, INT32_MAX):
             job.block = dense_block(X)
         else:
             raise TypeError("A dense block must be an aligned matrix of floats.")
 
         if output == KEYS:
-            return keys_of(&self.reader, &job.block)
+            return keys_of(&self.reader, &job.block, job.pace.avx2)
         result = new_result(&job, output, flat)
         cdef Py_ssize_t cell = run_with_scratch(&job)
         if cell >= 0:
@@ -308,7 +352,22 @@ cdef class Kernel(_Holder):
         job.pages = &schedule.pages if schedule.pages.pages else NULL
         job.pace = schedule.pace
         job.pace.max_steps = self.max_steps
-        job.stretch_rows = job.span_rows = schedule.stretch_rows
+        job.stretch_rows, job.span_rows = schedule.stretch_rows, schedule.span_rows
+        job.row_cost = schedule.row_cost
+
+
+cdef list_terms(values):
+    """Chain the values of each row that are not zero, as `Values` describes."""
+    is_term = values != 0
+    is_term[:, 0] |= ~is_term.any(axis=1)
+    rows, margins = np.nonzero(is_term)
+    is_later = np.diff(rows, prepend=-1) == 0
+    places = np.where(is_later, len(values) - 1 + np.cumsum(is_later), rows)
+    terms = np.empty(len(rows), [("value", "f8"), ("margin", "i4"), ("next", "i4")])
+    terms["value"][places] = values[rows, margins]
+    terms["margin"][places] = margins
+    terms["next"][places] = np.append((places * is_later)[1:], 0)
+    return terms
 
 
 cdef inline bint is_float_array(cnp.ndarray array, int ndim) noexcept:
@@ -328,22 +387,34 @@ cdef Block dense_block(cnp.ndarray X) noexcept:
     )
 
 
+cdef inline bint is_int32_vector(cnp.ndarray array) noexcept:
+    return (
+        cnp.PyArray_NDIM(array) == 1
+        and cnp.PyArray_ISSIGNED(array)
+        and cnp.PyArray_ITEMSIZE(array) == 4
+        and cnp.PyArray_ISCARRAY_RO(array)
+    )
+
+
 cdef Block sparse_block(
-    cnp.ndarray data, const int32_t[::1] indices, const int32_t[::1] indptr,
-    Py_ssize_t n_features,
+    cnp.ndarray data, cnp.ndarray columns, cnp.ndarray row_bounds, Py_ssize_t n_features
 ) except *:
     cdef:
-        Py_ssize_t row, entry, n_rows = indptr.shape[0] - 1
+        const int32_t* indices = <const int32_t*>cnp.PyArray_DATA(columns)
+        const int32_t* indptr = <const int32_t*>cnp.PyArray_DATA(row_bounds)
+        Py_ssize_t row, entry, n_rows = cnp.PyArray_SIZE(row_bounds) - 1
         int32_t previous
         bint is_valid = (
             is_float_array(data, 1)
             and cnp.PyArray_IS_C_CONTIGUOUS(data)
+            and is_int32_vector(columns)
+            and is_int32_vector(row_bounds)
             and n_rows >= 0
             and indptr[0] == 0
-            and indptr[n_rows] == indices.shape[0] == cnp.PyArray_DIM(data, 0)
+            and indptr[n_rows] == cnp.PyArray_SIZE(columns) == cnp.PyArray_SIZE(data)
         )
     with nogil:
-        for row in range(n_rows):
+        for row in range(n_rows if is_valid else 0):
             is_valid &= indptr[row] <= indptr[row + 1]
         if is_valid:
             for row in range(n_rows):
@@ -356,7 +427,7 @@ cdef Block sparse_block(
         raise ValueError("A sparse block must be CSR with sorted, distinct indices.")
     return Block(
         n_rows, cnp.PyArray_BYTES(data), cnp.PyArray_TYPE(data) == cnp.NPY_DOUBLE,
-        0, 0, &indices[0], &indptr[0],
+        0, 0, indices, indptr,
     )
 
 
@@ -388,21 +459,28 @@ cdef cnp.ndarray new_result(Job* job, int output, bint flat):
 
 cdef Py_ssize_t run_with_scratch(Job* job) except -2:
     cdef:
-        void* scratch = PyMem_RawMalloc(place_scratch(job, 0) + CACHE_LINE)
+        char on_stack[STACK_SCRATCH_BYTES]
+        void* on_heap = NULL
+        size_t size = place_scratch(job, 0) + CACHE_LINE, start = <size_t>on_stack
         Py_ssize_t cell
-    if not scratch:
-        raise MemoryError()
+    if size > STACK_SCRATCH_BYTES:
+        on_heap = PyMem_RawMalloc(size)
+        if not on_heap:
+            raise MemoryError()
+        start = <size_t>on_heap
+    place_scratch(job, (start // CACHE_LINE + 1) * CACHE_LINE)
+    if not on_heap and job.block.n_rows * job.row_cost < BRIEF_COST:
+        return run_job(job)
     with nogil:
-        place_scratch(job, (<size_t>scratch // CACHE_LINE + 1) * CACHE_LINE)
         cell = run_job(job)
-        PyMem_RawFree(scratch)
+        PyMem_RawFree(on_heap)
     return cell
 
 
-cdef keys_of(const Reader* reader, const Block* block):
+cdef keys_of(const Reader* reader, const Block* block, bint avx2):
     cdef:
         Py_ssize_t row, n_columns = reader.n_columns
-        Py_ssize_t cell = find_refused_cell(reader, block, 0, block.n_rows)
+        Py_ssize_t cell = find_refused_cell(reader, block, 0, block.n_rows, avx2)
         cnp.ndarray result = np.empty((block.n_rows, n_columns), np.int32)
         int32_t* keys = <int32_t*>cnp.PyArray_DATA(result)
     if cell >= 0:
@@ -412,7 +490,7 @@ cdef keys_of(const Reader* reader, const Block* block):
             memcpy(keys + row * n_columns, reader.absent_keys, 4 * n_columns)
         write_entries(reader, block, 0, block.n_rows, keys, False)
     else:
-        read_dense(reader, block, 0, block.n_rows, keys)
+        read_dense(reader, block, 0, block.n_rows, keys, avx2)
     return result
 
 

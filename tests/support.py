@@ -78,7 +78,7 @@ def neighbours(values, dtype):
 def every_plan(layout, is_sparse):
     """Each kernel, with block sizes that end in the middle of everything."""
     tops = [find_tops(layout, size) for size in (255, 5)]
-    if has_avx512() and (pages := find_pages(layout)):
+    if has_avx2() and (pages := find_pages(layout)):
         plan = plan_pages(layout, pages, sparse=is_sparse)
         yield from (plan, replace(plan, stretch_rows=7, span_rows=7 - 4 * is_sparse))
     for avx2 in {False, has_avx2()}:

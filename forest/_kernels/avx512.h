@@ -1,9 +1,9 @@
-/* The inner loops that gain from AVX-512, whose register holds a whole set of rows, a
- * page of splits or a small table. The walk gains nothing: it waits for loads. */
+/* The inner loops that gain from AVX-512, whose register holds a whole set of rows or
+ * a small table. The walk gains nothing: it waits for loads. */
 #ifndef FOREST_AVX512_H
 #define FOREST_AVX512_H
 
-#include "vector.h"
+#include "bits.h"
 
 /* Which of a run of 64 rows has its sum at this place, in `add_exits_avx512`. */
 static inline size_t row_of_sum(size_t place) {
@@ -60,39 +60,10 @@ static AVX512 void add_exits_avx512(const uint32_t *halves, int n_slots,
     else add_looked_up(halves, 128, exits, n_rows, sums);
 }
 
-ALWAYS_INLINE AVX512 __m512i chosen_children(const Page *page, __m512i low, __m512i high) {
-    __m512i ladder = _mm512_loadu_si512(page->ladder);
-    __m512i rank = _mm512_permutex2var_epi8(low, ladder, high);
-    rank = _mm512_mask_add_epi8(rank, _mm512_movepi8_mask(ladder), rank, _mm512_set1_epi8(1));
-    return _mm512_mask_blend_epi8(_mm512_cmpgt_epu8_mask(rank, _mm512_loadu_si512(page->threshold)),
-                                  _mm512_loadu_si512(page->left), _mm512_loadu_si512(page->right));
-}
-
-/* Write the leaf that a row reaches from each place of PAGES_AT_ONCE pages. */
-static AVX512 void turn_pages_avx512(const Page *pages, int n_doublings, const uint8_t *ranks,
-                                     uint8_t *leaves) {
-    const __m512i low = _mm512_loadu_si512(ranks), high = _mm512_loadu_si512(ranks + 64);
-    __m512i next[PAGES_AT_ONCE];
-    UNROLLED for (int i = 0; i < PAGES_AT_ONCE; i++)
-        next[i] = chosen_children(pages + i, low, high);
-    /* The shuffle reads six bits, so a leaf leads to itself. */
-    for (int doubling = 0; doubling < n_doublings; doubling++)
-        UNROLLED for (int i = 0; i < PAGES_AT_ONCE; i++)
-            next[i] = _mm512_permutexvar_epi8(next[i], next[i]);
-    const __m512i one = _mm512_set1_epi8(1), on_the_right = _mm512_set1_epi8(PAGE_PLACES);
-    UNROLLED for (int i = 0; i < PAGES_AT_ONCE; i++) {
-        /* For a left leaf the second wraps around; for a right one it is the smaller. */
-        __m512i leaf = _mm512_min_epu8(_mm512_sub_epi8(next[i], one),
-                                       _mm512_sub_epi8(next[i], on_the_right));
-        _mm512_storeu_si512(leaves + i * PAGE_PLACES, leaf);
-    }
-}
-
 #else
 /* has_avx512() is false wherever these stand in, so they are never called. */
 #define find_exits_avx512 find_exits_portable
 #define add_exits_avx512(halves, n_slots, exits, n_rows, sums) abort()
-#define turn_pages_avx512(pages, n_doublings, ranks, leaves) abort()
 #endif
 
 #endif

@@ -4,11 +4,11 @@
 # every ladder gives the set of rows above each of its cuts. Cut c has two tests: 2c
 # sends missing values right, and 2c + 1 left.
 #
-# Uses: keys.pxi, and the declarations in _inference.pyx.
+# Uses: columns.pxi, keys.pxi, and the declarations in _inference.pyx.
 
 cdef enum:
     # Up to here, comparing every key with each cut is faster than searching for it.
-    FEW_CUTS = 64
+    FEW_CUTS = 24
 
 
 cdef struct Tops:
@@ -26,6 +26,7 @@ cdef struct Tops:
     const int32_t* ladder_of_column  # or -1
     const int32_t* cut_bounds
     const int32_t* cuts
+    SearchTrees cut_trees
     # A split on a set is a test of its own: the XOR of one test for each of its cuts.
     const int32_t* set_bounds  # for each tree
     const int32_t* term_bounds  # for each set
@@ -38,6 +39,7 @@ cdef struct Tops:
 
 
 cdef struct Tile:
+    Window window
     RowSet* sets
     Py_ssize_t n_sets
     uint32_t* set_of_test
@@ -49,10 +51,15 @@ cdef struct Tile:
 
 
 cdef inline void find_rungs(
-    const int32_t* cuts, int32_t n_cuts, int32_t* keys, Py_ssize_t count
+    const Tops* tops, Py_ssize_t ladder, int32_t* keys, Py_ssize_t count, bint is_padded
 ) noexcept nogil:
-    """Replace each key by the number of cuts below it, and one more if missing."""
+    """Replace each key by the number of cuts below it, and one more if missing.
+
+    `is_padded` says that the keys go on to a multiple of eight, as AVX2 needs.
+    """
     cdef:
+        const int32_t* cuts = tops.cuts + tops.cut_bounds[ladder]
+        int32_t n_cuts = tops.cut_bounds[ladder + 1] - tops.cut_bounds[ladder]
         int32_t below[SEARCH_LANES]
         int32_t lowest = cuts[0], highest = cuts[n_cuts - 1]
         Py_ssize_t i, lane, start = 0
@@ -63,6 +70,9 @@ cdef inline void find_rungs(
                 count_ranks_below(lowest, n_cuts, keys[i]) + (keys[i] == KEY_MISSING)
             )
         return
+    if is_padded and tops.avx2:
+        search_column_avx2(&tops.cut_trees, ladder, keys, count)
+        return
     while start + SEARCH_LANES <= count:
         count_below_each(cuts, n_cuts, keys + start, below)
         for lane in range(SEARCH_LANES):
@@ -72,6 +82,79 @@ cdef inline void find_rungs(
         keys[i] = count_below(cuts, n_cuts, keys[i]) + (keys[i] == KEY_MISSING)
 
 
+cdef inline Py_ssize_t drop_empty_rungs(
+    int32_t* rungs, Py_ssize_t count, int32_t held_rung, Py_ssize_t n_rungs,
+    int32_t* position,
+) noexcept nogil:
+    """Renumber rungs, leaving out those that hold no row. Return how many are left."""
+    cdef:
+        Py_ssize_t i
+        int32_t n_held = 0
+    memset(position, 0, n_rungs * sizeof(int32_t))
+    position[held_rung] = 1
+    for i in range(count):
+        position[rungs[i]] = 1
+    for i in range(n_rungs):
+        position[i], n_held = n_held, n_held + position[i]
+    for i in range(count):
+        rungs[i] = position[rungs[i]]
+    return n_held
+
+
+cdef inline void place_rows(
+    RowSet* sets, const int32_t* rungs, const int32_t* rows, Py_ssize_t count
+) noexcept nogil:
+    """Put each row in the set of its rung."""
+    cdef:
+        Py_ssize_t i, run
+        uint8_t bit
+    if rows:
+        for i in range(count):
+            (<uint8_t*>(sets + rungs[i]))[rows[i] & 63] |= 1 << (rows[i] >> 6)
+        return
+    for run in range((count + ROW_SET_BYTES - 1) // ROW_SET_BYTES):
+        bit = 1 << run
+        for i in range(min(count - run * ROW_SET_BYTES, ROW_SET_BYTES)):
+            (<uint8_t*>(sets + rungs[i]))[i] |= bit
+        rungs += ROW_SET_BYTES
+
+
+cdef inline void accumulate_sets(RowSet* sets, Py_ssize_t count) noexcept nogil:
+    """Add to each set the rows of all later ones."""
+    cdef:
+        RowSet rest
+        Py_ssize_t i, word
+    for word in range(8):
+        rest.words[word] = 0
+    for i in range(count - 1, -1, -1):
+        for word in range(8):
+            rest.words[word] |= sets[i].words[word]
+            sets[i].words[word] = rest.words[word]
+
+
+cdef inline void add_other_rows(RowSet* sets, Py_ssize_t count) noexcept nogil:
+    """Add to each set the rows that the first one lacks."""
+    cdef:
+        RowSet first = sets[0]
+        Py_ssize_t i, word
+    for i in range(count):
+        for word in range(8):
+            sets[i].words[word] |= ~first.words[word]
+
+
+cdef inline void remove_rows(
+    const RowSet* sets, Py_ssize_t count, const RowSet* unwanted, RowSet* results
+) noexcept nogil:
+    cdef:
+        RowSet rest, removed = unwanted[0]
+        Py_ssize_t i, word
+    for i in range(count):
+        for word in range(8):
+            rest.words[word] = sets[i].words[word] & ~removed.words[word]
+        for word in range(8):
+            results[i].words[word] = rest.words[word]
+
+
 cdef inline void build_ladder(
     const Tops* tops, Tile* tile, Py_ssize_t ladder, int32_t* keys,
     const int32_t* rows, Py_ssize_t count, int32_t absent_key,
@@ -79,49 +162,41 @@ cdef inline void build_ladder(
     """Append a ladder's row sets to the tile, and point its tests at them.
 
     `rows` names the row of each key, the others having `absent_key`. If it is NULL,
-    the keys are those of rows 0, 1, 2 and so on. Only rungs that hold a row get a
-    set, so a tile needs few even where the cuts far outnumber its rows.
+    the keys are those of rows 0, 1, 2 and so on. On a long ladder only rungs that hold
+    a row get a set, so a tile needs few even where the cuts far outnumber its rows.
     """
     cdef:
-        const int32_t* cuts = tops.cuts + tops.cut_bounds[ladder]
         int32_t n_cuts = tops.cut_bounds[ladder + 1] - tops.cut_bounds[ladder]
         uint32_t* set_of_test = tile.set_of_test + 2 * tops.cut_bounds[ladder]
         int32_t* position = tile.position
         RowSet* sets = tile.sets + tile.n_sets
-        RowSet rest
-        Py_ssize_t i, word, row, n_held = 0, n_twins = 0
-        uint32_t first = tile.n_sets
+        Py_ssize_t i, n_held = n_cuts + 2
+        uint32_t first = tile.n_sets, n_twins = 0
+        int32_t highest
 
-    find_rungs(cuts, n_cuts, keys, count)
-    memset(position, 0, (n_cuts + 2) * sizeof(int32_t))
-    for i in range(count):
-        position[keys[i]] = 1
+    find_rungs(tops, ladder, keys, count, rows == NULL)
     if rows:
-        find_rungs(cuts, n_cuts, &absent_key, 1)
-        position[absent_key] = 1
-    cdef bint has_missing = position[n_cuts + 1]
-    for i in range(n_cuts + 2):
-        position[i], n_held = n_held, n_held + position[i]
+        find_rungs(tops, ladder, &absent_key, 1, False)
+    highest = absent_key
+    for i in range(count):
+        highest = max(highest, keys[i])
+    if 2 * n_cuts > count:
+        n_held = drop_empty_rungs(
+            keys, count, absent_key if rows else keys[0], n_held, position
+        )
+    else:
+        for i in range(n_held):
+            position[i] = i
 
     memset(sets, 0, (n_held + 1) * sizeof(RowSet))
-    for i in range(count):
-        row = rows[i] if rows else i
-        (<uint8_t*>(sets + position[keys[i]]))[row & 63] |= 1 << (row >> 6)
-    rest = sets[n_held]
-    for i in range(n_held - 1, -1, -1):
-        for word in range(8):
-            rest.words[word] |= sets[i].words[word]
-        sets[i] = rest
+    place_rows(sets, keys, rows, count)
+    accumulate_sets(sets, n_held)
     if rows:
-        for i in range(position[absent_key] + 1):
-            for word in range(8):
-                sets[i].words[word] |= ~rest.words[word]
-    if has_missing:
+        add_other_rows(sets, position[absent_key] + 1)
+    if highest > n_cuts:
         # Missing values stand on the highest rung. A twin of each set lacks them.
-        rest, n_twins = sets[n_held - 1], n_held + 1
-        for i in range(n_held):
-            for word in range(8):
-                sets[n_twins + i].words[word] = sets[i].words[word] ^ rest.words[word]
+        n_twins = n_held + 1
+        remove_rows(sets, n_held, sets + n_held - 1, sets + n_twins)
 
     for i in range(n_cuts):
         set_of_test[2 * i] = (first + position[i + 1]) * ROW_SET_BYTES
@@ -134,43 +209,59 @@ cdef inline void build_short_ladder(
 ) noexcept nogil:
     """Do the same with a set for every cut, for whole runs of ROW_SET_BYTES rows."""
     cdef:
-        Py_ssize_t cut, word
-        RowSet* sets
+        Py_ssize_t i, first_cut = tops.cut_bounds[ladder]
+        Py_ssize_t n_cuts = tops.cut_bounds[ladder + 1] - first_cut, n_twins = 0
+        uint32_t* set_of_test = tile.set_of_test + 2 * first_cut
+        RowSet* sets = tile.sets + tile.n_sets
         RowSet missing
-    find_rows_above_avx2(keys, n_runs, KEY_MISSING - 1, &missing)
-    for cut in range(tops.cut_bounds[ladder], tops.cut_bounds[ladder + 1]):
-        sets = tile.sets + tile.n_sets
-        find_rows_above_avx2(keys, n_runs, tops.cuts[cut], sets)
-        for word in range(8):
-            sets[1].words[word] = sets[0].words[word] ^ missing.words[word]
-        tile.set_of_test[2 * cut] = tile.n_sets * ROW_SET_BYTES
-        tile.set_of_test[2 * cut + 1] = (tile.n_sets + 1) * ROW_SET_BYTES
-        tile.n_sets += 2
+        int32_t highest = 0
+    for i in range(n_cuts):
+        find_rows_above_avx2(keys, n_runs, tops.cuts[first_cut + i], sets + i)
+    for i in range(n_runs * ROW_SET_BYTES):
+        highest = max(highest, keys[i])
+    if highest == KEY_MISSING:
+        n_twins = n_cuts
+        find_rows_above_avx2(keys, n_runs, KEY_MISSING - 1, &missing)
+        remove_rows(sets, n_cuts, &missing, sets + n_twins)
+    for i in range(n_cuts):
+        set_of_test[2 * i] = (tile.n_sets + i) * ROW_SET_BYTES
+        set_of_test[2 * i + 1] = (tile.n_sets + n_twins + i) * ROW_SET_BYTES
+    tile.n_sets += n_cuts + n_twins
 
 
-cdef void build_dense_tile(
+cdef inline void build_dense_tile(
     const Tops* tops, Tile* tile, const Reader* reader, const Block* block,
-    Py_ssize_t start, Py_ssize_t n_rows, const int32_t* keys,
+    Py_ssize_t start, Py_ssize_t n_rows, const int32_t* keys, bint avx2,
 ) noexcept nogil:
     """Take the rows' keys from `keys` or, if that is NULL, from the block."""
     cdef:
         int32_t column_keys[TILE_ROWS]
-        Py_ssize_t ladder, column, row, n_cuts, n_columns = reader.n_columns
+        Py_ssize_t ladder, column, n_cuts
         int n_runs = (n_rows + ROW_SET_BYTES - 1) // ROW_SET_BYTES
-    tile.n_sets = 0
+    tile.n_sets = tile.window.end = 0
     memset(column_keys + n_rows, 0, (n_runs * ROW_SET_BYTES - n_rows) * sizeof(int32_t))
     for ladder in range(tops.n_ladders):
         column = tops.ladder_columns[ladder]
         if keys:
-            for row in range(n_rows):
-                column_keys[row] = keys[row * n_columns + column]
+            copy_column(
+                keys, reader.n_columns, &tile.window, column, n_rows, column_keys, avx2
+            )
         else:
-            read_column(reader, block, column, start, n_rows, column_keys, tops.avx2)
+            read_column(
+                reader, block, &tile.window, column, start, n_rows, column_keys, avx2
+            )
         n_cuts = tops.cut_bounds[ladder + 1] - tops.cut_bounds[ladder]
-        if tops.avx2 and n_cuts <= min(FEW_CUTS, n_rows):
+        if avx2 and n_cuts <= min(FEW_CUTS, n_rows):
             build_short_ladder(tops, tile, ladder, column_keys, n_runs)
         else:
             build_ladder(tops, tile, ladder, column_keys, NULL, n_rows, 0)
+
+
+cdef avx2_void build_dense_tile_avx2(
+    const Tops* tops, Tile* tile, const Reader* reader, const Block* block,
+    Py_ssize_t start, Py_ssize_t n_rows, const int32_t* keys,
+) noexcept nogil:
+    build_dense_tile(tops, tile, reader, block, start, n_rows, keys, True)
 
 
 cdef void build_sparse_tile(

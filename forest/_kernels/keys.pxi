@@ -26,6 +26,7 @@ cdef struct Reader:
     const int32_t* absent_keys  # those of a sparse row with no entries
     const int32_t* cut_bounds  # NULL for a float32 model
     const double* cuts
+    SearchTrees float32_cuts  # the keys of those, rounded down; without column 0
     const double* missing_ranges  # or NULL
     bint refuses_nan
     bint refuses_infinity
@@ -75,37 +76,6 @@ cdef inline void count_below_each(
         n_cuts -= half
     for lane in range(SEARCH_LANES):
         counts[lane] = base[lane] - cuts + (base[lane][0] < values[lane])
-
-
-cdef inline void count_below_own(
-    const Ordered* cuts, const int32_t* bounds, Py_ssize_t n_values,
-    const Ordered* values, int32_t* counts,
-) noexcept nogil:
-    """The same for values of one row, each with its own run of the cuts."""
-    cdef:
-        const Ordered* base[SEARCH_LANES]
-        const Ordered* probe
-        uint32_t sizes[SEARCH_LANES]
-        uint32_t half, longest
-        Py_ssize_t lane, n_lanes
-    while n_values > 0:
-        n_lanes, longest = min(n_values, SEARCH_LANES), 0
-        for lane in range(n_lanes):
-            base[lane] = cuts + bounds[lane]
-            sizes[lane] = bounds[lane + 1] - bounds[lane]
-            longest = max(longest, sizes[lane])
-        while longest > 1:
-            for lane in range(n_lanes):
-                half = sizes[lane] >> 1
-                probe = base[lane] + half
-                base[lane] += half & -<uint32_t>(probe[0] < values[lane])
-                sizes[lane] -= half
-            longest -= longest >> 1
-        for lane in range(n_lanes):
-            counts[lane] = base[lane] - cuts - bounds[lane]
-            counts[lane] += base[lane][0] < values[lane]
-        bounds, values, counts = bounds + n_lanes, values + n_lanes, counts + n_lanes
-        n_values -= n_lanes
 
 
 cdef inline int32_t count_ranks_below(
@@ -163,6 +133,13 @@ cdef inline double value_at(const Block* block, Py_ssize_t offset) noexcept nogi
     return (<const float*>(block.data + offset))[0]
 
 
+cdef inline double cell_of(
+    const Reader* reader, const Block* block, Py_ssize_t row, Py_ssize_t column
+) noexcept nogil:
+    cdef Py_ssize_t offset = reader.feature_of_column[column] * block.feature_stride
+    return value_at(block, offset + row * block.row_stride)
+
+
 cdef inline double entry_at(const Block* block, Py_ssize_t entry) noexcept nogil:
     return value_at(block, entry * (8 if block.is_double else 4))
 
@@ -197,22 +174,43 @@ cdef inline bint may_hold_refused(
     return found
 
 
-cdef inline bint screen(
+cdef inline void screen_portable(
     const Reader* reader, const Block* block, Py_ssize_t offset, Py_ssize_t count,
-    bint refuses_nan,
+    bint refuses_nan, bint* suspect,
 ) noexcept nogil:
-    cdef const char* start = block.data + offset
+    cdef const char* at = block.data + offset
     if block.is_double:
-        return may_hold_refused(reader, <const double*>start, count, refuses_nan)
-    return may_hold_refused(reader, <const float*>start, count, refuses_nan)
+        suspect[0] |= may_hold_refused(reader, <const double*>at, count, refuses_nan)
+    else:
+        suspect[0] |= may_hold_refused(reader, <const float*>at, count, refuses_nan)
+
+
+cdef avx2_void screen_avx2(
+    const Reader* reader, const Block* block, Py_ssize_t offset, Py_ssize_t count,
+    bint refuses_nan, bint* suspect,
+) noexcept nogil:
+    screen_portable(reader, block, offset, count, refuses_nan, suspect)
+
+
+cdef bint screen(
+    const Reader* reader, const Block* block, Py_ssize_t offset, Py_ssize_t count,
+    bint refuses_nan, bint avx2,
+) noexcept nogil:
+    cdef bint suspect = False
+    if avx2:
+        screen_avx2(reader, block, offset, count, refuses_nan, &suspect)
+    else:
+        screen_portable(reader, block, offset, count, refuses_nan, &suspect)
+    return suspect
 
 
 cdef Py_ssize_t find_refused_cell(
-    const Reader* reader, const Block* block, Py_ssize_t start, Py_ssize_t stop
+    const Reader* reader, const Block* block, Py_ssize_t start, Py_ssize_t stop,
+    bint avx2,
 ) noexcept nogil:
     """Return ``row * n_features + feature`` of the first refused value, or -1."""
     cdef:
-        Py_ssize_t row, feature, entry, width = reader.n_features
+        Py_ssize_t row, feature, entry, count, width = reader.n_features
         Py_ssize_t item = 8 if block.is_double else 4
         bint no_nan = reader.refuses_stored_nan if block.indptr else reader.refuses_nan
         bint suspect = False
@@ -222,7 +220,8 @@ cdef Py_ssize_t find_refused_cell(
 
     if block.indptr:
         entry = block.indptr[start]
-        if screen(reader, block, entry * item, block.indptr[stop] - entry, no_nan):
+        count = block.indptr[stop] - entry
+        if screen(reader, block, entry * item, count, no_nan, avx2):
             for row in range(start, stop):
                 for entry in range(block.indptr[row], block.indptr[row + 1]):
                     if is_refused(reader, entry_at(block, entry), no_nan):
@@ -231,14 +230,15 @@ cdef Py_ssize_t find_refused_cell(
 
     if block.feature_stride == item and block.row_stride == width * item:
         entry = start * block.row_stride
-        suspect = screen(reader, block, entry, (stop - start) * width, no_nan)
+        suspect = screen(reader, block, entry, (stop - start) * width, no_nan, avx2)
     elif block.feature_stride == item:
         for row in range(start, stop):
-            suspect |= screen(reader, block, row * block.row_stride, width, no_nan)
+            entry = row * block.row_stride
+            suspect |= screen(reader, block, entry, width, no_nan, avx2)
     elif block.row_stride == item:
         for feature in range(width):
             entry = feature * block.feature_stride + start * item
-            suspect |= screen(reader, block, entry, stop - start, no_nan)
+            suspect |= screen(reader, block, entry, stop - start, no_nan, avx2)
     else:
         suspect = True
     for row in range(start, stop if suspect else start):
@@ -264,6 +264,29 @@ cdef inline void read_float32_row(
         for column in range(1, n_columns):
             cell = <const char*>row + reader.feature_of_column[column] * stride
             keys[column] = float32_key(<float>(<const Real*>cell)[0])
+
+
+cdef inline void read_float32_rows(
+    const Reader* reader, const Block* block, Py_ssize_t start, Py_ssize_t stop,
+    int32_t* keys,
+) noexcept nogil:
+    cdef:
+        Py_ssize_t row, stride = block.feature_stride
+        const char* values
+    for row in range(start, stop):
+        values = block.data + row * block.row_stride
+        if block.is_double:
+            read_float32_row(reader, <const double*>values, stride, keys)
+        else:
+            read_float32_row(reader, <const float*>values, stride, keys)
+        keys += reader.n_columns
+
+
+cdef avx2_void read_float32_rows_avx2(
+    const Reader* reader, const Block* block, Py_ssize_t start, Py_ssize_t stop,
+    int32_t* keys,
+) noexcept nogil:
+    read_float32_rows(reader, block, start, stop, keys)
 
 
 cdef inline void read_float32_columns(
@@ -312,37 +335,51 @@ cdef inline void read_ranked_rows(
             keys[lane * reader.n_columns + column] = ranks[lane]
 
 
+cdef inline int32_t corrected_rank(
+    const Reader* reader, Py_ssize_t column, double value, int32_t rank
+) noexcept nogil:
+    """Return a double's key, given the rank of the nearest float. Few differ."""
+    cdef:
+        const double* cuts = reader.cuts + reader.cut_bounds[column]
+        int32_t n_cuts = reader.cut_bounds[column + 1] - reader.cut_bounds[column]
+    if not (
+        ((rank > 0) & (cuts[max(rank - 1, 0)] >= value))
+        | ((rank < n_cuts) & (cuts[min(rank, n_cuts - 1)] < value))
+    ):
+        return rank
+    return count_below(cuts, n_cuts, value)
+
+
 cdef inline void read_ranked_row(
-    const Reader* reader, const Block* block, Py_ssize_t row, int32_t* keys
+    const Reader* reader, const Block* block, Py_ssize_t row, int32_t* keys, bint avx2
 ) noexcept nogil:
     """Write the keys of one row for a float64 model."""
     cdef:
-        double values[SEARCH_LANES]
-        Py_ssize_t lane, n_lanes, offset, first = 1
-    while first < reader.n_columns:
-        n_lanes = min(reader.n_columns - first, SEARCH_LANES)
-        for lane in range(n_lanes):
-            offset = reader.feature_of_column[first + lane] * block.feature_stride
-            values[lane] = value_at(block, offset + row * block.row_stride)
-        count_below_own(
-            reader.cuts, reader.cut_bounds + first, n_lanes, values, keys + first
-        )
-        for lane in range(n_lanes):
-            keys[first + lane] |= (
-                KEY_MISSING & -<int32_t>is_missing(reader, first + lane, values[lane])
-            )
-        first += n_lanes
+        Py_ssize_t column, n_columns = reader.n_columns
+        double value
+    if not avx2 or reader.missing_ranges:
+        for column in range(1, n_columns):
+            keys[column] = key_of(reader, column, cell_of(reader, block, row, column))
+        return
+    read_float32_rows_avx2(reader, block, row, row + 1, keys)
+    search_row_avx2(&reader.float32_cuts, n_columns - 1, keys + 1, keys + 1)
+    for column in range(1, n_columns):
+        value = cell_of(reader, block, row, column)
+        if block.is_double:
+            keys[column] = corrected_rank(reader, column, value, keys[column])
+        keys[column] |= KEY_MISSING & -<int32_t>(value != value)
 
 
 cdef void read_dense(
     const Reader* reader, const Block* block, Py_ssize_t start, Py_ssize_t stop,
-    int32_t* keys,
+    int32_t* keys, bint avx2,
 ) noexcept nogil:
     """Write a row of keys for each row from `start` up to `stop`."""
     cdef:
-        Py_ssize_t row, column, offset, n_columns = reader.n_columns
+        Py_ssize_t row, column, n_columns = reader.n_columns
         Py_ssize_t stride = block.feature_stride
         const char* values
+        double value
         bint is_by_column = block.row_stride == (8 if block.is_double else 4) and not (
             reader.cut_bounds or reader.missing_ranges
         )
@@ -360,75 +397,19 @@ cdef void read_dense(
             read_float32_columns(reader, <const float*>values, stride, keys)
         start += COLUMN_ROWS
         keys += COLUMN_ROWS * n_columns
-    for row in range(start, stop):
-        values = block.data + row * block.row_stride
-        if reader.cut_bounds:
-            read_ranked_row(reader, block, row, keys)
-        elif reader.missing_ranges:
+    if reader.cut_bounds:
+        for row in range(stop - start):
+            read_ranked_row(reader, block, start + row, keys + row * n_columns, avx2)
+    elif reader.missing_ranges:
+        for row in range(start, stop):
             for column in range(1, n_columns):
-                offset = values - block.data + reader.feature_of_column[column] * stride
-                keys[column] = key_of(reader, column, value_at(block, offset))
-        elif block.is_double:
-            read_float32_row(reader, <const double*>values, stride, keys)
-        else:
-            read_float32_row(reader, <const float*>values, stride, keys)
-        keys += n_columns
-
-
-cdef inline void copy_cells(
-    const Real* first, Py_ssize_t stride, Py_ssize_t count, float* values
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        values[i] = <float>(<const Real*>(<const char*>first + i * stride))[0]
-
-
-cdef inline void float32_keys(
-    const float* values, Py_ssize_t count, int32_t* keys
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        keys[i] = float32_key(values[i])
-
-
-cdef avx2_void float32_keys_avx2(
-    const float* values, Py_ssize_t count, int32_t* keys
-) noexcept nogil:
-    float32_keys(values, count, keys)
-
-
-cdef void read_column(
-    const Reader* reader, const Block* block, Py_ssize_t column, Py_ssize_t start,
-    Py_ssize_t n_rows, int32_t* keys, bint avx2,
-) noexcept nogil:
-    """Write one column's keys for at most TILE_ROWS dense rows."""
-    cdef:
-        float singles[TILE_ROWS]
-        const float* adjacent = singles
-        double values[SEARCH_LANES]
-        Py_ssize_t row, lane, stride = block.row_stride, done = 0
-        Py_ssize_t offset = reader.feature_of_column[column] * block.feature_stride
-    offset += start * stride
-    if not (reader.cut_bounds or reader.missing_ranges):
-        # In two passes, because only the second can be vectorised.
-        if block.is_double:
-            copy_cells(<const double*>(block.data + offset), stride, n_rows, singles)
-        elif stride == sizeof(float):
-            adjacent = <const float*>(block.data + offset)
-        else:
-            copy_cells(<const float*>(block.data + offset), stride, n_rows, singles)
-        if avx2:
-            float32_keys_avx2(adjacent, n_rows, keys)
-        else:
-            float32_keys(adjacent, n_rows, keys)
-        return
-    while reader.cut_bounds and done + SEARCH_LANES <= n_rows:
-        for lane in range(SEARCH_LANES):
-            values[lane] = value_at(block, offset + (done + lane) * stride)
-        rank_each(reader, column, values, keys + done)
-        done += SEARCH_LANES
-    for row in range(done, n_rows):
-        keys[row] = key_of(reader, column, value_at(block, offset + row * stride))
+                value = cell_of(reader, block, row, column)
+                keys[column] = key_of(reader, column, value)
+            keys += n_columns
+    elif avx2:
+        read_float32_rows_avx2(reader, block, start, stop, keys)
+    else:
+        read_float32_rows(reader, block, start, stop, keys)
 
 
 cdef void write_entries(

@@ -22,6 +22,7 @@ cdef struct Job:
     Pace pace
     Py_ssize_t stretch_rows
     Py_ssize_t span_rows
+    double row_cost
     Block block
     # The result is one of three arrays, and the others are NULL.
     double* margins  # of shape (rows, stride)
@@ -45,11 +46,15 @@ cdef inline bint adds_at_exits(const Job* job) noexcept nogil:
     return job.tops and job.tops.exit_values and job.margins
 
 
-cdef inline bint needs_keys(const Job* job) noexcept nogil:
-    """Tell whether dense rows become rows of keys, or are read a column at a time."""
-    # A tile of wide rows would not stay in the cache from one column to the next.
-    cdef Py_ssize_t row_bytes = max(job.block.row_stride, -job.block.row_stride)
-    return not adds_at_exits(job) or row_bytes > 8 * CACHE_LINE
+cdef inline bint keys_come_first(const Job* job) noexcept nogil:
+    """Tell whether the tops read rows of keys, which the walk then reads again.
+
+    Otherwise they read the dense block itself, and each span's keys are made later.
+    """
+    return (
+        job.tops and not job.block.indptr and not adds_at_exits(job)
+        and job.span_rows >= min(job.stretch_rows, job.block.n_rows)
+    )
 
 
 cdef inline void* carve(size_t* free, size_t size) noexcept nogil:
@@ -66,6 +71,8 @@ cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
         Py_ssize_t n_keys = min(job.span_rows, n_rows) * job.reader.n_columns
         Py_ssize_t n_entries = indptr[job.block.n_rows] if indptr else 0
         Py_ssize_t group_size = min(GROUP_SIZE, n_rows * job.trees.n_trees)
+    if adds_at_exits(job) or (job.pages and job.margins):
+        group_size = 0
     job.cursors = <Cursors*>carve(&address, sizeof(Cursors))
     job.starts = <uint32_t*>carve(&address, 4 * group_size)
     job.tags = <uint32_t*>carve(&address, 4 * group_size)
@@ -79,6 +86,9 @@ cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
             else job.trees.n_trees * job.exit_stride,
         )
         job.sums = <double*>carve(&address, 2 * TILE_ROWS * sizeof(double))
+        job.tile.window.cells = <float*>carve(
+            &address, 4 * WINDOW_COLUMNS * COLUMN_ROOM
+        )
         job.tile.set_of_test = <uint32_t*>carve(&address, 4 * tops.n_tests)
         job.tile.position = <int32_t*>carve(&address, 4 * (tops.max_cuts + 2))
         job.tile.entry_bounds = <int32_t*>carve(&address, 4 * (tops.n_ladders + 2))
@@ -145,17 +155,25 @@ cdef void add_small_trees(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept 
 cdef void run_tops(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     """Send a stretch through the tops."""
     cdef:
-        Py_ssize_t tree, tile_stop, tile = start, n_columns = job.reader.n_columns
+        Py_ssize_t tree, tile_stop, n_rows, tile = start
+        Py_ssize_t n_columns = job.reader.n_columns
+        const int32_t* keys = NULL
     while tile < stop:
         tile_stop = min(tile + TILE_ROWS, stop)
+        n_rows = tile_stop - tile
+        if keys_come_first(job):
+            keys = job.keys + (tile - start) * n_columns
         if job.block.indptr:
             build_sparse_tile(
                 job.tops, &job.tile, job.reader, &job.block, tile, tile_stop
             )
+        elif job.tops.avx2:
+            build_dense_tile_avx2(
+                job.tops, &job.tile, job.reader, &job.block, tile, n_rows, keys
+            )
         else:
             build_dense_tile(
-                job.tops, &job.tile, job.reader, &job.block, tile, tile_stop - tile,
-                job.keys + (tile - start) * n_columns if needs_keys(job) else NULL,
+                job.tops, &job.tile, job.reader, &job.block, tile, n_rows, keys, False
             )
         if adds_at_exits(job) and job.tops.exit_halves:
             add_small_trees(job, tile, tile_stop)
@@ -192,18 +210,20 @@ cdef void deliver_linear_leaves(
 
 cdef void run_group(
     Job* job, Py_ssize_t first_tree, Py_ssize_t n_trees, Py_ssize_t start,
-    Py_ssize_t n_rows, const int32_t* keys, const uint8_t* exits,
+    Py_ssize_t n_rows, const Pace* span_pace, Py_ssize_t first_row,
+    const uint8_t* exits,
 ) noexcept nogil:
     """Walk some rows through some trees, and deliver their leaves."""
     cdef:
         Group group = Group(
-            n_trees * n_rows, keys, job.starts, job.tags, job.found, job.leaves != NULL
+            n_trees * n_rows, job.keys + first_row * job.reader.n_columns, first_tree,
+            first_row, job.starts, job.tags, job.found, job.leaves != NULL,
         )
         const Tops* tops = job.tops
         const uint32_t* exit_nodes
         const uint8_t* taken
         uint32_t* starts = job.starts
-        Pace pace = job.pace
+        Pace pace = span_pace[0]
         Py_ssize_t row, tree
 
     if tops:
@@ -247,19 +267,6 @@ cdef inline void deliver(
         )
 
 
-cdef inline void prefetch_tree(
-    const Trees* trees, Py_ssize_t tree, Py_ssize_t n_rows
-) noexcept nogil:
-    """Stream a tree into the cache, if the rows are about to touch most of it."""
-    cdef:
-        const char* line = <const char*>(trees.nodes + trees.bounds[tree])
-        const char* end = <const char*>(trees.nodes + trees.bounds[tree + 1])
-    if end - line <= min(2 * CACHE_LINE * n_rows, MAX_PREFETCH_BYTES):
-        while line < end:
-            prefetch_to_l2(line)
-            line += CACHE_LINE
-
-
 cdef inline void write_tags(
     uint32_t* tags, uint32_t n_trees, uint32_t n_rows, uint32_t n_columns
 ) noexcept nogil:
@@ -279,53 +286,56 @@ cdef void run_span(
 ) noexcept nogil:
     """Walk the rows whose keys are held through every tree."""
     cdef:
-        Py_ssize_t n_columns = job.reader.n_columns, row_bytes = 4 * n_columns
+        Py_ssize_t n_columns = job.reader.n_columns
         Py_ssize_t group_rows = min(n_rows, GROUP_SIZE, 1 + TAG_ROW_MASK // n_columns)
         Py_ssize_t group_trees = GROUP_SIZE // n_rows if group_rows == n_rows else 1
         Py_ssize_t row, n_trees, tree = 0
+        Pace pace = job.pace
     group_trees = min(group_trees, job.trees.n_trees)
     if n_rows > MAX_CURSORS:
         group_trees = 1
-    job.pace.holds_keys = (
-        n_rows == 1 and n_columns <= HELD_KEYS
-        and job.pace.avx2 and not job.pace.looks_ahead
+    pace.holds_keys = (
+        n_rows == 1 and n_columns <= HELD_KEYS and pace.avx2 and not pace.looks_ahead
     )
-    job.pace.prefetched_row_bytes = row_bytes * (
-        group_trees == 1
-        and row_bytes > 3 * CACHE_LINE and n_rows * row_bytes > MAX_PREFETCH_BYTES
-    )
+    plan_streams(job.trees, n_rows, 4 * n_columns, &pace, job.cursors)
     write_tags(job.tags, group_trees, group_rows, n_columns)
     while tree < job.trees.n_trees:
         n_trees = min(group_trees, job.trees.n_trees - tree)
-        if n_trees == 1:
-            prefetch_tree(job.trees, tree, n_rows)
         row = 0
         while row < n_rows:
             run_group(
-                job, tree, n_trees, start + row, min(group_rows, n_rows - row),
-                job.keys + row * n_columns, exits + row if exits else NULL,
+                job, tree, n_trees, start + row, min(group_rows, n_rows - row), &pace,
+                row, exits + row if exits else NULL,
             )
             row += group_rows
         tree += n_trees
 
 
+cdef void run_pages(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t row = start, n_columns = job.reader.n_columns
+    while row < stop:
+        add_pages(
+            job.pages, job.trees, job.values, job.keys + (row - start) * n_columns,
+            n_columns, min(stop - row, READING_ROWS), job.margins + row * job.stride,
+            job.stride,
+        )
+        row += READING_ROWS
+
+
 cdef void run_stretch(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef Py_ssize_t row, span_stop, span = start
-    if not job.block.indptr and needs_keys(job):
-        read_dense(job.reader, &job.block, start, stop, job.keys)
+    cdef Py_ssize_t span_stop, span = start
+    if keys_come_first(job):
+        read_dense(job.reader, &job.block, start, stop, job.keys, job.pace.avx2)
     if job.tops:
         run_tops(job, start, stop)
     while span < stop and not adds_at_exits(job):
         span_stop = min(span + job.span_rows, stop)
         if job.block.indptr:
             write_entries(job.reader, &job.block, span, span_stop, job.keys, False)
+        elif not keys_come_first(job):
+            read_dense(job.reader, &job.block, span, span_stop, job.keys, job.pace.avx2)
         if job.pages and job.margins:
-            for row in range(span, span_stop):
-                add_pages(
-                    job.pages, job.values, job.trees.n_trees,
-                    job.keys + (row - span) * job.reader.n_columns,
-                    job.margins + row * job.stride,
-                )
+            run_pages(job, span, span_stop)
         else:
             run_span(
                 job, span, span_stop - span,
@@ -340,18 +350,20 @@ cdef Py_ssize_t run_job(Job* job) noexcept nogil:
     """Fill in the result. Return -1, or the first cell that the model refuses."""
     cdef:
         Py_ssize_t n_columns = job.reader.n_columns, n_rows = job.block.n_rows
-        Py_ssize_t i, row, cell, stop, start = 0
+        Py_ssize_t row, cell, stop, start = 0
     if job.block.indptr:
         for row in range(min(job.span_rows, job.stretch_rows, n_rows)):
             memcpy(job.keys + row * n_columns, job.reader.absent_keys, 4 * n_columns)
     while start < n_rows:
         stop = min(start + job.stretch_rows, n_rows)
-        cell = find_refused_cell(job.reader, &job.block, start, stop)
+        cell = find_refused_cell(job.reader, &job.block, start, stop, job.pace.avx2)
         if cell >= 0:
             return cell
-        for row in range(start, stop if job.margins else start):
-            for i in range(job.transform.n_margins):
-                job.margins[row * job.stride + i] = job.transform.start[i]
+        if job.margins:
+            start_rows(
+                job.transform, job.margins + start * job.stride, stop - start,
+                job.stride,
+            )
         run_stretch(job, start, stop)
         if job.margins:
             finish_rows(

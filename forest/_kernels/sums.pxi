@@ -3,7 +3,7 @@
 # Uses: the declarations in _inference.pyx.
 
 cdef enum:
-    FUSED_TREES = 4
+    FEW_MARGINS = 4
 
 # As in forest.core.tasks.Link
 cdef enum:
@@ -11,13 +11,18 @@ cdef enum:
     SORTED, SOFTPLUS_GAPS, CAPPED_EXP
 
 
+cdef struct Term:
+    double value
+    int32_t margin
+    int32_t next  # of the same leaf, or 0
+
+
 cdef struct Values:
     Py_ssize_t width
     const double* dense
-    # Where most values are zero, as in pure leaves: the others. Else NULL.
-    const int32_t* term_bounds
-    const int32_t* term_margins
-    const double* terms
+    # Where most values are zero, as in pure leaves: the others, each leaf's first at
+    # the number of its row. Else NULL.
+    const Term* terms
     const int32_t* first_margin
     bint all_first_margins_equal
 
@@ -60,25 +65,29 @@ cdef inline void add_terms(
     Py_ssize_t stride,
 ) noexcept nogil:
     cdef:
-        const int32_t* bounds
-        Py_ssize_t row, term
+        const Term* terms = values.terms
+        const Term* term
+        Py_ssize_t row
     for row in range(n_rows):
-        bounds = values.term_bounds + leaves[row]
-        for term in range(bounds[0], bounds[1]):
-            margins[values.term_margins[term]] += values.terms[term]
+        term = terms + leaves[row]
+        margins[term.margin] += term.value
+        while term.next:
+            term = terms + term.next
+            margins[term.margin] += term.value
         margins += stride
 
 
 cdef inline void add_to_one_row(
-    const Values* values, const uint32_t* leaves, Py_ssize_t n_trees, double* margins
+    const double* dense, Py_ssize_t width, const uint32_t* leaves, Py_ssize_t n_trees,
+    double* margins,
 ) noexcept nogil:
     """Keep one or two sums in registers, where a store would delay the next tree."""
     cdef:
-        Py_ssize_t tree, last = values.width - 1
+        Py_ssize_t tree, last = width - 1
         double first = margins[0], second = margins[last]
         const double* leaf
     for tree in range(n_trees):
-        leaf = values.dense + leaves[tree] * values.width
+        leaf = dense + leaves[tree] * width
         first += leaf[0]
         second += leaf[last]
     margins[0], margins[last] = first, second
@@ -93,7 +102,10 @@ cdef void add_leaves(
         double* target = margins + values.first_margin[first_tree]
         Py_ssize_t tree
     if n_rows == 1 and values.width <= 2 and values.all_first_margins_equal:
-        add_to_one_row(values, leaves, n_trees, target)
+        if values.width == 1:
+            add_to_one_row(values.dense, 1, leaves, n_trees, target)
+        else:
+            add_to_one_row(values.dense, 2, leaves, n_trees, target)
         return
     if n_rows == 1 and values.width == 1:
         for tree in range(first_tree, first_tree + n_trees):
@@ -102,7 +114,7 @@ cdef void add_leaves(
         return
     for tree in range(first_tree, first_tree + n_trees):
         target = margins + values.first_margin[tree]
-        if values.term_bounds:
+        if values.terms:
             add_terms(values, leaves, n_rows, target, stride)
         elif values.width == 1:
             add_dense(values, 1, leaves, n_rows, target, stride)
@@ -111,38 +123,6 @@ cdef void add_leaves(
         else:
             add_dense(values, values.width, leaves, n_rows, target, stride)
         leaves += n_rows
-
-
-cdef inline void add_exit_values(
-    const double** tables, Py_ssize_t n_trees, Py_ssize_t width, const uint8_t* exits,
-    Py_ssize_t n_rows, double* margins, Py_ssize_t stride,
-) noexcept nogil:
-    cdef:
-        double sums[2]
-        Py_ssize_t row, tree, i
-    for row in range(n_rows):
-        for i in range(width):
-            sums[i] = margins[i]
-        for tree in range(n_trees):
-            for i in range(width):
-                sums[i] += tables[tree][exits[tree * TILE_ROWS + row] * width + i]
-        for i in range(width):
-            margins[i] = sums[i]
-        margins += stride
-
-
-cdef void add_exits(
-    const double** tables, Py_ssize_t n_trees, Py_ssize_t width, const uint8_t* exits,
-    Py_ssize_t n_rows, double* margins, Py_ssize_t stride,
-) noexcept nogil:
-    """Add the values at the exits of a few trees that share one or two margins."""
-    # Constant arguments let the compiler unroll the common cases.
-    if n_trees == FUSED_TREES and width == 1:
-        add_exit_values(tables, FUSED_TREES, 1, exits, n_rows, margins, stride)
-    elif n_trees == FUSED_TREES:
-        add_exit_values(tables, FUSED_TREES, 2, exits, n_rows, margins, stride)
-    else:
-        add_exit_values(tables, n_trees, width, exits, n_rows, margins, stride)
 
 
 cdef inline void load_sums(
@@ -228,16 +208,60 @@ cdef inline void link_row(const OutputTransform* transform, double* row) noexcep
         row[0], row[1] = 1 - row[0], row[0]
 
 
+cdef inline void start_rows(
+    const OutputTransform* transform, double* sums, Py_ssize_t n_rows, Py_ssize_t stride
+) noexcept nogil:
+    cdef:
+        Py_ssize_t row, i, n_margins = transform.n_margins
+        double start
+    if n_margins > FEW_MARGINS:
+        for row in range(n_rows):
+            memcpy(sums + row * stride, transform.start, n_margins * sizeof(double))
+        return
+    for i in range(n_margins):
+        start = transform.start[i]
+        for row in range(n_rows):
+            sums[row * stride + i] = start
+
+
+cdef inline void divide_rows(
+    const OutputTransform* transform, Py_ssize_t n_margins, double* sums,
+    Py_ssize_t n_rows, Py_ssize_t stride,
+) noexcept nogil:
+    cdef:
+        const double* divisor = transform.divisor
+        const double* offset = transform.offset
+        Py_ssize_t i
+    for _ in range(n_rows):
+        for i in range(n_margins):
+            sums[i] = sums[i] / divisor[i] + offset[i]
+        sums += stride
+
+
 cdef void finish_rows(
     const OutputTransform* transform, bint as_responses, double* sums,
-    Py_ssize_t n_rows,
-    Py_ssize_t stride,
+    Py_ssize_t n_rows, Py_ssize_t stride,
 ) noexcept nogil:
     """Turn rows of sums into margins or responses, in place."""
-    cdef Py_ssize_t i
-    for _ in range(n_rows):
-        for i in range(transform.n_margins):
-            sums[i] = sums[i] / transform.divisor[i] + transform.offset[i]
-        if as_responses:
-            link_row(transform, sums)
-        sums += stride
+    cdef:
+        Py_ssize_t row
+        double scale = transform.scale, response
+    # Constant arguments let the compiler unroll the common cases.
+    if transform.n_margins == 1:
+        divide_rows(transform, 1, sums, n_rows, stride)
+    elif transform.n_margins == 2:
+        divide_rows(transform, 2, sums, n_rows, stride)
+    else:
+        divide_rows(transform, transform.n_margins, sums, n_rows, stride)
+    if not as_responses:
+        return
+    if transform.link == SIGMOID and transform.adds_complement:
+        # In two passes, so that the divisions overlap and are not kept apart by calls.
+        for row in range(n_rows):
+            sums[2 * row] = exp(-(scale * sums[2 * row]))
+        for row in range(n_rows):
+            response = 1 / (1 + sums[2 * row])
+            sums[2 * row], sums[2 * row + 1] = 1 - response, response
+    elif transform.link != IDENTITY or scale != 1 or transform.adds_complement:
+        for row in range(n_rows):
+            link_row(transform, sums + row * stride)

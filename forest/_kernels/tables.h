@@ -43,20 +43,30 @@ typedef struct {
  * lying a multiple of 4 KB apart, which would stall loads behind stores. */
 #define CURSOR_ROOM (MAX_CURSORS + 16)
 
+/* Memory that will be wanted soon. It is fetched a few cache lines at a time between other
+ * work, since a burst of prefetches would stall that work or be dropped. */
+typedef struct {
+    const char *at, *end;
+    int lines_a_turn; /* for each step of eight cursors */
+} Stream;
+
 typedef struct {
     uint32_t node[2][CURSOR_ROOM]; /* each step reads one and writes the other */
     uint32_t tag[CURSOR_ROOM];
     uint32_t control[CURSOR_ROOM]; /* of the node that the last step left */
     int32_t threshold[CURSOR_ROOM];
     uint32_t key_at[CURSOR_ROOM];
-    uint32_t done_node[CURSOR_ROOM];
+    uint32_t done_result[CURSOR_ROOM];
     uint32_t done_tag[CURSOR_ROOM];
+    Stream next_keys, next_tree;
 } Cursors;
 
 /* A set of the rows of a tile. Row r is bit r / 64 of byte r % 64, which makes the
  * transpose in find_exits come out in the order of the rows. */
 #define TILE_ROWS 512
 #define ROW_SET_BYTES (TILE_ROWS / 8)
+/* For a column of a tile. The odd size spreads columns over the sets of the cache. */
+#define COLUMN_ROOM (TILE_ROWS + 16)
 
 typedef struct {
     uint64_t words[ROW_SET_BYTES / 8];
@@ -73,20 +83,24 @@ typedef struct {
     uint16_t end;
 } TopSplit;
 
-/* Small trees with up to 64 leaves in all. Leaves take places from left to right, and a
- * split has the place of the first leaf below its right child. So a child that is a leaf
- * is at that place or the one before, and is written as its parent's own place, plus
- * PAGE_PLACES on the right. A rank on a ladder is a byte, 255 if the value is missing. */
-#define PAGE_PLACES 64
-#define PAGES_AT_ONCE 8 /* to hide the wait for each shuffle */
+/* A search tree for each of several runs of sorted cuts, as search.h describes. */
+typedef struct {
+    const int32_t *levels;
+    const int32_t *starts;
+    const int32_t *n_cuts;
+} SearchTrees;
+
+/* One split from each of several small trees. A node's place is its distance from its root,
+ * and the splits of a book's page p have their children at places 2p + 1 and 2p + 2. */
+#define PAGE_TREES 64
+#define MAX_PAGES 127
 #define MAX_PAGE_LADDERS 128
-#define PAGE_MISSING_LEFT 0x80
+#define MAX_SET_LADDERS 32
 
 typedef struct {
-    uint8_t ladder[PAGE_PLACES];    /* plus PAGE_MISSING_LEFT */
-    uint8_t threshold[PAGE_PLACES]; /* the highest rank that goes left, plus 1 with that */
-    uint8_t left[PAGE_PLACES];
-    uint8_t right[PAGE_PLACES];
+    uint8_t ladder[PAGE_TREES];
+    int8_t threshold[PAGE_TREES]; /* the highest rank that goes left */
+    uint8_t place[PAGE_TREES];
 } Page;
 
 #endif

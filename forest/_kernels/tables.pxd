@@ -9,19 +9,26 @@ cdef extern from "tables.h" nogil:
     const uint32_t TAG_ROW_MASK
     enum:
         CONTROL_COLUMN_SHIFT, TAG_NUMBER_SHIFT, MAX_CURSORS, CURSOR_ROOM
-        TILE_ROWS, ROW_SET_BYTES, MAX_TOP_SPLITS
-        PAGE_PLACES, PAGES_AT_ONCE, MAX_PAGE_LADDERS
+        TILE_ROWS, ROW_SET_BYTES, COLUMN_ROOM, MAX_TOP_SPLITS
+        PAGE_TREES, MAX_PAGE_LADDERS, MAX_SET_LADDERS
 
     ctypedef struct Node:
         int32_t threshold
         uint32_t control
 
+    ctypedef struct Stream:
+        const char* at
+        const char* end
+        int lines_a_turn
+
     ctypedef struct Cursors:
         uint32_t node[2][CURSOR_ROOM]
         uint32_t tag[CURSOR_ROOM]
         uint32_t control[CURSOR_ROOM]
-        uint32_t done_node[CURSOR_ROOM]
+        int32_t threshold[CURSOR_ROOM]
+        uint32_t done_result[CURSOR_ROOM]
         uint32_t done_tag[CURSOR_ROOM]
+        Stream next_keys, next_tree
 
     ctypedef struct RowSet:
         uint64_t words[8]
@@ -31,6 +38,11 @@ cdef extern from "tables.h" nogil:
         uint8_t first
         uint8_t middle
         uint16_t end
+
+    ctypedef struct SearchTrees:
+        const int32_t* levels
+        const int32_t* starts
+        const int32_t* n_cuts
 
     ctypedef struct Page:
         pass

@@ -5,8 +5,12 @@
 # Uses: the declarations in _inference.pyx.
 
 cdef enum:
-    WALKING_CURSORS = 128  # at most MAX_CURSORS
-    FEW_CURSORS = 40
+    WALKING_CURSORS = 192  # at most MAX_CURSORS
+    FEW_CURSORS = 64
+    CACHED_BYTES = 1 << 18  # that stay in a core's own cache without help
+    MAX_STREAMED_TREE_BYTES = 1 << 20
+    # Streaming a line is about this many times cheaper than a row's misses in a tree.
+    STREAMED_LINES_A_ROW = 8
 
 
 cdef struct Trees:
@@ -22,7 +26,11 @@ cdef struct Pace:
     Py_ssize_t first_steps
     Py_ssize_t later_steps
     Py_ssize_t max_steps  # after these, every cursor stands on a leaf
-    size_t prefetched_row_bytes  # of keys too wide for the processor to foresee, or 0
+    Py_ssize_t typical_steps
+    # For the rows whose keys are held; see `plan_streams`
+    Py_ssize_t n_held_rows
+    size_t streamed_row_bytes  # or 0
+    Py_ssize_t tree_lead  # in cursors, or 0
     bint avx2
     bint looks_ahead
     bint holds_keys  # in registers, which takes AVX2 and one short row
@@ -32,6 +40,8 @@ cdef struct Group:
     # Some rows in some trees: a cursor for each pair, numbered tree by tree
     size_t count
     const int32_t* keys
+    Py_ssize_t first_tree
+    Py_ssize_t first_row  # among those whose keys are held
     const uint32_t* starts
     const uint32_t* tags
     uint32_t* found  # each one's row in the table of values, or its leaf
@@ -64,13 +74,16 @@ cdef inline uint32_t advance_portable(
         to[i] = (
             at[i] + (control >> jump_shift) + (<int32_t>key > nodes[at[i]].threshold)
         )
+        cursors.threshold[i] = nodes[at[i]].threshold
         cursors.control[i] = control
         all_controls |= control
+    fetch_ahead(&cursors.next_keys, (count + 7) // 8)
+    fetch_ahead(&cursors.next_tree, (count + 7) // 8)
     return all_controls
 
 
 cdef inline size_t retire_portable(
-    Cursors* cursors, int side, size_t count, size_t n_done
+    Cursors* cursors, int side, size_t count, const uint32_t* results, size_t n_done
 ) noexcept nogil:
     """The scalar twin of `retire_avx2`."""
     cdef:
@@ -80,7 +93,8 @@ cdef inline size_t retire_portable(
     for i in range(count):
         node, tag = nodes[i], cursors.tag[i]
         is_done = cursors.control[i] == CONTROL_LEAF
-        nodes[n_walking] = cursors.done_node[n_done] = node
+        cursors.done_result[n_done] = results[i]
+        nodes[n_walking] = node
         cursors.tag[n_walking] = cursors.done_tag[n_done] = tag
         n_done += is_done
         n_walking += 1 - is_done
@@ -166,31 +180,87 @@ cdef inline void take_steps(
         side = 1 - side
 
 
-cdef inline void note_leaves(
-    const Trees* trees, const Group* group, const uint32_t* leaves,
-    const uint32_t* tags, size_t count,
+cdef inline void note_results(
+    const Group* group, const uint32_t* results, const uint32_t* tags, size_t count
 ) noexcept nogil:
     cdef:
-        const Node* nodes = trees.nodes
         uint32_t* found = group.found
         size_t i
-    if group.wants_nodes:
-        for i in range(count):
-            found[tags[i] >> TAG_NUMBER_SHIFT] = leaves[i]
-    else:
-        for i in range(count):
-            found[tags[i] >> TAG_NUMBER_SHIFT] = nodes[leaves[i]].threshold
+    for i in range(count):
+        found[tags[i] >> TAG_NUMBER_SHIFT] = results[i]
 
 
-cdef inline void prefetch_keys(
-    const Group* group, size_t start, size_t count, size_t row_bytes
+cdef inline void note_leaves(
+    const Trees* trees, const Group* group, uint32_t* leaves, const uint32_t* tags,
+    size_t count,
 ) noexcept nogil:
+    """Do the same for cursors that have reached their leaves, but not read them."""
+    cdef size_t i
+    if not group.wants_nodes:
+        for i in range(count):
+            leaves[i] = trees.nodes[leaves[i]].threshold
+    note_results(group, leaves, tags, count)
+
+
+cdef void plan_streams(
+    const Trees* trees, Py_ssize_t n_rows, Py_ssize_t row_bytes, Pace* pace,
+    Cursors* cursors,
+) noexcept nogil:
+    """Decide whether to fetch keys and whole trees ahead of some rows, and how fast."""
     cdef:
-        const char* line = <const char*>group.keys + start * row_bytes
-        const char* end = line + count * row_bytes
-    while line < end:
-        prefetch_to_l2(line)
-        line += CACHE_LINE
+        Py_ssize_t node_bytes = trees.bounds[trees.n_trees] * sizeof(Node)
+        Py_ssize_t steps = pace.typical_steps, tree_lines, rate
+    pace.n_held_rows, pace.streamed_row_bytes, pace.tree_lead = n_rows, 0, 0
+    cursors.next_keys = cursors.next_tree = Stream(NULL, NULL, 0)
+    if n_rows == 1:
+        return
+    # A row that is wider than its steps can touch is better read on demand.
+    if n_rows * row_bytes > CACHED_BYTES and row_bytes <= steps * CACHE_LINE:
+        pace.streamed_row_bytes = row_bytes
+        cursors.next_keys.lines_a_turn = 8 * row_bytes // (CACHE_LINE * steps) + 1
+    tree_lines = node_bytes // (trees.n_trees * CACHE_LINE)
+    if node_bytes > CACHED_BYTES and tree_lines <= min(
+        STREAMED_LINES_A_ROW * n_rows, MAX_STREAMED_TREE_BYTES // CACHE_LINE
+    ):
+        rate = cursors.next_tree.lines_a_turn = 8 * tree_lines // (n_rows * steps) + 1
+        # A tree comes as late as it can, since it crowds out the one before.
+        pace.tree_lead = WALKING_CURSORS + 8 * tree_lines // (rate * steps)
+        pace.looks_ahead = False
+
+
+cdef inline void extend_stream(
+    Stream* stream, const char* wanted_now, const char* wanted_soon
+) noexcept nogil:
+    # It starts afresh if it has fallen behind, or if the keys have begun again.
+    if not wanted_now <= stream.at <= wanted_soon + CACHE_LINE:
+        stream.at = wanted_now
+    stream.end = wanted_soon
+
+
+cdef inline void extend_streams(
+    const Trees* trees, const Pace* pace, const Group* group, Py_ssize_t n_begun,
+    Cursors* cursors,
+) noexcept nogil:
+    """Let the streams run on to what the cursors after `n_begun` will need."""
+    cdef:
+        const char* keys = <const char*>group.keys
+        Py_ssize_t row, now, soon, n_rows = pace.n_held_rows
+        size_t row_bytes = pace.streamed_row_bytes
+    if row_bytes:
+        now = min(n_begun, n_rows - group.first_row)
+        soon = min(n_begun + WALKING_CURSORS, n_rows - group.first_row)
+        extend_stream(
+            &cursors.next_keys, keys + now * row_bytes, keys + soon * row_bytes
+        )
+    if pace.tree_lead:
+        row = group.first_row + n_begun
+        now = group.first_tree + row // n_rows
+        soon = group.first_tree + (row + pace.tree_lead) // n_rows + 1
+        extend_stream(
+            &cursors.next_tree,
+            <const char*>(trees.nodes + trees.bounds[now]),
+            <const char*>(trees.nodes + trees.bounds[min(soon, trees.n_trees)]),
+        )
 
 
 cdef void walk(
@@ -203,16 +273,17 @@ cdef void walk(
     cdef:
         Py_ssize_t steps, steps_left = 0
         size_t n_new, n_before, n_begun = 0, n_walking = 0, n_done = 0
+        const uint32_t* results
         int side = 0
     while n_walking or n_begun < group.count:
         steps = pace.later_steps
         if n_walking <= FEW_CURSORS and n_begun < group.count:
-            note_leaves(trees, group, cursors.done_node, cursors.done_tag, n_done)
+            note_results(group, cursors.done_result, cursors.done_tag, n_done)
             n_new = min(WALKING_CURSORS - n_walking, group.count - n_begun)
             memcpy(cursors.node[side] + n_walking, group.starts + n_begun, 4 * n_new)
             memcpy(cursors.tag + n_walking, group.tags + n_begun, 4 * n_new)
-            prefetch_keys(group, n_begun, n_new, pace.prefetched_row_bytes)
             n_begun, n_walking, n_done = n_begun + n_new, n_walking + n_new, 0
+            extend_streams(trees, pace, group, n_begun, cursors)
             steps, steps_left = pace.first_steps, pace.max_steps
         steps = min(steps, steps_left)
         take_steps(trees, pace, group.keys, cursors, side, n_walking, steps)
@@ -223,9 +294,12 @@ cdef void walk(
             note_leaves(trees, group, cursors.node[side], cursors.tag, n_walking)
             n_walking = 0
             continue
+        results = <const uint32_t*>cursors.threshold
+        if group.wants_nodes:
+            results = cursors.node[side]
         if pace.avx2:
-            n_walking = retire_avx2(cursors, side, n_walking, n_done)
+            n_walking = retire_avx2(cursors, side, n_walking, results, n_done)
         else:
-            n_walking = retire_portable(cursors, side, n_walking, n_done)
+            n_walking = retire_portable(cursors, side, n_walking, results, n_done)
         n_done += n_before - n_walking
-    note_leaves(trees, group, cursors.done_node, cursors.done_tag, n_done)
+    note_results(group, cursors.done_result, cursors.done_tag, n_done)

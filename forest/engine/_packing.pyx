@@ -240,9 +240,10 @@ def choose_tops(
         int32_t[::1] exit_nodes = np.empty(room + n_trees, np.int32)
         Candidate[2 * MAX_TOP_SPLITS + 1] found
         int[MAX_TOP_SPLITS + 2] waiting  # splits not yet taken, the busiest last
+        int[2 * MAX_TOP_SPLITS + 1] queue
         Candidate* top
         Py_ssize_t tree, child, n_splits = 0
-        int i, at, n_found, n_waiting, middle
+        int i, at, n_found, n_waiting, n_queued, middle
         double share, steps_saved = 0
     with nogil:
         for tree in range(n_trees):
@@ -273,11 +274,15 @@ def choose_tops(
                 top = &found[i]
                 if top.left:
                     top.n_exits = found[top.left].n_exits + found[top.left + 1].n_exits
+            # Level by level, so that a split seldom waits for the one before it
+            queue[0], n_queued = 0, 1
             for i in range(n_found):
-                top = &found[i]
+                top = &found[queue[i]]
                 if not top.left:
                     exit_nodes[bounds[tree] + tree + top.first_exit] = top.node
                     continue
+                queue[n_queued], queue[n_queued + 1] = top.left, top.left + 1
+                n_queued += 2
                 middle = top.first_exit + found[top.left].n_exits
                 found[top.left].first_exit = top.first_exit
                 found[top.left + 1].first_exit = middle

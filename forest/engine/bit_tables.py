@@ -14,13 +14,16 @@ from forest.engine.layout import (
     CONTROL_SPECIAL,
     Layout,
 )
+from forest.engine.search_trees import SearchTrees, search_trees
 
 # As in _kernels/tables.h
 TILE_ROWS = 512
 ROW_SET_BYTES = TILE_ROWS // 8
 MAX_TOP_SPLITS = 255
+KEY_MISSING = 2**31 - 1
 # The largest table of _kernels/avx512.h
 MAX_SLOTS = 128
+_CACHED_SET_BYTES = 1 << 19
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -51,6 +54,19 @@ class Tops:
         values = self.exit_values
         return None if values is None else _halve(values, self.split_bounds)
 
+    @cached_property
+    def cut_trees(self) -> SearchTrees:
+        """With one more cut on each ladder, which only missing values are above."""
+        bounds = self.cut_bounds
+        cuts = np.insert(self.cuts, bounds[1:], KEY_MISSING - 1)
+        return search_trees(cuts, bounds + np.arange(len(bounds)))
+
+    @property
+    def stay_cached(self) -> bool:
+        """Whether a typical tile's sets of rows fit in a core's own cache."""
+        n_sets = np.minimum(np.diff(self.cut_bounds), TILE_ROWS // 2).sum()
+        return bool(ROW_SET_BYTES * n_sets <= _CACHED_SET_BYTES)
+
     @property
     def n_tests(self) -> int:
         return 2 * len(self.cuts) + len(self.term_bounds) - 1
@@ -75,7 +91,7 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
 
     set_sizes = layout.set_cuts[threshold[sets]]
     where, term_bounds = expand_runs(threshold[sets] + 1, set_sizes)
-    ladder_columns, cut_bounds, cuts, cut_numbers = _sort_into_ladders(
+    ladder_columns, cut_bounds, cuts, cut_numbers = sort_into_ladders(
         np.append(column[plain], np.repeat(column[sets], set_sizes)),
         np.append(threshold[plain] - missing_left[plain], layout.set_cuts[where]),
     )
@@ -96,7 +112,7 @@ def find_tops(layout: Layout, max_splits: int = MAX_TOP_SPLITS) -> Tops:
     adds_at_exits = layout.linear is None and not (
         walks_on.any() or width > 2 or (layout.first_margin % width).any()
     )
-    splits, n_levels = _find_symmetry(splits, split_bounds)
+    splits, n_levels = _order_splits(splits, split_bounds)
     return Tops(
         splits=splits,
         n_levels=n_levels,
@@ -128,10 +144,14 @@ def _halve(values: Floats, split_bounds: Ints) -> Ints | None:
     return np.ascontiguousarray(padded.transpose(0, 2, 3, 1))
 
 
-def _find_symmetry(splits: Array, bounds: Ints) -> tuple[Array, Array]:
-    """Put each top's leftmost splits first, and count its levels if it is symmetric."""
+def _order_splits(splits: Array, bounds: Ints) -> tuple[Array, Array]:
+    """Order each top's splits, and count its levels if it is symmetric.
+
+    A symmetric top starts with its leftmost splits. The others keep their order.
+    """
     n_trees = len(bounds) - 1
     tree = np.repeat(np.arange(n_trees), np.diff(bounds))
+    given = splits
     splits = splits[np.argsort(2 * tree + (splits["first"] > 0), kind="stable")]
     n_exits = splits["end"].astype(int) - splits["first"]
     n_levels = np.log2(np.diff(bounds) + 1).astype(int)
@@ -139,10 +159,10 @@ def _find_symmetry(splits: Array, bounds: Ints) -> tuple[Array, Array]:
     is_lopsided = 2 * (splits["middle"] - splits["first"]).astype(int) != n_exits
     differs = splits["test"] != splits["test"][leftmost]
     n_levels[tree[is_lopsided | differs]] = 0
-    return splits, n_levels
+    return np.where(n_levels[tree] > 0, splits, given), n_levels
 
 
-def _sort_into_ladders(columns: Array, keys: Array) -> tuple[Array, ...]:
+def sort_into_ladders(columns: Array, keys: Array) -> tuple[Array, ...]:
     """Return the ladders' columns, bounds and cuts, and the cut of each key."""
     to_unsigned = 1 << 31
     pairs, numbers = np.unique(

@@ -8,15 +8,23 @@ from forest._arrays import Array, Block
 from forest._runtime.cpu import has_avx2, has_avx512
 from forest._runtime.loading import Lazy
 from forest.engine import native
-from forest.engine.bit_tables import find_tops
+from forest.engine.bit_tables import TILE_ROWS, find_tops
 from forest.engine.layout import Layout
 from forest.engine.page_tables import find_pages
-from forest.engine.planning import Plan, plan_bits, plan_pages, plan_walk
+from forest.engine.planning import (
+    Plan,
+    may_gain_from_pages,
+    plan_bits,
+    plan_pages,
+    plan_walk,
+)
 
 # Up to this many rows never get the bit kernel, so a server need not keep its tables.
 FEW_ROWS = 16
 # Nor does work of so few cycles that choosing a kernel would take much of the time.
-_SLIGHT_COST = 40_000
+_SLIGHT_COST = 10_000
+# For models whose full tops make so many different tests that they outgrow the cache
+_SMALL_TOP_SPLITS = 63
 
 
 class Output(IntEnum):
@@ -69,10 +77,11 @@ class Engine:
 
 def _row_by_row_routes(layout: Layout) -> dict[bool, Route]:
     """Choose between the kernels that need no tile of rows."""
-    pages = find_pages(layout) if has_avx512() else None
+    avx2 = has_avx2()
+    pages = find_pages(layout) if avx2 and may_gain_from_pages(layout) else None
     routes = {}
     for sparse in (False, True):
-        plans = [plan_walk(layout, sparse=sparse, avx2=has_avx2())]
+        plans = [plan_walk(layout, sparse=sparse, avx2=avx2)]
         if pages is not None:
             plans.append(plan_pages(layout, pages, sparse=sparse))
         routes[sparse] = Route.of(min(plans, key=lambda plan: plan.row_cost))
@@ -80,9 +89,14 @@ def _row_by_row_routes(layout: Layout) -> dict[bool, Route]:
 
 
 def _bit_routes(layout: Layout) -> dict[bool, Route]:
-    tops, avx2, avx512 = find_tops(layout), has_avx2(), has_avx512()
-    return {
-        sparse: Route.of(plan)
-        for sparse in (False, True)
-        if (plan := plan_bits(layout, tops, sparse=sparse, avx2=avx2, avx512=avx512))
-    }
+    plan_for = partial(plan_bits, layout, avx2=has_avx2(), avx512=has_avx512())
+    choices = [find_tops(layout)]
+    if not choices[0].stay_cached and choices[0].exit_values is None:
+        choices.append(find_tops(layout, _SMALL_TOP_SPLITS))
+    routes = {}
+    for sparse in (False, True):
+        if plans := [
+            plan for tops in choices if (plan := plan_for(tops, sparse=sparse))
+        ]:
+            routes[sparse] = Route.of(min(plans, key=lambda plan: plan.cost(TILE_ROWS)))
+    return routes

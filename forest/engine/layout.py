@@ -12,6 +12,7 @@ from forest.core.quantiles import LeafTargets, check_leaf_targets
 from forest.core.schema import Schema
 from forest.core.tasks import Task
 from forest.engine import native
+from forest.engine.search_trees import SearchTrees, search_trees
 from forest.engine.validation import MAX_COLUMNS, check_tables, mark_set_starts
 from forest.errors import UnsupportedModelError
 from forest.reports import CompressionReport
@@ -118,6 +119,10 @@ class Layout:
     @property
     def jump_shift(self) -> int:
         return _jump_shift(len(self.features))
+
+    def float32_cuts(self) -> SearchTrees:
+        """Arrange a float64 model's cuts to be searched for float32 keys."""
+        return search_trees(_float32_keys(self.cuts), self.cut_bounds)
 
     def values_at(self, leaves: Array) -> Floats:
         """Return the values of leaf nodes, with one more axis."""

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from forest._arrays import Array
 from forest.engine.bit_tables import ROW_SET_BYTES, TILE_ROWS, Tops
 from forest.engine.layout import Layout
-from forest.engine.page_tables import Pages
+from forest.engine.page_tables import Pages, count_pages
 
 MB = 1 << 20
 # Nodes that stay in or near a core's own cache
@@ -37,12 +38,12 @@ class Plan:
     ----------
     tops : Tops or None
         The tables of the bit kernel, or None to walk from the roots.
-    stretch_rows : int
-    span_rows : int
-        For sparse rows. A dense stretch is one span.
+    stretch_rows, span_rows : int
     first_steps, later_steps : int
         The steps of the walk before its first look for finished cursors, and between
         the later ones.
+    typical_steps : int
+        Those of one cursor, over which the walk spreads its prefetching.
     avx2 : bool
     looks_ahead : bool
         Whether the walk prefetches, which pays once the nodes outgrow a core's cache.
@@ -58,6 +59,7 @@ class Plan:
     span_rows: int
     first_steps: int
     later_steps: int
+    typical_steps: int
     avx2: bool
     looks_ahead: bool
     avx512: bool = False
@@ -81,25 +83,36 @@ def plan_walk(layout: Layout, *, sparse: bool, avx2: bool) -> Plan:
         span_rows=span_rows,
         first_steps=max(1, survey.max_steps if is_even else round(depth / 2)),
         later_steps=_later_steps(depth),
+        typical_steps=round(depth) + 1,
         avx2=avx2,
         looks_ahead=layout.nodes.nbytes > _CACHED_NODE_BYTES,
-        row_cost=_STEP_COST * survey.mean_steps
-        + _LEAF_COST * layout.n_trees
-        + _common_cost(layout, sparse),
+        row_cost=_walk_cost(layout) + _common_cost(layout, sparse),
     )
 
 
 def plan_pages(layout: Layout, pages: Pages, *, sparse: bool) -> Plan:
-    """Plan to use the page kernel, which needs AVX-512."""
+    """Plan to use the page kernel, which needs AVX2."""
     return replace(
         plan_walk(layout, sparse=sparse, avx2=True),
-        avx512=True,
         pages=pages,
-        row_cost=3 * layout.n_trees
-        + 8 * len(pages.pages)
-        + 30 * len(pages.ladder_columns)
+        row_cost=_pages_cost(layout, len(pages.pages), len(pages.ladder_columns))
         + _common_cost(layout, sparse),
     )
+
+
+def may_gain_from_pages(layout: Layout) -> bool:
+    """Tell, without writing them, whether pages could be faster than the walk."""
+    n_pages = count_pages(layout)
+    if n_pages is None:
+        return False
+    return _pages_cost(layout, n_pages.sum(), len(layout.features)) < _walk_cost(layout)
+
+
+def _pages_cost(layout: Layout, n_pages: int, n_ladders: int) -> float:
+    """Count the cycles for a row. The additions to a margin overlap the pages."""
+    page_cost = 4 + 2 * -(-n_ladders // 16)
+    added = max(page_cost * n_pages, 3 * layout.n_trees) + 2 * layout.n_trees
+    return added + 25 * n_ladders
 
 
 def plan_bits(
@@ -108,23 +121,24 @@ def plan_bits(
     """Plan to start with the bit kernel, unless it would need too much scratch."""
     is_whole = tops.exit_values is not None
     span_rows = _span_rows(layout)
+    if not sparse and span_rows > TILE_ROWS // 2:
+        span_rows = max(span_rows, TILE_ROWS)  # The keys then serve the tops as well.
     stretch_rows = TILE_ROWS if is_whole else max(span_rows, TILE_ROWS)
     stretch_rows = min(stretch_rows, _SCRATCH_PART_BYTES // layout.n_trees)
     if stretch_rows > TILE_ROWS:
         stretch_rows -= stretch_rows % TILE_ROWS
-    key_bytes = 0 if sparse else stretch_rows * _key_row_bytes(layout)
     set_bytes = ROW_SET_BYTES * tops.n_row_sets + 4 * tops.n_tests
-    if key_bytes + set_bytes > 2 * _SCRATCH_PART_BYTES or stretch_rows < TILE_ROWS:
+    if set_bytes > 2 * _SCRATCH_PART_BYTES or stretch_rows < TILE_ROWS:
         return None
 
+    n_cuts = np.diff(tops.cut_bounds)
     steps = max(layout.survey.mean_steps - tops.steps_saved, 0)
     depth = steps / layout.n_trees
     row_cost = _STEP_COST * steps + (2 if is_whole else _LEAF_COST) * layout.n_trees
     row_cost += _common_cost(layout, sparse)
     if not sparse:
-        n_cuts = np.diff(tops.cut_bounds)
-        compared = 1.5 + n_cuts / 8 if avx2 else np.inf
-        row_cost += float(np.minimum(compared, 6 + 1.5 * np.log2(n_cuts)).sum())
+        row_cost += float(_ladder_costs(n_cuts, avx2).sum())
+    set_cost = 8 if tops.stay_cached else 20
     return Plan(
         tops=tops,
         stretch_rows=stretch_rows,
@@ -132,16 +146,31 @@ def plan_bits(
         # Many exits are leaves already, however deep the others lead.
         first_steps=min(max(1, round(depth / 2)), 4),
         later_steps=_later_steps(depth),
+        typical_steps=round(depth) + 1,
         avx2=avx2,
         looks_ahead=layout.nodes.nbytes > _CACHED_NODE_BYTES,
         avx512=avx512,
         row_cost=row_cost,
-        tile_cost=8 * int(np.diff(tops.split_bounds)[tops.n_levels == 0].sum())
+        tile_cost=set_cost * int(np.diff(tops.split_bounds)[tops.n_levels == 0].sum())
         + (100 if avx512 else 200) * layout.n_trees
-        + 8 * len(tops.cuts)
+        + set_cost * len(tops.cuts)
         + 150 * len(tops.ladder_columns)
         + 4 * len(tops.terms),
     )
+
+
+def _walk_cost(layout: Layout) -> float:
+    """Count the cycles for a row from the roots. Each set on its way is a search."""
+    weight_of_sets = min(1, len(layout.set_cuts) / len(layout.nodes))
+    step_cost = _STEP_COST * (1 + 2 * weight_of_sets)
+    return step_cost * layout.survey.mean_steps + _LEAF_COST * layout.n_trees
+
+
+def _ladder_costs(n_cuts: Array, avx2: bool) -> Array:
+    """Count what finding its rung on each ladder costs a dense row."""
+    if not avx2:
+        return 6 + 1.5 * np.log2(n_cuts)
+    return np.minimum(0.7 + n_cuts / 10, 2 + 0.5 * np.log2(n_cuts))
 
 
 def _common_cost(layout: Layout, sparse: bool) -> float:

@@ -45,7 +45,7 @@ def models_and_rows(draw):
         missing_ranges=pick(None, None, ranges),
     )
 
-    largest = pick(1, 8, 64, 65, 256, 257, 900)
+    largest = pick(1, 8, 8, 64, 65, 128, 129, 256, 257, 900)
     sizes = [*random.integers(largest, size=pick(0, 2, 8, 140 if largest < 9 else 4))]
     trees = [grow(random, size, pick(0.1, 1)) for size in [*sizes, largest - 1]]
     left, right = np.concatenate(trees, axis=1)

@@ -14,7 +14,13 @@ from forest.engine.layout import CONTROL_SPECIAL, lay_out
 from forest.engine.page_tables import find_pages
 from forest.importers.libraries import to_ensemble
 from tests.engine.random_models import grow, models_and_rows
-from tests.support import assert_kernels_match_reference, every_plan, run_python, stump
+from tests.support import (
+    assert_kernels_match_reference,
+    every_plan,
+    neighbours,
+    run_python,
+    stump,
+)
 
 
 @settings(max_examples=6 * settings().max_examples)
@@ -70,12 +76,15 @@ def test_symmetric_trees(depth, is_spoilt):
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
-@pytest.mark.parametrize(("n_features", "n_margins"), [(1, 1), (100, 3), (129, 1)])
+@pytest.mark.parametrize(
+    ("n_features", "n_margins"),
+    [(1, 1), (12, 1), (22, 1), (30, 3), (45, 1), (64, 3), (80, 1)],
+)
 def test_many_small_trees_with_more_cuts_than_a_byte_can_rank(
     precision, n_features, n_margins
 ):
     random = np.random.default_rng(0)
-    sizes = [0, 63, 63, 0, 31, 31, *random.integers(64, size=40), 0]
+    sizes = [0, 127, 63, 0, 31, 31, *random.integers(64, size=60), *[1] * 64, 0]
     trees = [grow(random, size, bushiness=i % 2) for i, size in enumerate(sizes)]
     left, right = np.concatenate(trees, axis=1)
     thresholds = random.normal(size=len(left)).astype(np.float32)
@@ -91,9 +100,29 @@ def test_many_small_trees_with_more_cuts_than_a_byte_can_rank(
         values=random.normal(size=(np.sum(left == LEAF), 1)),
         first_margin=random.integers(n_margins, size=len(trees)),
     )
-    assert (find_pages(lay_out(ensemble)) is None) == (n_features > 128)
-    X = random.choice([*thresholds, *[np.nan] * 99, np.inf, -np.inf], (900, n_features))
+    assert (find_pages(lay_out(ensemble)) is None) == (n_features > 64)
+    X = random.choice([*thresholds, *[np.nan] * 99, np.inf, -np.inf], (300, n_features))
     assert_kernels_match_reference(ensemble, X)
+
+
+@pytest.mark.parametrize("n_cuts", [1, 7, 8, 9, 63, 64, 65, 511, 512, 513, 4096])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_searches_among_cuts_that_one_float32_stands_for(n_cuts, precision):
+    random = np.random.default_rng(n_cuts)
+    thresholds = 1 + np.cumsum(random.choice([1e-12, 1e-7, 0.5], n_cuts))
+    ensemble = stump(
+        schema=Schema(9, precision=precision),
+        tree_bounds=3 * np.arange(n_cuts + 1),
+        left=[1, LEAF, LEAF] * n_cuts,
+        right=[2, LEAF, LEAF] * n_cuts,
+        feature=np.full(3 * n_cuts, 8),
+        threshold=np.repeat(thresholds, 3),
+        values=random.normal(size=(2 * n_cuts, 1)),
+    )
+    X = random.choice(neighbours(thresholds, np.float64), (100, 9))
+    X[:3, 8] = -np.inf, np.inf, np.nan
+    for dtype in (np.float32, np.float64):
+        assert_kernels_match_reference(ensemble, X.astype(dtype))
 
 
 @pytest.mark.parametrize(
@@ -128,7 +157,7 @@ def test_the_kernel_checks_sparse_blocks_itself(indices, indptr):
         Engine(lay_out(stump())).score(block, Output.MARGINS)
 
 
-def test_batches_get_the_bit_kernel_and_few_rows_the_walk(fitted):
+def test_batches_get_the_bit_kernel_and_few_rows_another(fitted):
     engine = Engine(lay_out(to_ensemble(fitted)))
     assert engine.route(1, sparse=False).plan.tops is None
     assert engine.route(5000, sparse=False).plan.tops is not None
@@ -173,5 +202,5 @@ def test_the_kernels_of_each_instruction_set_are_among_those_tested(kernel, can_
     plans = list(every_plan(lay_out(stump()), is_sparse=False))
     names = ["AVX-512" if p.avx512 else "AVX2" if p.avx2 else "portable" for p in plans]
     assert kernel in names
-    assert any(plan.pages for plan in plans) == has_avx512()
+    assert any(plan.pages for plan in plans) == has_avx2()
     assert_kernels_match_reference(stump(), np.linspace(-1, 1, 600)[:, np.newaxis])
