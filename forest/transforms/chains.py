@@ -16,6 +16,7 @@ from forest.transforms import native
 from forest.transforms.credit import main_column
 from forest.transforms.expressions import Computed, Expression
 from forest.transforms.faults import RefusedReadError
+from forest.transforms.operations import Operation
 from forest.transforms.outlets import Outlets, are_same, operations_of, read_of
 from forest.transforms.stages import Stage
 
@@ -205,14 +206,19 @@ def _link(
 
 def _are_alike(values: Sequence[Expression]) -> bool:
     first = values[0]
-    if not isinstance(first, Computed):
-        return False
-    # Tables belong to one column, and cannot be compared with ==.
-    if any(each.table is not None or any(each.branches) for each in first.operations):
+    if not isinstance(first, Computed) or _use_a_table(first.operations):
         return False
     return all(
         isinstance(value, Computed) and value.operations == first.operations
         for value in values
+    )
+
+
+def _use_a_table(operations: Sequence[Operation]) -> bool:
+    """A table belongs to one column, and cannot be compared with ==."""
+    return any(
+        each.table is not None or any(map(_use_a_table, each.branches))
+        for each in operations
     )
 
 
