@@ -40,3 +40,10 @@ def __getattr__(name: str) -> Any:
         ) from error
     globals()[name] = value
     return value
+
+
+def calibrates_logits() -> bool:
+    """From release 1.10 on, calibration takes the logits of `predict_proba`."""
+    from sklearn import calibration
+
+    return hasattr(calibration, "_ensure_logits")

@@ -215,11 +215,17 @@ class WeightedMedian(Component):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Calibration(Component):
-    """Probabilities from the member's scores. Of two columns, it takes the second."""
+    """Probabilities from the member's scores. Of two columns, it takes the second.
+
+    With `logits_in`, the member's probabilities are rounded to that dtype, kept its
+    epsilon away from 0 and 1, and made logits.
+    """
 
     reads: Literal["responses", "margins"]
+    logits_in: Literal["float32", "float64"] | None = None
 
     def _count_scores(self) -> int:
+        require(self.logits_in in ("float32", "float64", None), "a dtype is unknown")
         member = self._require_one_member()
         self._require_plain_task()
         width = member.width(self.reads)

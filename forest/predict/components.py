@@ -161,6 +161,8 @@ class _Calibration(Runner[records.Calibration]):
     def _prepare(self, schema: Schema, engines: Iterator[Engine]) -> None:
         record = self.record
         self._read = self.members[0].reader(record.reads)
+        if record.logits_in is not None:
+            self._read = _logit_reader(self._read, record)
         self._calibrate: Callable[[Floats], Floats]
         if isinstance(record, records.SigmoidCalibration):
             self._calibrate = native.combine.SigmoidCurves(record)
@@ -183,6 +185,19 @@ class _Calibration(Runner[records.Calibration]):
         read, calibrate = self._read, self._calibrate
         choose = native.combine.first_largest
         return lambda blocks: choose(calibrate(read(blocks)))
+
+
+def _logit_reader(read: Reader, record: records.Calibration) -> Reader:
+    dtype = np.dtype(record.logits_in)
+    least = float(np.finfo(dtype).eps)
+    is_softmax = isinstance(record, records.TemperatureCalibration)
+
+    def read_logits(blocks: Blocks) -> Floats:
+        given = read(blocks).astype(dtype, copy=False)
+        kept = np.minimum(np.maximum(given, least, dtype=np.float64), 1 - least)
+        return np.log(kept if is_softmax else kept / (1 - kept))
+
+    return read_logits
 
 
 class _Delegate(Runner[Record]):

@@ -26,7 +26,7 @@ VERSION = 2
 
 _STEP = "inputs container "
 _COMPONENT = "task name members "
-_CURVES = _COMPONENT + "reads targets "
+_CURVES = _COMPONENT + "reads logits_in targets "
 _TASK = "n_margins link scale shows_margin "
 
 # For each version, the fields that it brought, in the order in which they are written
@@ -98,7 +98,7 @@ _FIELDS_BY_VERSION: dict[int, dict[type, str]] = {
         composition.IsotonicCalibration: _CURVES
         + "bounds scores probabilities rounds_to_float32",
         composition.TemperatureCalibration: _COMPONENT
-        + "reads inverse_temperature takes_logarithms",
+        + "reads logits_in inverse_temperature takes_logarithms",
         composition.Threshold: _COMPONENT + "reads positive threshold",
         composition.TargetTransform: _COMPONENT + "steps is_column",
         composition.MultiOutput: _COMPONENT,

@@ -103,8 +103,12 @@ def _tolerance(imported: Composite, expected: Array) -> float:
         map(_adds_in_float32, leaves, imported.trees)
     ):
         return 1e-9
-    # A steep step of an isotonic curve magnifies the rounding of its score.
-    is_steep = any(isinstance(each, records.IsotonicCalibration) for each in components)
+    # A steep step of an isotonic curve magnifies rounding, and so does a logit.
+    is_steep = any(
+        isinstance(each, records.IsotonicCalibration) or each.logits_in is not None
+        for each in components
+        if isinstance(each, records.Calibration)
+    )
     return 1e-3 if is_steep else 1e-5
 
 

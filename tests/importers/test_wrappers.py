@@ -159,6 +159,12 @@ def test_calibration_of_frozen_models_and_of_a_forest_itself(method):
     assert forest.convert(converted) is converted
 
 
+@pytest.mark.parametrize("method", sorted(set(CALIBRATIONS) - {"isotonic"}))
+def test_calibration_of_probabilities_in_float32(method):
+    fitted = CalibratedClassifierCV(xgb(), method=method, cv=2)
+    assert_converts(fit(fitted, X, LABELS[:, 0]), tolerance=1e-5)
+
+
 def test_a_fold_may_lack_a_class():
     y = np.where(np.arange(len(X)) < 5, "rare", THREE)
     folds = [(np.arange(5, 240), np.arange(120)), (np.arange(120), np.arange(240))]

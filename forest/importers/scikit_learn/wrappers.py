@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
+from forest import _sklearn_compat
 from forest._arrays import Array, bounds_of
 from forest.core import composition as records
 from forest.core.composition import Reads
@@ -127,8 +128,13 @@ def _from_calibrated(
 
 def _calibration(pair: Any, member: Composite, common: dict[str, Any]) -> Composite:
     curves, inner = pair.calibrators, member.root
-    reads = _first_score(pair.estimator, "decision_function", "predict_proba")
-    fields = common | {"reads": reads}
+    reads = _first_score(pair.estimator, "predict_proba", "decision_function")
+    logits_in = None
+    if not _sklearn_compat.calibrates_logits():
+        reads = _first_score(pair.estimator, "decision_function", "predict_proba")
+    elif reads == "responses" and pair.method != "isotonic":
+        logits_in = "float32" if _gives_float32(inner) else "float64"
+    fields = common | {"reads": reads, "logits_in": logits_in}
     if pair.method == "temperature":
         # scikit-learn takes the logarithms of probabilities only if they add up to 1.
         adds_up = inner.n_classes == 2 or inner.task.link.name != "SIGMOID"
@@ -136,7 +142,7 @@ def _calibration(pair: Any, member: Composite, common: dict[str, Any]) -> Compos
             records.TemperatureCalibration,
             [member],
             inverse_temperature=float(curves[0].beta_),
-            takes_logarithms=reads == "responses" and adds_up,
+            takes_logarithms=reads == "responses" and adds_up and not logits_in,
             **fields,
         )
     # A fold may have lacked a class.
@@ -161,6 +167,18 @@ def _calibration(pair: Any, member: Composite, common: dict[str, Any]) -> Compos
         rounds_to_float32=curves[0].X_thresholds_.dtype == np.float32,
         **fields,
     )
+
+
+def _gives_float32(record: records.Component) -> bool:
+    """Tell whether the source's probabilities are float32, as XGBoost's are."""
+    if isinstance(record, records.Trees):
+        return record.source.startswith("XGBoost") and record.name != "Forest"
+    if isinstance(record, records.Stack):
+        return _gives_float32(record.final)
+    if isinstance(record, records.Average) and (record.weights != 1).any():
+        return False
+    is_calibrated = isinstance(record, records.Calibration)
+    return not is_calibrated and all(map(_gives_float32, record.members))
 
 
 # Thresholds
