@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sklearn
 
-_TESTED = ("1.6.0", "1.6.1", "1.7.2", "1.8.0", "1.9.0", "1.9.1", "1.10.0")
+_TESTED = ("1.6.0", "1.9.1", "1.10.0")
 
 
 class Rules(NamedTuple):
