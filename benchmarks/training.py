@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
@@ -45,9 +46,8 @@ def random_forests() -> None:
         kind = "RandomForest" + _task_of(name)
         others = {"two threads": partial(getattr(forest, kind), n_jobs=2)}
         if find_spec("sklearnex"):
-            import sklearnex.ensemble
-
-            others["oneDAL"] = partial(getattr(sklearnex.ensemble, kind), n_jobs=1)
+            make = getattr(import_module("sklearnex.ensemble"), kind)
+            others["oneDAL"] = partial(make, n_jobs=1)
         seconds = _time_fits(kind, X, y, N_TREES, others)
         ours, onedal = seconds["forest"], seconds.get("oneDAL")
         gains.append(seconds["scikit-learn"] / ours)
