@@ -81,16 +81,18 @@ def _find_types(
     if source.format.is_typed_by_hand or source.size is None:
         found = [{pa.string()} for _ in needs.keep]
     elif source.format.kind == "jsonl":  # Only here can a type change on the way.
-        for load in read_pieces(source, needs, options) if needs.keep else ():
-            for kinds, column in zip(found, load().kept, strict=True):
-                kinds.add(value_type(column.type))
+        if needs.keep:
+            for load in read_pieces(source, needs, options):
+                for kinds, column in zip(found, load().kept, strict=True):
+                    kinds.add(value_type(column.type))
     else:
         schema = read_schema(source)
         places = needs.locate(schema.names, source.name, lenient=False).kept
         empty = (pa.chunked_array([], schema.field(place).type) for place in places)
         found = [{value_type(plain_column(column).type)} for column in empty]
-    for index, cell in folders.kept.items() if folders else ():
-        found.insert(index, {cell.type})
+    if folders:
+        for index, cell in folders.kept.items():
+            found.insert(index, {cell.type})
     return found
 
 

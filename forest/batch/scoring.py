@@ -57,10 +57,11 @@ class PieceScorer:
         if options.base_margin:
             self._offsets = OffsetColumns(model, options, self.needs)
         self._reasons = None
+        reason_names: list[str] = []
         if options.reasons:
             self._reasons = ReasonColumns(model, options)
-        last = self._reasons.names if self._reasons else []
-        self.names = self.results.names_after(keep, *last)
+            reason_names += self._reasons.names
+        self.names = self.results.names_after(keep, *reason_names)
         self.bad_names = list(keep)
         for name in ("file", "line", "column", "reason", "row"):
             while name in keep:

@@ -11,8 +11,16 @@ from forest.errors import ModelFileError
 
 # A pickle's first byte, and those of the compressions that joblib offers
 _PICKLE_STARTS = (
-    *(b"\x80", b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b"),
-    *(b"BZh", b"\xfd7zXZ", b"]\x00\x00", b"\x04\x22\x4d\x18"),
+    b"\x80",  # pickle
+    b"x\x01",  # zlib, at each of its four levels
+    b"x^",
+    b"x\x9c",
+    b"x\xda",
+    b"\x1f\x8b",  # gzip
+    b"BZh",  # bzip2
+    b"\xfd7zXZ",  # xz
+    b"]\x00\x00",  # LZMA
+    b"\x04\x22\x4d\x18",  # LZ4
 )
 _PICKLE_ENDINGS = (".pkl", ".pickle", ".joblib")
 

@@ -103,7 +103,9 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
         "decision_function": model.predict(X, raw_score=True),
         "response": (model.predict_proba if is_classifier else model.predict)(X),
     }
-    return answers | {"predict": model.predict(X)} if is_classifier else answers
+    if is_classifier:
+        answers["predict"] = model.predict(X)
+    return answers
 
 
 def _booster_of(model: Any) -> Any:

@@ -55,14 +55,31 @@ _LINKS = {
 # Nearly every field that XGBoost has added to these has changed the answers.
 _BOOSTER_FIELDS = {"name", "gbtree", "model", "weight_drop"}
 _MODEL_FIELDS = {
-    *("gbtree_model_param", "trees", "tree_info", "iteration_indptr"),
-    *("weight_drop", "cats"),
+    "gbtree_model_param",
+    "trees",
+    "tree_info",
+    "iteration_indptr",
+    "weight_drop",
+    "cats",
 }
 _TREE_FIELDS = {
-    *("id", "tree_param", "parents", "left_children", "right_children"),
-    *("split_indices", "split_conditions", "split_type", "default_left"),
-    *("categories", "categories_nodes", "categories_segments", "categories_sizes"),
-    *("base_weights", "leaf_weights", "loss_changes", "sum_hessian"),
+    "id",
+    "tree_param",
+    "parents",
+    "left_children",
+    "right_children",
+    "split_indices",
+    "split_conditions",
+    "split_type",
+    "default_left",
+    "categories",
+    "categories_nodes",
+    "categories_segments",
+    "categories_sizes",
+    "base_weights",
+    "leaf_weights",
+    "loss_changes",
+    "sum_hessian",
     "leaf_child_counts",
 }
 # UBJSON holds these types of category as signed numbers of so many bits.

@@ -86,11 +86,9 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
             X[group.original_name] = np.column_stack([X.pop(c.name) for c in columns])
     engine = {"use_slow_engine": not model.list_compatible_engines()}
     answers = {"response": model.predict(X, **engine)}
-    return (
-        answers | {"predict": model.predict_class(X, **engine)}
-        if _classifies(model)
-        else answers
-    )
+    if _classifies(model):
+        answers["predict"] = model.predict_class(X, **engine)
+    return answers
 
 
 def _classifies(model: Any) -> bool:

@@ -71,7 +71,9 @@ class BaseMarginScorer:
         if not isinstance(margins, np.ndarray):
             raise ValueError("With base_margin, X cannot be an array on a GPU.")
         n_rows, n_margins = margins.shape
-        shapes: list[tuple[int, ...]] = [(n_rows,)] if n_margins == 1 else []
+        shapes: list[tuple[int, ...]] = []
+        if n_margins == 1:
+            shapes.append((n_rows,))
         shapes.append(margins.shape)
         if isinstance(X, dict):  # One row needs no axis of rows.
             shapes += [shape[1:] for shape in shapes]

@@ -168,7 +168,9 @@ class CompositeScorer(Scorer):
     def _outputs(self, blocks: Blocks) -> Floats:
         runner, task = self._runner, self._root.task
         state = runner.run(blocks)
-        parts = [runner.choices(state)] if task.class_labels else []
+        parts = []
+        if task.class_labels:
+            parts.append(runner.choices(state))
         if task.n_responses:
             parts.append(runner.responses(state))
         return native.combine.side_by_side(parts, (0,) * len(parts))

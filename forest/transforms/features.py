@@ -41,7 +41,9 @@ def find_features(schema: Schema, signature: Signature) -> Features:
     source = schema.preprocessing
     slots, guards = follow(source, signature) if source else (raw_slots(signature), [])
     is_array = slots[0].form in ("array", "sparse")
-    checks = [] if schema.allows_nan else [NO_NAN]
+    checks = []
+    if not schema.allows_nan:
+        checks.append(NO_NAN)
     if not schema.allows_infinity:
         checks.append(no_infinity(np.dtype(schema.precision).itemsize))
     if schema.integer_arrays_as_float32 and is_array and is_whole(common_dtype(slots)):

@@ -132,7 +132,9 @@ def _select(step: Select, slots: list[TracedColumn]) -> list[TracedColumn]:
     if step.container != "array" and slots[0].form == "pandas":
         return [slot._replace(form=step.container) for slot in kept]
     dtype, form = common_dtype(slots), output_form(step, slots)
-    checks = [NO_NAN, no_infinity()] if step.needs_finite else []
+    checks = []
+    if step.needs_finite:
+        checks += [NO_NAN, no_infinity()]
     return [TracedColumn(slot.expression.then(*checks), dtype, form) for slot in kept]
 
 

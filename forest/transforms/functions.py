@@ -59,7 +59,9 @@ def fold_cast(step: Cast, slots: list[TracedColumn]) -> list[TracedColumn]:
         dtypes = [common_dtype(slots)] * len(slots)
     elif step.container == "array":
         dtypes = [array_dtype(slots)] * len(slots)
-    checks = [NO_NAN] if step.refuses_nan else []
+    checks = []
+    if step.refuses_nan:
+        checks.append(NO_NAN)
     if step.refuses_infinity:
         checks.append(no_infinity())
     expressions = [slot.expression for slot in slots]

@@ -24,8 +24,12 @@ from forest.batch.pieces import PIECE_BYTES
 STANDARD_STREAM = "-"
 # What `read_text` raises for damaged compression
 TEXT_DAMAGE_ERRORS = (
-    *(pa.ArrowException, OSError, EOFError, lzma.LZMAError),
-    *(zipfile.BadZipFile, zlib.error),
+    pa.ArrowException,
+    OSError,
+    EOFError,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zlib.error,
 )
 
 

@@ -74,8 +74,9 @@ class FolderColumns:
         first = from_numpy(np.zeros(n_rows, np.int32))
         for index, feature in self._features.items():
             piece.features.insert(index, feature.cell.take(first))
-            for row in range(n_rows) if feature.fault else ():
-                piece.refuse(row, feature.name, feature.fault)
+            if feature.fault:
+                for row in range(n_rows):
+                    piece.refuse(row, feature.name, feature.fault)
             if feature.is_missing_word:
                 piece.counts.matched_missing[feature.name] += n_rows
         for index, cell in self.kept.items():

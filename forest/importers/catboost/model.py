@@ -30,16 +30,43 @@ from forest.importers.catboost.statistics import Counts, Document, counts_in_jso
 from forest.importers.catboost.trees import read_trees
 
 _CLASSIFYING = {
-    *("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll"),
-    *("MultiLogloss", "MultiCrossEntropy"),
+    "Logloss",
+    "CrossEntropy",
+    "Focal",
+    "MultiClass",
+    "MultiClassOneVsAll",
+    "MultiLogloss",
+    "MultiCrossEntropy",
 }
 _PLAIN = (
-    *("RMSE", "MAE", "MAPE", "Quantile", "MultiQuantile", "Expectile", "Huber", "Lq"),
-    *("LogLinQuantile", "LogCosh", "Cox", "SurvivalAft", "RMSPE", "MultiRMSE"),
-    *("MultiRMSEWithMissingValues", "PairLogit", "PairLogitPairwise", "YetiRank"),
-    *("YetiRankPairwise", "QueryRMSE", "QuerySoftMax", "QueryCrossEntropy"),
-    *("GroupQuantile", "LambdaMart", "StochasticFilter", "StochasticRank"),
-    *("PythonUserDefinedPerObject", "PythonUserDefinedMultiTarget"),
+    "RMSE",
+    "MAE",
+    "MAPE",
+    "Quantile",
+    "MultiQuantile",
+    "Expectile",
+    "Huber",
+    "Lq",
+    "LogLinQuantile",
+    "LogCosh",
+    "Cox",
+    "SurvivalAft",
+    "RMSPE",
+    "MultiRMSE",
+    "MultiRMSEWithMissingValues",
+    "PairLogit",
+    "PairLogitPairwise",
+    "YetiRank",
+    "YetiRankPairwise",
+    "QueryRMSE",
+    "QuerySoftMax",
+    "QueryCrossEntropy",
+    "GroupQuantile",
+    "LambdaMart",
+    "StochasticFilter",
+    "StochasticRank",
+    "PythonUserDefinedPerObject",
+    "PythonUserDefinedMultiTarget",
 )
 _LINKS = {
     **dict.fromkeys(_PLAIN, Link.IDENTITY),
@@ -130,13 +157,10 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
         "decision_function": CatBoost.predict(model, X, "RawFormulaVal"),
     }
     if hasattr(model, "predict_proba"):
-        return answers | {
-            "response": model.predict_proba(X),
-            "predict": model.predict(X),
-        }
-    return (
-        answers if type(model) is CatBoost else answers | {"predict": model.predict(X)}
-    )
+        answers["response"] = model.predict_proba(X)
+    if type(model) is not CatBoost:
+        answers["predict"] = model.predict(X)
+    return answers
 
 
 def _read_fitted(model: Any) -> tuple[Document, dict[str, Counts]]:

@@ -14,13 +14,21 @@ Document: TypeAlias = dict[str, Any]
 
 # In the order of their numbers in a binary file
 KINDS = (
-    *("Borders", "Buckets", "BinarizedTargetMeanValue", "FloatTargetMeanValue"),
-    *("Counter", "FeatureFreq"),
+    "Borders",
+    "Buckets",
+    "BinarizedTargetMeanValue",
+    "FloatTargetMeanValue",
+    "Counter",
+    "FeatureFreq",
 )
 _COUNTERS = KINDS[4:]
 _SEVERAL_TARGETS = (
-    *("MultiRMSE", "MultiRMSEWithMissingValues", "MultiLogloss", "MultiCrossEntropy"),
-    *("SurvivalAft", "PythonUserDefinedMultiTarget"),
+    "MultiRMSE",
+    "MultiRMSEWithMissingValues",
+    "MultiLogloss",
+    "MultiCrossEntropy",
+    "SurvivalAft",
+    "PythonUserDefinedMultiTarget",
 )
 
 

@@ -217,7 +217,9 @@ def _polynomial(step: Any, inputs: Array, slots: Slots) -> Array:
         )
     low, high = (0, step.degree) if np.ndim(step.degree) == 0 else step.degree
     choose = combinations if step.interaction_only else combinations_with_replacement
-    runs: list[tuple[int, ...]] = [()] if step.include_bias else []
+    runs: list[tuple[int, ...]] = []
+    if step.include_bias:
+        runs.append(())  # The bias is the product of no factors.
     for degree in range(max(low, 1), high + 1):
         runs += choose(range(len(inputs)), degree)
     multiply = Multiply(

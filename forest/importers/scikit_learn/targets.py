@@ -83,11 +83,11 @@ def _of_min_max(scaler: Any) -> list[InverseStep]:
 
 
 def _of_power(transformer: Any) -> list[InverseStep]:
-    steps = _of_standard(transformer._scaler) if transformer.standardize else []
-    return [
-        *steps,
-        InversePower(method=transformer.method, lambdas=transformer.lambdas_),
-    ]
+    steps: list[InverseStep] = []
+    if transformer.standardize:
+        steps += _of_standard(transformer._scaler)
+    steps.append(InversePower(method=transformer.method, lambdas=transformer.lambdas_))
+    return steps
 
 
 def _of_quantiles(transformer: Any) -> list[InverseStep]:

@@ -291,14 +291,16 @@ def _from_stacking(
             m for m, each in zip(members, reads, strict=True) if each == "choices"
         ]
         _require_encoded_labels(model, [*choosers, final])
-    passed = [_passthrough(members, final)] if model.passthrough else []
-    roots, schema = join(members, *passed)
+    if model.passthrough:
+        roots, schema = join(members, _passthrough(members, final))
+    else:
+        roots, schema = join(members)
     stack = records.Stack(
         task=task,
         name=type(model).__name__,
         members=roots,
         reads=tuple(reads),
-        passthrough=0 if passed else None,
+        passthrough=0 if model.passthrough else None,
         final=final.root,
         final_schema=final.schema,
     )

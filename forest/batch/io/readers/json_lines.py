@@ -159,9 +159,10 @@ def _parse(block: _Block, needs: RequiredColumns, keys: list[str], file: str) ->
     for key, name, column in zip(keys, needs.names, needs.columns, strict=True):
         values = [record.get(key) for record in records]
         piece.features.append(read_values(values, name, column, piece))
-    for row, line in enumerate(block.lines if needs.keep else ()):
-        if records[row] and _LONG_NUMBER.search(line):
-            records[row] = _load(line, _exact_number) or records[row]
+    if needs.keep:
+        for row, line in enumerate(block.lines):
+            if records[row] and _LONG_NUMBER.search(line):
+                records[row] = _load(line, _exact_number) or records[row]
     piece.kept = [_kept([record.get(key) for record in records]) for key in needs.keep]
     return piece
 

@@ -35,8 +35,14 @@ from forest.batch.summary import Summary
 
 # openpyxl lets through whatever its ZIP and XML parsers raise.
 DAMAGE_ERRORS = (
-    *(BadZipFile, zlib.error, EOFError, OSError),
-    *(SyntaxError, LookupError, TypeError, ValueError),
+    BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    SyntaxError,
+    LookupError,
+    TypeError,
+    ValueError,
 )
 
 _PIECE_CELLS = 200_000
