@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from forest.serving.api import create_app
     from forest.sparsemax_classifier import SparsemaxClassifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesQuantileRegressor",

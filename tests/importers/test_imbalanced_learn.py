@@ -1,13 +1,13 @@
 """imbalanced-learn's Pipeline."""
 
 import pytest
-from imblearn.over_sampling import SMOTE, RandomOverSampler
-from imblearn.pipeline import make_pipeline as make_sampling_pipeline
+import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.utils.fixes import parse_version
 
 import forest
 from tests.importers.test_transformers import TARGET, TRAINING, UNSEEN
@@ -15,6 +15,12 @@ from tests.importers.test_unsupported import COLUMNS, TREE, assert_advice_runs
 from tests.inputs.support import NAMES, NUMBERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+
+if parse_version(sklearn.__version__) >= parse_version("1.10"):
+    pytest.skip("imbalanced-learn needs an older release.", allow_module_level=True)
+
+from imblearn.over_sampling import SMOTE, RandomOverSampler  # noqa: E402
+from imblearn.pipeline import make_pipeline as make_sampling_pipeline  # noqa: E402
 
 
 def test_samplers_do_nothing_at_prediction():
