@@ -12,7 +12,7 @@ import pandas as pd
 from benchmarks.peers import PEERS, Peer, Predict
 from benchmarks.workloads import CHECKED_ROWS, ROOT, Workload, real_data
 
-CACHE = ROOT / ".cache" / "boosted"
+CACHE = ROOT / ".benchmarks" / "boosted"
 
 _LONG = {"n_estimators": 500, "learning_rate": 0.05}
 # The data, whether its text columns are categories, and the settings of training

@@ -11,7 +11,7 @@ from benchmarks.report import Table, at_least, print_notes
 from benchmarks.timing import seconds_per_call
 from benchmarks.workloads import ROOT, TIMED_ROWS
 
-CACHE = ROOT / ".cache" / "boosted"
+CACHE = ROOT / ".benchmarks" / "boosted"
 DATA_SETS = ("adult", "flights")
 N_TREES = 1000
 FRAME_TARGET, ROW_TARGET = 3, 10

@@ -17,7 +17,7 @@ from sklearn.datasets import make_classification
 import forest
 
 ROOT = Path(__file__).resolve().parent.parent
-CACHE = ROOT / ".cache" / f"scikit-learn-{sklearn.__version__}"
+CACHE = ROOT / ".benchmarks" / f"scikit-learn-{sklearn.__version__}"
 TIMED_ROWS = 50_000
 CHECKED_ROWS = 2000
 

@@ -17,6 +17,7 @@ from forest.gpu.records import result_type
 from forest.inputs.reading import read_rows
 from forest.inputs.rows import Rows
 from forest.predict.blocks import cut_rows, naming_cells
+from forest.predict.methods import MethodSpec
 from forest.predict.scorer import TreeScorer
 from forest.transforms.values import REAL_KINDS
 
@@ -41,7 +42,9 @@ class GpuScorer(TreeScorer):
         self._gpu_methods = gpu_methods_of(layout)
         self._device = Lazy(partial(_upload, layout))
 
-    def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
+    def score(self, X: Any, method: str | MethodSpec, n_jobs: int | None) -> Array:
+        if not isinstance(method, str):  # Only the named methods have GPU kernels.
+            return super().score(X, method, n_jobs)
         spec, holder = self._gpu_methods[method], cuda.gpu_of(X)
         if holder is None:
             return self._score_host_rows(X, spec, n_jobs)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from forest._arrays import Array
+from forest._scipy import is_scipy_sparse
 from forest.ops import _native
 from forest.ops._arguments import (
     ArgumentTypeError,
@@ -17,7 +18,7 @@ from forest.ops._arguments import (
 )
 from forest.ops._keys import run_bounds
 from forest.ops._tasks import run_in_spans
-from forest.ops.tensor import SparseTensor, as_sparse, is_sparse
+from forest.ops.tensor import SparseTensor, as_sparse
 
 # In the units of TASK_COST: a walk down a tree of ordinary depth
 _WALK_COST = 64
@@ -61,7 +62,7 @@ def tree_predictions(
            [0., 1.]], dtype=float32)
     """
     features = bounds = None
-    if is_sparse(input_data):
+    if isinstance(input_data, SparseTensor) or is_scipy_sparse(input_data):
         entries = as_sparse("input_data", input_data)
         shape = entries.dense_shape
         check_rank("input_data", shape, 2)
