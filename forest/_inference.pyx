@@ -49,7 +49,10 @@ cdef extern from "columns.h" nogil:
     enum:
         WINDOW_COLUMNS
 
-    void transpose_window_avx2(const char*, Py_ssize_t, Py_ssize_t, bint, float*)
+    ctypedef enum CellType:
+        KEY_CELLS, FLOAT_CELLS, DOUBLE_CELLS
+
+    void transpose_window_avx2(const char*, Py_ssize_t, Py_ssize_t, CellType, int32_t*)
     void find_rows_above_avx2(const int32_t*, int, int32_t, RowSet*)
 
 cdef extern from "bits.h" nogil:

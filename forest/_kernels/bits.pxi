@@ -8,7 +8,7 @@
 
 cdef enum:
     # Up to here, comparing every key with each cut is faster than searching for it.
-    FEW_CUTS = 24
+    FEW_CUTS = 32
 
 
 cdef struct Tops:
@@ -72,6 +72,8 @@ cdef inline void find_rungs(
         return
     if is_padded and tops.avx2:
         search_column_avx2(&tops.cut_trees, ladder, keys, count)
+        for i in range(count):
+            keys[i] = min(keys[i], n_cuts + 1)
         return
     while start + SEARCH_LANES <= count:
         count_below_each(cuts, n_cuts, keys + start, below)
@@ -235,20 +237,20 @@ cdef inline void build_dense_tile(
 ) noexcept nogil:
     """Take the rows' keys from `keys` or, if that is NULL, from the block."""
     cdef:
-        int32_t column_keys[TILE_ROWS]
+        int32_t* column_keys
         Py_ssize_t ladder, column, n_cuts
         int n_runs = (n_rows + ROW_SET_BYTES - 1) // ROW_SET_BYTES
-    tile.n_sets = tile.window.end = 0
-    memset(column_keys + n_rows, 0, (n_runs * ROW_SET_BYTES - n_rows) * sizeof(int32_t))
+    clear_window(&tile.window, n_rows, n_runs * ROW_SET_BYTES)
+    tile.n_sets = 0
     for ladder in range(tops.n_ladders):
         column = tops.ladder_columns[ladder]
         if keys:
-            copy_column(
-                keys, reader.n_columns, &tile.window, column, n_rows, column_keys, avx2
+            column_keys = copy_column(
+                keys, reader.n_columns, &tile.window, column, n_rows, avx2
             )
         else:
-            read_column(
-                reader, block, &tile.window, column, start, n_rows, column_keys, avx2
+            column_keys = read_column(
+                reader, block, &tile.window, column, start, n_rows, avx2
             )
         n_cuts = tops.cut_bounds[ladder + 1] - tops.cut_bounds[ladder]
         if avx2 and n_cuts <= min(FEW_CUTS, n_rows):

@@ -336,18 +336,18 @@ cdef inline void read_ranked_rows(
 
 
 cdef inline int32_t corrected_rank(
-    const Reader* reader, Py_ssize_t column, double value, int32_t rank
+    const double* cuts, int32_t n_cuts, double value, int32_t rank
 ) noexcept nogil:
     """Return a double's key, given the rank of the nearest float. Few differ."""
-    cdef:
-        const double* cuts = reader.cuts + reader.cut_bounds[column]
-        int32_t n_cuts = reader.cut_bounds[column + 1] - reader.cut_bounds[column]
-    if not (
-        ((rank > 0) & (cuts[max(rank - 1, 0)] >= value))
-        | ((rank < n_cuts) & (cuts[min(rank, n_cuts - 1)] < value))
-    ):
+    if <float>value == value:
         return rank
-    return count_below(cuts, n_cuts, value)
+    cdef:
+        double below = cuts[min(max(rank, 1), n_cuts) - 1]
+        double above = cuts[min(rank, n_cuts - 1)]
+    # A missing value fails both comparisons, and so keeps what it was given.
+    if ((rank > 0) & (below >= value)) | ((rank < n_cuts) & (above < value)):
+        return count_below(cuts, n_cuts, value)
+    return rank
 
 
 cdef inline void read_ranked_row(
@@ -356,6 +356,7 @@ cdef inline void read_ranked_row(
     """Write the keys of one row for a float64 model."""
     cdef:
         Py_ssize_t column, n_columns = reader.n_columns
+        const int32_t* bounds
         double value
     if not avx2 or reader.missing_ranges:
         for column in range(1, n_columns):
@@ -366,7 +367,10 @@ cdef inline void read_ranked_row(
     for column in range(1, n_columns):
         value = cell_of(reader, block, row, column)
         if block.is_double:
-            keys[column] = corrected_rank(reader, column, value, keys[column])
+            bounds = reader.cut_bounds + column
+            keys[column] = corrected_rank(
+                reader.cuts + bounds[0], bounds[1] - bounds[0], value, keys[column]
+            )
         keys[column] |= KEY_MISSING & -<int32_t>(value != value)
 
 

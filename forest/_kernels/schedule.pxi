@@ -86,7 +86,7 @@ cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
             else job.trees.n_trees * job.exit_stride,
         )
         job.sums = <double*>carve(&address, 2 * TILE_ROWS * sizeof(double))
-        job.tile.window.cells = <float*>carve(
+        job.tile.window.keys = <int32_t*>carve(
             &address, 4 * WINDOW_COLUMNS * COLUMN_ROOM
         )
         job.tile.set_of_test = <uint32_t*>carve(&address, 4 * tops.n_tests)

@@ -45,8 +45,14 @@ ALWAYS_INLINE AVX2 __m256i four_blocks(const int32_t *level, const uint32_t *at,
         _mm256_packs_epi32(cuts_below(level + at[2], keys[2]), cuts_below(level + at[3], keys[3])));
 }
 
-/* Replace the keys of one column, at most TILE_ROWS, by their counts. The array must be
- * filled to a multiple of eight. Each level is a pass, so that no search waits for a load. */
+ALWAYS_INLINE AVX2 void store_counts(int32_t *keys, __m256i count) {
+    const __m256i key = LOAD(keys);
+    STORE(keys, _mm256_blendv_epi8(count, key,
+                                   _mm256_cmpeq_epi32(key, _mm256_set1_epi32(KEY_MISSING))));
+}
+
+/* Replace the keys of one column, at most TILE_ROWS, by their counts, except KEY_MISSING. The
+ * array must be filled to a multiple of eight. Each level is a pass, so no search waits. */
 static AVX2 void search_column_avx2(const SearchTrees *trees, size_t tree, int32_t *keys,
                                     size_t n_keys) {
     const int32_t *level = trees->levels + trees->starts[tree];
@@ -62,7 +68,7 @@ static AVX2 void search_column_avx2(const SearchTrees *trees, size_t tree, int32
         UNROLLED for (int j = 0; j < 7; j++)
             count = _mm256_sub_epi32(count, _mm256_cmpgt_epi32(key, first[j]));
         if (shift) STORE(blocks + i, _mm256_slli_epi32(count, 3));
-        else STORE(keys + i, count);
+        else store_counts(keys + i, count);
     }
     while (shift) {
         level += level_size(n_cuts, shift);
@@ -76,7 +82,7 @@ static AVX2 void search_column_avx2(const SearchTrees *trees, size_t tree, int32
                                               _mm256_set1_epi16(1));
             __m256i count = _mm256_sub_epi32(LOAD(blocks + i), below);
             if (shift) STORE(blocks + i, _mm256_slli_epi32(count, 3));
-            else STORE(keys + i, count);
+            else store_counts(keys + i, count);
         }
     }
 }

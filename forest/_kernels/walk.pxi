@@ -10,7 +10,7 @@ cdef enum:
     CACHED_BYTES = 1 << 18  # that stay in a core's own cache without help
     MAX_STREAMED_TREE_BYTES = 1 << 20
     # Streaming a line is about this many times cheaper than a row's misses in a tree.
-    STREAMED_LINES_A_ROW = 8
+    STREAMED_LINES_A_ROW = 5
 
 
 cdef struct Trees:

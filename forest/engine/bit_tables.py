@@ -20,7 +20,6 @@ from forest.engine.search_trees import SearchTrees, search_trees
 TILE_ROWS = 512
 ROW_SET_BYTES = TILE_ROWS // 8
 MAX_TOP_SPLITS = 255
-KEY_MISSING = 2**31 - 1
 # The largest table of _kernels/avx512.h
 MAX_SLOTS = 128
 _CACHED_SET_BYTES = 1 << 19
@@ -56,10 +55,7 @@ class Tops:
 
     @cached_property
     def cut_trees(self) -> SearchTrees:
-        """With one more cut on each ladder, which only missing values are above."""
-        bounds = self.cut_bounds
-        cuts = np.insert(self.cuts, bounds[1:], KEY_MISSING - 1)
-        return search_trees(cuts, bounds + np.arange(len(bounds)))
+        return search_trees(self.cuts, self.cut_bounds)
 
     @property
     def stay_cached(self) -> bool:

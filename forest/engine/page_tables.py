@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forest._arrays import Array, Floats, aligned_copy, bounds_of, expand_runs
-from forest.engine.bit_tables import KEY_MISSING, sort_into_ladders
+from forest.engine.bit_tables import sort_into_ladders
 from forest.engine.layout import (
     CONTROL_COLUMN_SHIFT,
     CONTROL_LEAF,
@@ -22,6 +22,7 @@ PAGE_TREES = 64
 MAX_PAGES = 127
 MAX_PAGE_LADDERS = 128
 MAX_SET_LADDERS = 32
+KEY_MISSING = 2**31 - 1
 
 # A rank is a byte, which counts the cuts below a key from -128 up.
 _MAX_LADDER_CUTS = 255

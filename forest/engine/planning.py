@@ -109,10 +109,11 @@ def may_gain_from_pages(layout: Layout) -> bool:
 
 
 def _pages_cost(layout: Layout, n_pages: int, n_ladders: int) -> float:
-    """Count the cycles for a row. The additions to a margin overlap the pages."""
+    """Count the cycles for a row."""
     page_cost = 4 + 2 * -(-n_ladders // 16)
-    added = max(page_cost * n_pages, 3 * layout.n_trees) + 2 * layout.n_trees
-    return added + 25 * n_ladders
+    # Additions to a single margin overlap the pages.
+    tree_cost = 2 if layout.task.n_margins == 1 else 5
+    return page_cost * n_pages + tree_cost * layout.n_trees + 25 * n_ladders
 
 
 def plan_bits(

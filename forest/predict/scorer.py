@@ -29,6 +29,11 @@ _MAX_BLOCK_SCALE = 4
 # In estimated cycles: Ctrl-C waits for one block, and waking a thread has its price.
 _MAX_BLOCK_COST = 300e6
 _MIN_THREAD_COST = 0.5e6
+# Cores differ in speed, so each thread gets several blocks and a fast one takes more.
+_BLOCKS_A_THREAD = 8
+_MIN_SHARED_BLOCK_COST = 2e6
+# Even the largest trees gain little from meeting more rows at a time.
+_EFFICIENT_ROWS = 8192
 
 
 class Scorer(ABC):
@@ -90,7 +95,7 @@ class TreeScorer(Scorer):
         if self._takes_raw_floats:
             result = self._score_few(X, spec.output, spec.flat)
             if result is None and type(X) is np.ndarray and X.ndim == 2:
-                result = self._score_one_block(X, spec)
+                result = self._score_one_block(X, spec, n_jobs)
         if result is None:
             block = None
             if type(X) is dict:
@@ -117,11 +122,13 @@ class TreeScorer(Scorer):
     def explained(self) -> ExplainedScore:
         return ExplainedScore.of(self.engine)
 
-    def _score_one_block(self, X: Array, spec: MethodSpec) -> Array | None:
+    def _score_one_block(
+        self, X: Array, spec: MethodSpec, n_jobs: int | None
+    ) -> Array | None:
         plan, schedule = self.engine.route(len(X), sparse=False)
         n_bytes = len(X) * (self._margin_bytes + spec.row_bytes)
-        cost = plan.cost(len(X)) + len(X) * spec.row_cost
-        if cost >= 2 * _MIN_THREAD_COST or n_bytes > _BLOCK_BYTES:
+        max_cost = _MAX_BLOCK_COST if n_jobs in (None, 1) else 2 * _MIN_THREAD_COST
+        if plan.cost(len(X)) >= max_cost or n_bytes > _BLOCK_BYTES:
             return None
         return self._score_few(X, spec.output, spec.flat, schedule)
 
@@ -139,6 +146,7 @@ class TreeScorer(Scorer):
             output_bytes + spec.row_bytes,
             n_jobs,
             takes_tiles=plan.tops is not None and plan.stretch_rows == TILE_ROWS,
+            efficient_rows=min(plan.stretch_rows, _EFFICIENT_ROWS),
         )
 
 
@@ -151,13 +159,15 @@ def score_in_blocks(
     n_engines: int = 1,
     *,
     takes_tiles: bool = False,
+    efficient_rows: int = _EFFICIENT_ROWS,
 ) -> Array:
-    """Join the results of blocks that give each thread an equal share.
+    """Join the results of blocks of equal size, which the threads share out.
 
     `cost` is the estimated cycles for all rows, and `result_bytes` the memory that
     `score_block` takes for each. `takes_tiles` says that it gains nothing from more
     than a tile of rows at a time. Features that far outnumber their columns are then
-    made a tile at a time, so that they stay in the cache.
+    made a tile at a time, so that they stay in the cache. `efficient_rows` is the
+    fewest rows in a block that do not slow it down.
     """
     part_rows, row_bytes = None, rows.row_bytes
     if takes_tiles and rows.read_bytes and rows.n_rows > 2 * TILE_ROWS:
@@ -169,8 +179,11 @@ def score_in_blocks(
     # Each engine should meet as many rows at a time as it would alone.
     max_bytes = _BLOCK_BYTES * min(n_engines, _MAX_BLOCK_SCALE)
     n_blocks = int(max(n_bytes / max_bytes, cost / n_engines / _MAX_BLOCK_COST)) + 1
+    if n_threads > 1:
+        most = min(n_rows // efficient_rows, int(cost / _MIN_SHARED_BLOCK_COST))
+        n_blocks = max(n_blocks, n_threads * min(most // n_threads, _BLOCKS_A_THREAD))
     block_rows = max(1, -(-n_rows // round_up(n_blocks, n_threads)))
-    if block_rows > 8 * TILE_ROWS:
+    if block_rows > 4 * TILE_ROWS:
         block_rows = round_up(block_rows, TILE_ROWS)
     bounds = cut_rows(rows, block_rows)
     if len(bounds) <= 2 and part_rows is None:
