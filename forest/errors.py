@@ -2,7 +2,7 @@
 
 
 class UnsupportedModelError(ValueError):
-    """The model has a part whose answers cannot be reproduced exactly."""
+    """The model has a part whose predictions cannot be reproduced exactly."""
 
 
 class ModelFileError(ValueError):
@@ -14,7 +14,7 @@ class DeviceError(RuntimeError):
 
 
 class RefusedValueError(ValueError):
-    """A kernel met a value that the model refuses, at this place in its block."""
+    """A kernel found a value that the model does not accept, at this place."""
 
     def __init__(self, row: int, feature: int, value: float) -> None:
         super().__init__(row, feature, value)
@@ -24,7 +24,7 @@ class RefusedValueError(ValueError):
 
 
 class BadValueError(ValueError):
-    """One cell of the input holds something that the model does not take.
+    """One cell of the input holds a value that the model does not accept.
 
     Attributes
     ----------
@@ -51,6 +51,6 @@ class BadValueError(ValueError):
 
 
 def require(holds: object, otherwise: str) -> None:
-    """Refuse a model that breaks one of the rules of its form."""
+    """Raise a ValueError that calls the model malformed, unless `holds` is true."""
     if not holds:
         raise ValueError(f"The model is malformed: {otherwise}.")

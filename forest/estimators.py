@@ -393,7 +393,7 @@ class ExtraTreesRegressor(
 
 
 def _as_namesake(estimator: Any) -> Any:
-    """Strip a user's overrides, which `convert` refuses but which sit above ours."""
+    """Drop the overrides of a user's subclass, which `convert` would reject."""
     ours = next(cls for cls in type(estimator).__mro__ if cls.__module__ == __name__)
     twin = getattr(_sklearn_compat, ours.__name__)()
     vars(twin).update(vars(estimator))

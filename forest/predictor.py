@@ -133,9 +133,9 @@ class Predictor:
         return self.scorer.get().outputs(X, n_jobs)
 
     def bad_cells(self, X: Any) -> list[BadValueError]:
-        """Return an error for every cell of a block that the model refuses, by row.
+        """Return an error for every cell of a block that the model rejects, by row.
 
-        A value that only a later stage refuses, such as a product that overflows, is
+        A value that only a later stage rejects, such as a product that overflows, is
         the fault of no one cell. Predicting raises its error.
         """
         rows = read_rows(X, self.outline.schema)

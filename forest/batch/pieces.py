@@ -14,7 +14,7 @@ from forest.batch.summary import Summary
 # A piece has at most this many rows, cells and predictions, and about this many bytes.
 PIECE_ROWS = 32_768
 PIECE_CELLS = 4_000_000
-PIECE_ANSWERS = 400_000
+PIECE_RESULTS = 400_000
 PIECE_BYTES = 4 << 20
 MAX_ROW_BYTES = 8 << 20
 

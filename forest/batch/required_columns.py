@@ -8,7 +8,7 @@ from typing import NamedTuple
 from forest._runtime.loading import cached_property
 from forest.batch.errors import InputError
 from forest.batch.options import Options
-from forest.batch.pieces import PIECE_ANSWERS, PIECE_CELLS, PIECE_ROWS, show
+from forest.batch.pieces import PIECE_CELLS, PIECE_RESULTS, PIECE_ROWS, show
 from forest.core.schema import Schema
 from forest.inputs.description import InputColumn, describe_columns
 from forest.inputs.names import NameMatcher, nearest_name, needed_columns, spare_names
@@ -60,7 +60,7 @@ class RequiredColumns:
     piece_rows: int
 
     @classmethod
-    def of(cls, schema: Schema, options: Options, n_answers: int) -> "RequiredColumns":
+    def of(cls, schema: Schema, options: Options, n_results: int) -> "RequiredColumns":
         by_name, keep = schema.column_names is not None, options.kept
         columns, needed = describe_columns(schema), needed_columns(schema)
         if by_name and len(needed) < len(columns):
@@ -77,7 +77,7 @@ class RequiredColumns:
                 *(InputColumn(*each, is_needed=True) for each in extra),
             )
         n_cells = max(len(columns) + len(keep), 1)
-        piece_rows = min(PIECE_ANSWERS // n_answers, PIECE_CELLS // n_cells, PIECE_ROWS)
+        piece_rows = min(PIECE_RESULTS // n_results, PIECE_CELLS // n_cells, PIECE_ROWS)
         return cls(
             columns,
             offsets,

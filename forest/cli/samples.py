@@ -55,7 +55,8 @@ def read_sample(model: Forest, inputs: Sequence[Input], options: Options) -> Any
         import pandas as pd
     except ImportError:
         raise ImportError(
-            "--check needs pandas for a model with column names. Install it."
+            "--check needs pandas for a model with column names. "
+            "Run pip install pandas."
         ) from None
 
     frame = pd.DataFrame(cells).head(SAMPLE_ROWS)

@@ -43,7 +43,7 @@ def freeze_bounds(
 def check_bounds(
     bounds: Array, name: str, total: int, n_runs: int | None, *, least: int
 ) -> None:
-    require(n_runs in (None, len(bounds) - 1), f"{name} must mark off {n_runs} runs")
+    require(n_runs in (None, len(bounds) - 1), f"{name} must define {n_runs} runs")
     require(
         len(bounds)
         and (bounds[0], bounds[-1]) == (0, total)

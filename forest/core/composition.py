@@ -51,14 +51,15 @@ class Component:
     def __post_init__(self) -> None:
         if self.depth > MAX_NESTING or self.n_leaves > MAX_MEMBERS:
             raise UnsupportedModelError(
-                f"Wrappers may be nested {MAX_NESTING} deep, around {MAX_MEMBERS:,} "
-                f"models in all. These are {self.depth} deep, around {self.n_leaves:,}."
+                f"Wrappers may be nested {MAX_NESTING} deep and hold {MAX_MEMBERS:,} "
+                f"models in all. These are {self.depth} deep and hold "
+                f"{self.n_leaves:,}."
             )
         require(self.task.kind != "outlier detection", "it wraps an outlier detector")
         self._check()
 
     def _check(self) -> None:
-        require(False, "a wrapper is of no known kind")
+        require(False, "a wrapper has an unknown type")
 
     @property
     def children(self) -> "tuple[Component, ...]":
@@ -120,7 +121,7 @@ class Component:
         return self.members[0]
 
     def _require_plain_task(self) -> None:
-        """Require a task whose responses are all that there is to it."""
+        """Require a task that gives responses and nothing else."""
         task = self.task
         require(
             not task.shows_margin and task.n_responses == task.n_margins,
@@ -143,15 +144,22 @@ class Trees(Component):
     leaf_width: int
 
     def _check(self) -> None:
-        require(not self.members and self.input >= 0, "a model of trees has members")
+        require(
+            not self.members and self.input >= 0,
+            "a plain tree model lists member models",
+        )
         if isinstance(self.task, QuantileRegression):
-            require(len(self.task.default_quantiles) <= 1, "it has several quantiles")
+            require(
+                len(self.task.default_quantiles) <= 1,
+                "a wrapped model has several default quantiles",
+            )
 
     def check_width(self, width: int, has_linear_leaves: bool) -> None:
         """Check the record against the leaves of its layout."""
         is_linear_model = has_linear_leaves and self.leaf_width == 0
         require(
-            is_linear_model or self.leaf_width == width, "its leaves are miscounted"
+            is_linear_model or self.leaf_width == width,
+            "its leaves have the wrong number of values",
         )
 
     def leaves(self, schema: Schema) -> "Iterator[tuple[Trees, Schema]]":
@@ -448,9 +456,15 @@ class Stack(Component):
     def leaves(self, schema: Schema) -> Iterator[tuple[Trees, Schema]]:
         n_columns = self.n_stacked
         if self.passthrough is not None:
-            require(0 <= self.passthrough < len(schema.members), "no such input")
+            require(
+                0 <= self.passthrough < len(schema.members),
+                "a passthrough input does not exist",
+            )
             n_columns += schema.members[self.passthrough].n_features
-        require(n_columns == self.final_schema.n_columns, "a stack has the wrong width")
+        require(
+            n_columns == self.final_schema.n_columns,
+            "a stack's final model has the wrong number of features",
+        )
         yield from super().leaves(schema)
         yield from self.final.leaves(self.final_schema)
 

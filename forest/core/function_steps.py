@@ -108,12 +108,15 @@ class Clip(Step):
         low = freeze_floats(self, "low", n_inputs)
         high = freeze_floats(self, "high", n_inputs)
         require((low <= high).all(), "the limits of a clip are not in order")
-        require(self.flags in ("below", "above", None), "a side is unknown")
+        require(
+            self.flags in ("below", "above", None),
+            "a clipping step has an unknown flags value",
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fill(Step):
-    """Give each input's missing cells its own fill, and leave its dtype as it is.
+    """Replace missing values by each input's fill value, and keep its dtype.
 
     Attributes
     ----------
@@ -140,9 +143,10 @@ class Fill(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Flag(Step):
-    """Say where the inputs have gaps. With `is_sparse` None, in their own form.
+    """Flag missing values. If `is_sparse` is None, only sparse input stays sparse.
 
-    A gap in one of the `refused` inputs is an error, even if nothing reads its output.
+    A missing value in one of the `refused` inputs raises an error, even if nothing
+    reads its output.
     """
 
     gaps: Gaps
@@ -155,9 +159,12 @@ class Flag(Step):
     def _check(self, n_inputs: int) -> None:
         if self.refused is not None:
             freeze_indices(self, "refused", n_inputs)
-        require(self.gaps in get_args(Gaps), "an indicator's rules are unknown")
+        require(
+            self.gaps in get_args(Gaps),
+            "a missing-value indicator has unknown settings",
+        )
         require(self.dtype in ("bool", "int8"), "a dtype is unknown")
-        require(_fits_a_float(self.marker), "a marker is too large")
+        require(_fits_a_float(self.marker), "a missing-value marker is too large")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -37,7 +37,7 @@ def _plain(value: object, depth: int) -> object:
     if isinstance(value, list | tuple):
         return [_plain(item, depth + 1) for item in value]
     if isinstance(value, float) and not np.isfinite(value):
-        raise ValueError(f"Metadata cannot hold {value}, which JSON lacks. Use None.")
+        raise ValueError(f"Metadata cannot hold {value}, which is not JSON. Use None.")
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(

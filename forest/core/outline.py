@@ -47,10 +47,14 @@ class Outline:
             )
         metadata_as_text(metadata_from_text(self.metadata))  # Check its form and size.
         root = self.composition
-        require((root is None) == (not self.schema.members), "it lacks its members")
+        require(
+            (root is None) == (not self.schema.members),
+            "the schemas of its members are missing",
+        )
         if root is not None:
             require(
-                fingerprint(root.task) == fingerprint(self.task), "its tasks differ"
+                fingerprint(root.task) == fingerprint(self.task),
+                "its task differs from that of its wrapper",
             )
             is_quantile = isinstance(root.task, QuantileRegression)
             require(not is_quantile, "a wrapper cannot have quantiles")

@@ -27,7 +27,7 @@ class Categories:
     codes : float64 array of shape (n_categories,)
         The number for each name. NaN makes a name mean "missing".
     unseen : float or None
-        The number for any other name, or None to refuse such names.
+        The number for any other name, or None if such names raise an error.
     arrays_hold_codes : bool
         Whether only data frames hold names, and arrays the numbers themselves.
     allows_infinity : bool

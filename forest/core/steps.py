@@ -30,7 +30,7 @@ Reading = Literal["floats", "given", "objects"]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Step:
-    """Something done to the slots in `inputs`."""
+    """A transformation of the numbered columns (slots) in `inputs`."""
 
     inputs: Ints
     container: Container = "array"
@@ -41,7 +41,7 @@ class Step:
         self._check(len(self.inputs))
 
     def _check(self, n_inputs: int) -> None:
-        require(False, "a step is of no known kind")
+        require(False, "a step has an unknown type")
 
     @property
     def n_outputs(self) -> int:
@@ -50,7 +50,7 @@ class Step:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Join(Step):
-    """Put parts, which end at `ends`, side by side.
+    """Put groups of columns side by side. `ends` says where each group ends.
 
     With `keeps_sparse`, as in a FeatureUnion, a sparse part makes the result sparse.
     """
@@ -84,7 +84,7 @@ class Select(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Impute(Step):
-    """Fill the gaps of the `kept` inputs, then say where the `flagged` had gaps."""
+    """Fill missing values in the `kept` inputs, then flag those in `flagged`."""
 
     reading: Reading
     gaps: Gaps
@@ -98,13 +98,14 @@ class Impute(Step):
     def _check(self, n_inputs: int) -> None:
         require(
             self.reading in get_args(Reading) and self.gaps in get_args(Gaps),
-            "an imputer's rules are unknown",
+            "an imputer has unknown settings",
         )
-        require(_fits_a_float(self.marker), "a marker is too large")
+        require(_fits_a_float(self.marker), "a missing-value marker is too large")
         freeze_indices(self, "flagged", n_inputs)
         n_kept = len(freeze_indices(self, "kept", n_inputs))
         require(
-            len(freeze_cells(self, "fills")) == n_kept, "each kept input needs a fill"
+            len(freeze_cells(self, "fills")) == n_kept,
+            "an imputer needs a fill value for each column",
         )
 
     @property
@@ -191,7 +192,7 @@ class Encode(Step):
     none_as_nan : bool
         Whether None is NaN even in a column of objects.
     refuses_missing : bool
-        Whether NaN is refused, whatever happens to unseen categories.
+        Whether NaN raises an error, whatever happens to unseen categories.
     labels : array or None
         If given, the outputs are the cells at the table's values, and may be text.
     """
@@ -234,7 +235,7 @@ class Encode(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Preprocessing:
-    """The way from a user's raw columns to the features of the trees.
+    """The steps that turn a user's raw columns into the features of the trees.
 
     Attributes
     ----------
@@ -244,8 +245,9 @@ class Preprocessing:
     outputs : int32 array of shape (n_features,)
         The slot behind each feature.
     absent_entry, stored_nan : str
-        What the last estimator makes of a sparse result, as in `Schema`. The
-        schema's own rules are for our blocks, which can be sparse when that is not.
+        How the final estimator treats a sparse result, as in `Schema`. The schema's
+        own rules apply to blocks of features, which can be sparse when that result
+        is not.
     """
 
     n_columns: int
@@ -262,7 +264,7 @@ class Preprocessing:
         require(
             self.absent_entry in get_args(AbsentEntry)
             and self.stored_nan in get_args(StoredNan),
-            "the rules for sparse input are unknown",
+            "the settings for sparse input are unknown",
         )
         n_slots = self.n_columns + sum(step.n_outputs for step in self.steps)
         if n_slots > MAX_SLOTS:

@@ -19,7 +19,7 @@ FunctionName = Literal[
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class InverseStep:
-    """Something done to each prediction, with constants for each target."""
+    """A transformation of each prediction, with constants for each target."""
 
     def fits(self, n_targets: int) -> bool:
         return False

@@ -109,7 +109,7 @@ def marked_monotonic(ensemble: Ensemble) -> Ensemble:
 
 
 def checked_margins(count: int) -> int:
-    """Refuse a number of outputs before anything of that size is made."""
+    """Check the number of outputs before anything of that size is allocated."""
     require(count >= 1, "it has no outputs")
     if count > MAX_MARGINS:
         raise UnsupportedModelError(

@@ -59,7 +59,7 @@ def _recognise(path: Path) -> tuple[str, _Reader]:
         return "a YDF model", _through("ydf")
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
-    for pattern, name, advice in _REFUSED:
+    for pattern, name, advice in _UNSUPPORTED:
         if re.match(pattern, head):
             raise ModelFileError(f"{path} is {name}, which is not read. {advice}")
     for pattern, name, read in _FORMATS:
@@ -145,7 +145,7 @@ _FORMATS: list[tuple[bytes, str, _Reader]] = [
     # The field ir_version, and the tag of a later one
     (rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", _through("onnx")),
 ]
-_REFUSED = [
+_UNSUPPORTED = [
     (
         # A mark or, without one, the objective's name after 136 bytes of parameters
         rb"(?s)binf|bs64|CONFIG-offset:|.{136}(.{4})?[\x01-\x40]\0{7}[a-z]+:[a-z]",

@@ -38,15 +38,15 @@ def to_ensemble(model: Any) -> Ensemble:
     return ensemble
 
 
-def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return the answers of a model's own library, by the name of our method.
+def source_results(model: Any, X: Any) -> dict[str, Any]:
+    """Return the results of a model's own library, by the name of the method.
 
     The name "response" stands for a classifier's probabilities and any other model's
-    predictions. An answer that the library computes in float32 has that dtype.
+    predictions. A result that the library computes in float32 has that dtype.
     """
     importer = _importer_of(model)
-    if hasattr(importer, "source_answers"):
-        return dict(importer.source_answers(model, X))
+    if hasattr(importer, "source_results"):
+        return dict(importer.source_results(model, X))
     return {name: getattr(model, name)(X) for name in _METHODS if hasattr(model, name)}
 
 

@@ -95,17 +95,17 @@ def from_text(content: str, rounds: Rounds = None) -> Ensemble:
     return _ensemble_of(text, _numbered_classes(text.header), source)
 
 
-def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return LightGBM's own answers, in the terms of `forest.verification`."""
+def source_results(model: Any, X: Any) -> dict[str, Any]:
+    """Return LightGBM's own predictions, in the terms of `forest.verification`."""
     is_classifier = hasattr(model, "classes_") and not callable(model.objective_)
-    answers = {
+    results = {
         "apply": model.predict(X, pred_leaf=True),
         "decision_function": model.predict(X, raw_score=True),
         "response": (model.predict_proba if is_classifier else model.predict)(X),
     }
     if is_classifier:
-        answers["predict"] = model.predict(X)
-    return answers
+        results["predict"] = model.predict(X)
+    return results
 
 
 def _booster_of(model: Any) -> Any:
@@ -307,7 +307,7 @@ def _task(text: ModelText, classes: Array | None) -> Task:
         link, scale = Link.IDENTITY, 1.0
     n_margins = checked_margins(int(text.header["num_tree_per_iteration"]))
     n_rounds, spare = divmod(len(text.trees), n_margins)
-    require(not spare, "its last round lacks trees")
+    require(not spare, "its last round has too few trees")
     # A forest's raw score is the undivided sum.
     if "average_output" in text.header:
         scale /= n_rounds
@@ -372,7 +372,7 @@ def _has_rival(text: ModelText, categorical: list[int], needed: list[float]) -> 
     """Tell whether a list of numbers may as well belong to an ordered category column.
 
     The categorical feature would then be a column of integers that the user declared.
-    A misplaced list of texts needs no such care, since its column is then refused.
+    A misplaced list of texts needs no such care, since its column is then an error.
     """
     lists = text.category_lists
     sizes = list(map(len, lists))

@@ -111,7 +111,7 @@ def from_file(path: Path) -> Ensemble:
     size = path.stat().st_size
     with path.open("rb") as file:
         n_trees = int.from_bytes(file.read(22)[14:], "little")
-    require(size > 22 and n_trees < size, "it lacks some of its trees")
+    require(size > 22 and n_trees < size, "some of its trees are missing")
     try:
         model = treelite.Model.deserialize(path)
         require(len(model.serialize_bytes()) <= size, "it is cut off")
@@ -120,8 +120,8 @@ def from_file(path: Path) -> Ensemble:
         raise ValueError(error) from error
 
 
-def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return Treelite's own answers, in the terms of `forest.verification`."""
+def source_results(model: Any, X: Any) -> dict[str, Any]:
+    """Return Treelite's own predictions, in the terms of `forest.verification`."""
     X = X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
     header = model.get_header_accessor().get_field
     is_output = _is_output(header("num_class"))
@@ -181,7 +181,7 @@ def _leaves(fields: _Fields, leaves: Array) -> tuple[Floats, Array, Array]:
 
     vectors, sizes = fields.lists("leaf_vector", leaves)
     if not len(vectors):
-        require(ids.min() >= 0, "a leaf lacks its vector")
+        require(ids.min() >= 0, "a leaf has no vector of values")
         values = fields.of_nodes("leaf_value")[leaves, np.newaxis]
         return values, margin_of[tuple(ids.T)], n_trees
     vectors = vectors.reshape(len(leaves), sizes[0])

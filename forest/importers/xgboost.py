@@ -52,7 +52,7 @@ _LINKS = {
     **dict.fromkeys(["multi:softprob", "multi:softmax"], Link.SOFTMAX),
     "binary:hinge": Link.STEP,
 }
-# Nearly every field that XGBoost has added to these has changed the answers.
+# Nearly every field that XGBoost has added to these has changed the predictions.
 _BOOSTER_FIELDS = {"name", "gbtree", "model", "weight_drop"}
 _MODEL_FIELDS = {
     "gbtree_model_param",
@@ -114,8 +114,8 @@ def from_document(document: Document, rounds: Rounds = None) -> Ensemble:
     return marked_monotonic(ensemble) if is_monotonic else ensemble
 
 
-def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return XGBoost's own answers, in the terms of `forest.verification`."""
+def source_results(model: Any, X: Any) -> dict[str, Any]:
+    """Return XGBoost's own predictions, in the terms of `forest.verification`."""
     if hasattr(model, "get_booster"):
         return {
             "decision_function": model.predict(X, output_margin=True),
@@ -201,7 +201,7 @@ def _ensemble_of(
     require(
         int(model["gbtree_model_param"]["num_trees"]) == len(trees)
         and len(trees) == len(first_margin) == len(weights),
-        "it lacks some of its trees",
+        "some of its trees are missing",
     )
     require(all(tree["id"] == i for i, tree in enumerate(trees)), "a tree is misplaced")
     trees = trees[
@@ -261,8 +261,8 @@ def _model_of(booster: Document) -> Document:
     unknown |= set().union(*model["trees"]) - _TREE_FIELDS
     if unknown:
         raise UnsupportedModelError(
-            f"XGBoost's field {min(unknown)!r} is unknown, and may change the answers. "
-            "It may come from a newer release of XGBoost."
+            f"XGBoost's field {min(unknown)!r} is unknown, and may change the "
+            "predictions. It may come from a newer release of XGBoost."
         )
     return model
 

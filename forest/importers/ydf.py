@@ -76,8 +76,8 @@ def from_file(path: Path) -> Ensemble:
         ydf.verbose(level)
 
 
-def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return YDF's own answers, in the terms of `forest.verification`."""
+def source_results(model: Any, X: Any) -> dict[str, Any]:
+    """Return YDF's own predictions, in the terms of `forest.verification`."""
     if not hasattr(X, "columns"):
         rows = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
         X = dict(zip(model.input_feature_names(), rows.T, strict=True))
@@ -85,10 +85,10 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
             columns = model.data_spec().columns[group.begin_column_idx :][: group.size]
             X[group.original_name] = np.column_stack([X.pop(c.name) for c in columns])
     engine = {"use_slow_engine": not model.list_compatible_engines()}
-    answers = {"response": model.predict(X, **engine)}
+    results = {"response": model.predict(X, **engine)}
     if _classifies(model):
-        answers["predict"] = model.predict_class(X, **engine)
-    return answers
+        results["predict"] = model.predict_class(X, **engine)
+    return results
 
 
 def _classifies(model: Any) -> bool:

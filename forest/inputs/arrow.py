@@ -131,5 +131,5 @@ def _object(cell: pa.Scalar) -> Any:
     try:
         return cell.as_py()
     except (OverflowError, ValueError):
-        # A list is neither a number nor a category, so the row is refused.
+        # A list is neither a number nor a category, so the row raises an error.
         return [f"a {cell.type} that Python cannot hold"]

@@ -14,7 +14,7 @@ from forest.core.schema import Schema
 from forest.errors import BadValueError
 from forest.inputs.names import find_columns
 from forest.inputs.rows import Rows
-from forest.inputs.tables import Table, TableRows
+from forest.inputs.tables import Cells, Table, TableRows
 from forest.transforms.folding import follow
 from forest.transforms.tracing import Signature
 
@@ -71,18 +71,18 @@ class JointRows(Rows):
 class RememberingTable:
     """Stands for a `Table`, and reads each column of a block once for all members."""
 
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: Table) -> None:
         self._table = table
         self._threads = threading.local()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._table, name)
 
-    def reals(self, place: int, rows: slice) -> Any:
-        return self._recall("reals", place, rows)
+    def reals(self, place: int, rows: slice) -> Array | None:
+        return cast("Array | None", self._recall("reals", place, rows))
 
-    def cells(self, place: int, rows: slice) -> Any:
-        return self._recall("cells", place, rows)
+    def cells(self, place: int, rows: slice) -> Cells:
+        return cast(Cells, self._recall("cells", place, rows))
 
     def forget(self) -> None:
         vars(self._threads).clear()
@@ -140,7 +140,7 @@ def _features_alone(schema: Schema) -> Schema:
 
 
 def _strictest(schemas: list[Schema]) -> Schema:
-    """Every member sees every row, so a value that one refuses is refused."""
+    """Every member sees every row, so a value is bad if any member rejects it."""
     if len(schemas) == 1:
         return schemas[0]
     limits = {schema.precision for schema in schemas if not schema.allows_infinity}

@@ -69,7 +69,7 @@ def columns_of_codes(schema: Schema) -> frozenset[int]:
 
 
 def refuse_unnamed_categories(names: tuple[Any, ...], label: str | int) -> None:
-    """Refuse a category column whose values and codes would give different results."""
+    """Raise an error if a category column's values and codes disagree."""
     if names != tuple(range(len(names))):
         raise ValueError(
             f"Expected numbers in column {label!r}, got a category column. The model "
@@ -131,7 +131,7 @@ def _filled(gaps: _Gaps, step: Impute, fill: Any) -> _Gaps:
 def _known_to(
     names: list[Any], knows_nan: bool, gaps: _Gaps
 ) -> Iterator[tuple[int, bool]]:
-    """An encoder that knows a missing value shows which kind was left unfilled."""
+    """Find which kind of missing value an encoder saw in training, if any."""
     if None in names or (knows_nan and gaps.none != gaps.none):
         yield gaps.column, True
     if knows_nan and gaps.nan != gaps.nan:

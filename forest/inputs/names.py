@@ -111,14 +111,16 @@ def find_columns(
         return range(len(given))
 
     needed = [wanted[column] for column in needed_columns(schema)]
-    lacking = [name for name in needed if name not in found]
+    missing = [name for name in needed if name not in found]
     repeated = [name for name in needed if len(found.get(name, ())) > 1]
-    if lacking or repeated:
-        spare = spare_names(given, found)
-        problem = f"lacks {_list(lacking, spare)}" if lacking else ""
+    if missing or repeated:
+        if missing:
+            problem = f"lacks {_list(missing, spare_names(given, found))}"
+        else:
+            problem = f"repeats {_list(repeated, [])}"
         raise ValueError(
             f"Expected the {len(needed)} columns that the model reads, got {holder} "
-            f"of {len(given)} that {problem or f'repeats {_list(repeated, [])}'}."
+            f"of {len(given)} that {problem}."
         )
     return [found[name][0] if name in found else None for name in wanted]
 

@@ -38,7 +38,7 @@ def is_table_of_one_row(X: Any) -> bool:
 
 
 class OneRowReader:
-    """Any number of threads may share it."""
+    """Reads tables of one row. Any number of threads may share it."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema

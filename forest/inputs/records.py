@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from forest._arrays import Array
+from forest.core.combinations import KnownHashes
 from forest.core.schema import Schema
 from forest.inputs.joint import read_table
 from forest.inputs.meaning import learned_nulls
@@ -17,8 +18,9 @@ from forest.inputs.rows import Rows
 from forest.inputs.tables import Cells, Table
 from forest.transforms.program import general_program
 from forest.transforms.tracing import UNTYPED
+from forest.transforms.values import Vocabulary
 
-# No more than the engine takes by its own short way
+# No more than the engine takes on its own fast path
 FEW_RECORDS = 16
 
 
@@ -72,7 +74,7 @@ def _is_column(value: Any) -> bool:
 
 
 class RecordReader:
-    """The short way from one dict to its block, for servers."""
+    """The fast path from one dict to its block, for servers."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -104,7 +106,7 @@ class RecordReader:
         return self._read(record, keys, self._vocabularies)
 
     def block_of_list(self, records: list[Any]) -> Array | None:
-        """Do the same for a short list that starts with a dict, whose keys all have."""
+        """Do the same for a short list of dicts that all have the first one's keys."""
         if len(records) == 1:
             return self.block(records[0])
         if len(records) > FEW_RECORDS or (first := self.block(records[0])) is None:
@@ -121,7 +123,10 @@ class RecordReader:
         return np.concatenate(blocks)
 
     def _read_with_nulls(
-        self, record: dict[Any, Any], keys: tuple[Any, ...], vocabularies: Any
+        self,
+        record: dict[Any, Any],
+        keys: tuple[Any, ...],
+        vocabularies: tuple[Vocabulary | KnownHashes | None, ...],
     ) -> Array | None:
         if NoneType in map(type, record.values()):
             record = record | {

@@ -73,7 +73,7 @@ class Rows(ABC):
             yield self.explain(RefusedValueError(*cell), start)
 
     def explain(self, refused: RefusedValueError, start: int) -> BadValueError:
-        """Word a kernel's refusal of a value in the block that begins at `start`."""
+        """Build the error for a bad value in the block that begins at `start`."""
         schema, fault = self.schema, Fault.TOO_LARGE
         if refused.value != refused.value:
             only_here = self.is_sparse and schema.allows_nan

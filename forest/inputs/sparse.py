@@ -22,7 +22,7 @@ def read_sparse(X: Any, schema: Schema) -> Rows:
     if schema.absent_entry == "refused":
         raise ValueError(
             "Expected dense input, got a sparse matrix: the library that trained "
-            "this model takes none. Convert it with toarray()."
+            "this model does not accept sparse input. Convert it with toarray()."
         )
     if X.dtype.kind not in REAL_KINDS:
         raise ValueError(f"Expected real numbers, got a sparse matrix of {X.dtype}.")

@@ -160,7 +160,7 @@ class TableRows(Rows):
 
     @contextmanager
     def _naming_cells(self, start: int) -> Iterator[None]:
-        """Name the user's cell if a program refuses one in the block at `start`."""
+        """Name the user's cell if a program rejects one in the block at `start`."""
         try:
             yield
         except RefusedReadError as refused:
@@ -246,7 +246,7 @@ class TableRows(Rows):
     def _values(
         self, read: int, rows: slice, vocabulary: Vocabulary | KnownHashes | None
     ) -> tuple[Array, int]:
-        """Return one read's values, and the fault of any that are marked as refused."""
+        """Return one read's values, and the fault of any that are marked as bad."""
         column = self._columns[read]
         if isinstance(vocabulary, KnownHashes):
             cells = self._cells(column, rows)
@@ -290,7 +290,7 @@ def _are_refused(values: Array) -> Array:
 
 
 def _faults_of(operations: "native.transform.Operations", values: Array) -> Array:
-    """Return each value's fault, or 0. A run stops at its first, so this halves."""
+    """Return each value's fault, or 0. A run stops at one fault, so this bisects."""
     refusal = operations.run(np.array([values], np.float64)) if len(values) else None
     if refusal is None or len(values) == 1:
         return np.full(len(values), refusal[0] if refusal else 0)

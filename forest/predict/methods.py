@@ -13,7 +13,7 @@ from forest.engine.layout import Layout
 
 @dataclass(frozen=True, slots=True)
 class MethodSpec:
-    """The kernel's output that a method needs, and what then becomes of each block."""
+    """The kernel's output that a method needs, and how each block is then finished."""
 
     output: Output
     finish: Callable[[Array], Array] | None = None

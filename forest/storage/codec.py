@@ -36,7 +36,7 @@ class UnknownContentError(ValueError):
 
 
 class _Spelling(NamedTuple):
-    """How a scalar that JSON lacks becomes text, and comes back."""
+    """How to convert a scalar that JSON has no type for to text, and back."""
 
     module: str
     type_name: str
@@ -79,7 +79,7 @@ _TAGGED = {
 
 
 class Encoder:
-    """Gives JSON values, and collects in `chunks` the bytes that they point into.
+    """Produces JSON values, and collects in `chunks` the bytes that they point into.
 
     `version` is the lowest format version that holds all that it has encoded.
     """
@@ -135,7 +135,7 @@ class Encoder:
 
 
 class Decoder:
-    """Builds records whose arrays are views of `section`. Nonsense is a ValueError."""
+    """Builds records whose arrays are views of `section`, or raises ValueError."""
 
     def __init__(self, section: memoryview) -> None:
         self._section = section
@@ -197,11 +197,11 @@ class Decoder:
         self._unclaimed -= size
         fits = 0 <= start <= len(self._section) - size and self._unclaimed >= 0
         if not fits or start % ALIGNMENT:
-            raise ValueError("an array lies outside its section, or over another")
+            raise ValueError("an array lies outside its section, or overlaps another")
         raw = self._section[start : start + size]
         highest = {"U": ("<u4", sys.maxunicode), "b": ("u1", 1)}.get(dtype.kind)
         if highest and np.frombuffer(raw, highest[0]).max(initial=0) > highest[1]:
-            raise ValueError(f"an array holds a value that is no {dtype}")
+            raise ValueError(f"an array holds a value that is not a valid {dtype}")
         array = np.frombuffer(raw, dtype).reshape(shape)
         return read_only(array, dtype.newbyteorder("="))
 

@@ -78,7 +78,7 @@ def encode(model: StoredModel) -> list[Any]:
         table_checksum=_checksum(tables.chunks),
     )
     try:
-        with _blaming("Its file"):
+        with _errors_naming("Its file"):
             _Header.read(preamble, memoryview(b"".join(header)))
     except ModelFileError as error:
         raise UnsupportedModelError(f"The model cannot be saved. {error}") from error
@@ -95,7 +95,7 @@ def count_bytes(model: StoredModel) -> int:
 def decode(contents: bytes, name: str) -> StoredModel:
     """Check and read a whole model that is held in memory."""
     view = memoryview(contents)
-    with _blaming(name):
+    with _errors_naming(name):
         preamble = _read_preamble(contents[:_PREAMBLE_BYTES], len(contents))
         header = _Header.read(preamble, view[_PREAMBLE_BYTES:][: preamble.header_bytes])
         return header.read_model(view)
@@ -108,7 +108,7 @@ class ModelFile:
         self._file = file
         self._name = os.fsdecode(file.name)
         weakref.finalize(self, file.close)
-        with _blaming(self._name):
+        with _errors_naming(self._name):
             preamble = _read_preamble(file.read(_PREAMBLE_BYTES), self._size())
             header = memoryview(file.read(preamble.header_bytes))
             self._header = _Header.read(preamble, header)
@@ -119,7 +119,7 @@ class ModelFile:
 
     def read_model(self) -> StoredModel:
         """Map the tables, which processes then share, and verify them."""
-        with _blaming(self._name):
+        with _errors_naming(self._name):
             _check_length(self._header.preamble, self._size())
             mapped = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
             return self._header.read_model(memoryview(mapped))
@@ -146,7 +146,7 @@ class _Header(NamedTuple):
             description["tables"] if outline.composition else [description["tables"]]
         )
         if len(tables) != len(outline.layouts):
-            raise ValueError("its header miscounts the members")
+            raise ValueError("its header has the wrong number of members")
         return cls(preamble, outline, tables)
 
     def read_model(self, contents: memoryview) -> StoredModel:
@@ -158,7 +158,7 @@ class _Header(NamedTuple):
             known = {name: getattr(outline, name) for name in _IN_OUTLINE}
             layouts.append(decoder.decode_fields(tables, Layout, **known))
             if layouts[-1].n_trees != outline.n_trees:
-                raise ValueError("its header miscounts the trees")
+                raise ValueError("its header has the wrong number of trees")
         if root := self.outline.composition:
             leaves = root.leaves(self.outline.schema)
             for (leaf, _), layout in zip(leaves, layouts, strict=True):
@@ -170,7 +170,9 @@ def _read_preamble(start: bytes, file_bytes: int) -> _Preamble:
     if not start:
         raise ModelFileError("is empty")
     if not MAGIC.startswith(start[: len(MAGIC)]):
-        raise ModelFileError("is not a .forest file: it lacks the magic number")
+        raise ModelFileError(
+            "is not a .forest file: it does not start with the magic number"
+        )
     if len(start) < _PREAMBLE_BYTES:
         raise ModelFileError(f"is cut off after {len(start)} bytes")
     preamble = _Preamble(*_PREAMBLE.unpack_from(start))
@@ -210,7 +212,7 @@ def _checksum(chunks: list[Any]) -> int:
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _errors_naming(name: str) -> Iterator[None]:
     """Name the file in whatever error its contents cause."""
     try:
         yield
@@ -229,5 +231,5 @@ def _blaming(name: str) -> Iterator[None]:
         TypeError,
         ValueError,
     ) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ModelFileError(f"{name} holds no valid model: {cause}") from error

@@ -40,7 +40,7 @@ class ColumnRead:
     operations : tuple of Operation
     vocabulary : Vocabulary or None
     faults : array
-        Why each of its codes is refused, or 0. A read that ends in numbers has none.
+        The `Fault` of each of its codes, or 0. A read that ends in numbers has none.
     categories : list
         The names that its encoder knows.
     stage : Stage or None
@@ -103,14 +103,14 @@ class Computed(NamedTuple):
         return start._replace(operations=(*start.operations, *operations))
 
     def as_floats(self) -> "Computed":
-        """Make NaN of None."""
+        """Turn None into NaN."""
         if not self.may_hold_none:
             return self
         fill = Operation(Kind.FILL, gap=Gap.NONE, fill=math.nan)
         return Computed(self.column, (*self.operations, fill))
 
     def flag_objects(self, flag: Operation) -> "Expression":
-        """Say where the gaps are in a column that may hold text."""
+        """Flag the missing values of a column that may hold text."""
         if not self.is_as_given:
             return self.then(flag)
         markers = [flag.marker] if flag.gap == Gap.MARKER else []
@@ -173,7 +173,7 @@ class Lookup(NamedTuple):
         if (self.texts or fills_text) and _as_given(operations):
             cells = _apply_to_cells(operations, self._cells(), self.read.faults)
             return _lookup_of(self.read, cells)
-        self.as_floats()  # for its refusals
+        self.as_floats()  # for the errors that it raises
         values = [*self.listed.values(), self.default]
         for operation in _for_numbers(operations):
             if operation.kind < Kind.REFUSE_NAN:
@@ -188,7 +188,7 @@ class Lookup(NamedTuple):
         )
 
     def as_floats(self) -> "Lookup":
-        """Refuse the cells that have become text."""
+        """Mark the cells that have become text as errors."""
         if not self.texts:
             return self
         for code in self.texts:
@@ -248,7 +248,7 @@ def _as_given(operations: Sequence[Operation]) -> bool:
 def _apply_to_cells(
     operations: Sequence[Operation], cells: list[object], faults: Array
 ) -> list[object]:
-    """Fill the cell of each code, and note in `faults` the codes that are refused."""
+    """Fill the cell of each code, and note in `faults` the codes that are errors."""
     for operation in operations:
         if operation.kind == Kind.FILL:
             cells = [operation.fill if _is_gap(c, operation) else c for c in cells]

@@ -1,4 +1,4 @@
-"""What can be wrong with a cell, and the words for it."""
+"""What can be wrong with a cell, and the error message for each case."""
 
 from enum import IntEnum
 from numbers import Complex, Real
@@ -10,7 +10,7 @@ from forest.transforms.values import as_number
 
 
 class Fault(IntEnum):
-    """Why a cell is refused. Zero stands for no fault."""
+    """Why a cell raises an error. Zero stands for no fault."""
 
     NOT_A_NUMBER = 1
     TOO_LARGE = 2
@@ -25,7 +25,7 @@ class Fault(IntEnum):
 
 
 class RefusedReadError(Exception):
-    """A program met a cell that the model refuses, in this read and row of a block."""
+    """A program found a bad cell, in this read and row of a block."""
 
     def __init__(self, fault: int, read: int, row: int) -> None:
         super().__init__(fault, read, row)
@@ -80,7 +80,7 @@ _WORDS = {
 def bad_value(
     fault: Fault, cell: object, row: int, column: str | int, **details: object
 ) -> BadValueError:
-    """Word the refusal of a cell. `details` fill the blanks in its words."""
+    """Build the error for a bad cell. `details` fill the blanks in its message."""
     if isinstance(cell, np.floating | np.integer | np.complexfloating | np.character):
         cell = cell.item()
     if fault == Fault.UNDEFINED and _is_missing(cell):

@@ -49,7 +49,7 @@ def find_features(schema: Schema, signature: Signature) -> Features:
     if schema.integer_arrays_as_float32 and is_array and is_whole(common_dtype(slots)):
         checks.append(Operation(Kind.ROUND, size=4))
     if source and slots[0].form == "sparse":
-        require_dense(source.absent_entry != "refused", "a last step")
+        require_dense(source.absent_entry != "refused", "a final estimator")
         if source.stored_nan not in ("missing", schema.stored_nan):
             checks.append(Operation(Kind.REFUSE_NAN, fault=Fault.MISSING_IN_SPARSE))
         if source.absent_entry == "missing":
@@ -58,7 +58,7 @@ def find_features(schema: Schema, signature: Signature) -> Features:
     for feature, categories in placed.items():
         if not (is_array and categories.arrays_hold_codes):
             slot = slots[feature]
-            require_dense(slot.form != "sparse", "a last step")
+            require_dense(slot.form != "sparse", "a final estimator")
             [codes] = slot.expression.encode(_as_step(categories))
             slots[feature] = slot._replace(expression=codes)
     has_spare_lists = len(placed) < len(schema.category_lists) and not is_array

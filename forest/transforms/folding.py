@@ -1,6 +1,6 @@
 """Follow a Pipeline's steps for one kind of input, to an expression for each feature.
 
-Exact answers hang on the dtype in which each step computes, so the slots carry the
+Exact results depend on the dtype in which each step computes, so the slots carry the
 dtypes that scikit-learn's arrays would have.
 """
 

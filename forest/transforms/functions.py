@@ -197,7 +197,7 @@ def fold_flag(step: Flag, slots: list[TracedColumn]) -> list[TracedColumn]:
 
 
 def guards_of(step: Flag, flags: list[TracedColumn]) -> list[Expression]:
-    """Return values that raise an error for a gap in one of the `refused` inputs."""
+    """Return values that raise an error if one of the `refused` inputs is missing."""
     if step.refused is None:
         return []
     is_zero = Operation(Kind.REFUSE_OUTSIDE, low=0.0, high=0.0, fault=Fault.MISSING)

@@ -68,10 +68,10 @@ class Operation(NamedTuple):
     gap: Gap = Gap.MARKER
     marker: float | str = 0.0
     fill: float | str | None = 0.0
-    fault: int = 0  # the `Fault` with which it refuses a value
+    fault: int = 0  # the `Fault` that it reports for a bad value
     table: Array | None = None
     function: np.ufunc | None = None
-    # The operations in a branch refuse nothing.
+    # The operations in a branch never report a fault.
     branches: tuple[Sequence["Operation"], Sequence["Operation"]] = ((), ())
 
 

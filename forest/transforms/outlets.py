@@ -109,7 +109,7 @@ def read_of(expression: Expression) -> ColumnRead:
 
 
 def _relative_to(absent: float, expression: Lookup, *, always: bool) -> Lookup:
-    """Make `absent` the default of a table: `always`, or unless that would swell it."""
+    """Make `absent` a table's default. Unless `always`, only if it stays small."""
     if are_same(expression.default, absent):
         return expression
     codes = range(expression.read.n_codes)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class Mixer(Protocol):
     """A function of several columns. Any number of threads may call it at once.
 
-    It refuses no row: the checks belong among the operations of its inputs, where an
+    It rejects no row: the checks belong among the operations of its inputs, where an
     error can name the user's own cell.
 
     Attributes

@@ -99,5 +99,5 @@ def require_dense(holds: bool, culprit: str) -> None:
     if not holds:
         raise ValueError(
             f"Expected dense input, got a sparse matrix: this Pipeline has {culprit} "
-            "that takes none. Convert it with toarray()."
+            "that does not accept sparse input. Convert it with toarray()."
         )

@@ -72,7 +72,7 @@ class Widener:
 
 
 def _columns_told_apart(preprocessing: steps.Preprocessing) -> list[int]:
-    """Return the raw columns ahead of any step that is not indifferent."""
+    """Return the raw columns that reach a step that tells int64 from float64."""
     start = preprocessing.n_columns + sum(s.n_outputs for s in preprocessing.steps)
     matters = np.zeros(start, bool)
     for step in reversed(preprocessing.steps):

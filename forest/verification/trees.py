@@ -13,7 +13,7 @@ from forest.core.ensemble import NO_SET, Ensemble
 from forest.core.schema import Schema
 from forest.core.tasks import Link
 from forest.errors import UnsupportedModelError
-from forest.importers.libraries import source_answers
+from forest.importers.libraries import source_results
 from forest.importers.scikit_learn.pipelines import is_container
 from forest.inputs.names import find_columns
 from forest.model import Forest
@@ -24,14 +24,14 @@ _MAX_PROBE_CELLS = 1 << 24
 _MAX_PATHS = 1 << 16
 
 
-def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> None:
-    """Raise for the first row of X, or row at a threshold, whose answer differs."""
+def check_results(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> None:
+    """Raise an error for the first row of X, or row at a threshold, that differs."""
     has_last_step = is_container(fitted) and ensemble.schema.preprocessing is not None
     if not len(model.predict(X)):
         raise ValueError("Expected at least one row to check, got none.")
     given, X = X, as_source_takes(X, ensemble.schema, keeps_columns=has_last_step)
-    expected = _answers_to_table(fitted, given, ensemble, keeps_columns=has_last_step)
-    expected = expected or source_answers(fitted, X)
+    expected = _results_for_table(fitted, given, ensemble, keeps_columns=has_last_step)
+    expected = expected or source_results(fitted, X)
     _compare(model, ensemble, expected, given, lambda row: f"row {row}")
     if has_last_step:
         return  # The thresholds are in the features that the last step is given.
@@ -45,7 +45,7 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
         _compare(
             model,
             ensemble,
-            source_answers(fitted, X),
+            source_results(fitted, X),
             X,
             lambda i: (
                 f"row {row[i]} with column {names[feature[i]]!r} set to "
@@ -54,7 +54,7 @@ def check_answers(model: Forest, ensemble: Ensemble, fitted: Any, X: Any) -> Non
         )
 
 
-def _answers_to_table(
+def _results_for_table(
     fitted: Any, X: Any, ensemble: Ensemble, *, keeps_columns: bool
 ) -> dict[str, Any] | None:
     """Return the source's predictions for a Polars or Arrow table, if it takes that."""
@@ -72,7 +72,7 @@ def _answers_to_table(
         # These two can end the process when such a table holds anything but numbers.
         is_fragile = ensemble.source.startswith(("LightGBM", "CatBoost"))
         if keeps_columns or not (is_fragile and has_text):
-            return source_answers(fitted, table.to_native())
+            return source_results(fitted, table.to_native())
     return None
 
 
@@ -108,11 +108,11 @@ def as_source_takes(X: Any, schema: Schema, *, keeps_columns: bool) -> Any:
 def _compare(
     model: Forest,
     ensemble: Ensemble,
-    answers: dict[str, Any],
+    results: dict[str, Any],
     X: Any,
     word: Callable[[int], str],
 ) -> None:
-    first = min(_differences(model, ensemble, answers, X), default=None)
+    first = min(_differences(model, ensemble, results, X), default=None)
     if first is not None:
         row, method, ours, theirs = first
         raise UnsupportedModelError(
@@ -122,11 +122,11 @@ def _compare(
 
 
 def _differences(
-    model: Forest, ensemble: Ensemble, answers: dict[str, Any], X: Any
+    model: Forest, ensemble: Ensemble, results: dict[str, Any], X: Any
 ) -> Iterator[tuple[int, str, str, str]]:
-    """Give the first row that differs for each method, with the two answers."""
+    """Give the first row that differs for each method, with both results."""
     is_classifier = bool(ensemble.task.class_labels)
-    expected = {name: as_table(a) for name, a in answers.items()}
+    expected = {name: as_table(a) for name, a in results.items()}
     # Rounding in float32 grows with the number of terms.
     rough = 1e-5 * max(1, math.sqrt(ensemble.n_trees / 500))
     is_rough = any(each.dtype == np.float32 for each in expected.values())
@@ -154,8 +154,8 @@ def _differences(
             yield row, method, show_cells(ours[row]), show_cells(theirs[row])
 
 
-def as_table(answer: Any) -> Array:
-    table = np.hstack(answer) if isinstance(answer, list) else np.asarray(answer)
+def as_table(result: Any) -> Array:
+    table = np.hstack(result) if isinstance(result, list) else np.asarray(result)
     return table.reshape(len(table), -1)
 
 
@@ -168,16 +168,16 @@ def _is_near_tie(probabilities: Array, tolerance: float) -> Array:
     return (gap <= tolerance) | (abs(probabilities - 0.5) <= tolerance).any(axis=1)
 
 
-def _size_of_terms(ensemble: Ensemble, method: str, answers: Array) -> float:
+def _size_of_terms(ensemble: Ensemble, method: str, results: Array) -> float:
     """Return the size against which rounding is judged, since terms can cancel."""
-    parts = [answers]
+    parts = [results]
     if method == "decision_function" or ensemble.task.link == Link.IDENTITY:
         largest = np.abs(ensemble.values).max() / np.abs(ensemble.divisor)
         parts += [largest, np.asarray(ensemble.start), np.asarray(ensemble.offset)]
     elif ensemble.task.link in (Link.EXP, Link.CAPPED_EXP):
         # The rounding of a margin becomes a share of its exponential.
         with np.errstate(all="ignore"):
-            parts.append(answers * np.log(answers))
+            parts.append(results * np.log(results))
     return max(float(np.abs(each[np.isfinite(each)]).max(initial=0)) for each in parts)
 
 

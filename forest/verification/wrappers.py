@@ -22,7 +22,7 @@ from forest.predictor import Predictor
 from forest.verification.trees import (
     as_source_takes,
     as_table,
-    check_answers,
+    check_results,
     show_cells,
 )
 
@@ -34,7 +34,7 @@ _ROUGH_SOURCES = ("XGBoost", "ONNX", "Treelite", "YDF")
 def check_model(model: Forest, imported: Imported, fitted: Any, X: Any) -> None:
     """Raise an error for the first row whose prediction differs."""
     if isinstance(imported, Ensemble):
-        check_answers(model, imported, fitted, X)
+        check_results(model, imported, fitted, X)
     else:
         _check_composite(model, imported, fitted, X)
     if not (is_container(fitted) or is_wrapper(fitted)):

@@ -237,7 +237,7 @@ def test_sparse_input(dtype):
         model = converted(pipeline)
         for form in (X, X.tocsc(), X.toarray()):
             assert_same_features(model, pipeline, form)
-    with pytest.raises(ValueError, match=r"has a scaler that takes none.* toarray"):
+    with pytest.raises(ValueError, match=r"a scaler that does not accept.* toarray"):
         converted(fit(SCALERS[0], X=X.toarray())).predict(X)
 
 

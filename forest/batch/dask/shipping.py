@@ -16,6 +16,7 @@ def import_dask(name: str) -> Any:
         return import_module(name)
     except ImportError as error:
         raise ImportError(
-            f"This needs Dask ({error}). Install dask[dataframe,distributed].",
+            f"This needs Dask ({error}). Run "
+            'pip install "dask[dataframe,distributed]".',
             name=name,
         ) from error

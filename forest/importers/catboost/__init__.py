@@ -3,8 +3,8 @@
 from forest.importers.catboost.model import (
     from_cbm,
     from_document,
-    source_answers,
+    source_results,
     to_ensemble,
 )
 
-__all__ = ["from_cbm", "from_document", "source_answers", "to_ensemble"]
+__all__ = ["from_cbm", "from_document", "source_results", "to_ensemble"]

@@ -148,19 +148,19 @@ def _count_best_rounds(document: Document, n_saved: int) -> int | None:
     return int(metrics["best_iteration"]) + 1
 
 
-def source_answers(model: Any, X: Any) -> dict[str, Any]:
-    """Return CatBoost's own answers, in the terms of `forest.verification`."""
+def source_results(model: Any, X: Any) -> dict[str, Any]:
+    """Return CatBoost's own predictions, in the terms of `forest.verification`."""
     from catboost import CatBoost
 
-    answers = {
+    results = {
         "apply": model.calc_leaf_indexes(X),
         "decision_function": CatBoost.predict(model, X, "RawFormulaVal"),
     }
     if hasattr(model, "predict_proba"):
-        answers["response"] = model.predict_proba(X)
+        results["response"] = model.predict_proba(X)
     if type(model) is not CatBoost:
-        answers["predict"] = model.predict(X)
-    return answers
+        results["predict"] = model.predict(X)
+    return results
 
 
 def _read_fitted(model: Any) -> tuple[Document, dict[str, Counts]]:
@@ -170,7 +170,7 @@ def _read_fitted(model: Any) -> tuple[Document, dict[str, Counts]]:
         model._object._is_oblivious() or model._object._has_leaf_weights_in_model()
     ):
         raise UnsupportedModelError(
-            "This CatBoost model lacks its leaf weights, as after loading from ONNX. "
+            "This CatBoost model has no leaf weights, as after loading from ONNX. "
             "Pass the ONNX file to forest.load instead."
         )
     with TemporaryDirectory() as folder:

@@ -96,7 +96,7 @@ def encode(node: Node, tensor: Tensor, table: Table, steps: StepList) -> Tensor:
 def _for_written_integers(node: Node, table: Table) -> Table:
     """ML.NET casts integers to text before it looks them up."""
     if not all(re.fullmatch(r"0|-?[1-9][0-9]{0,18}", key) for key in table.keys):
-        node.refuse("with keys that no integer is written as")
+        node.refuse("with text keys that do not spell integers")
     return table._replace(keys=[int(key) for key in table.keys])
 
 

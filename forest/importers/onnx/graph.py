@@ -172,7 +172,7 @@ class Graph:
         first = self.trees[0]
         require(len(first.inputs) == 1, "its trees need one input")
         if any(node.inputs != first.inputs for node in self.trees):
-            first.refuse("beside another that reads other values")
+            first.refuse("beside another tree node that reads other values")
         needed, self.before = set(first.inputs), []
         for node in reversed(nodes):
             if not needed.isdisjoint(node.outputs):
@@ -216,7 +216,7 @@ class Graph:
         if self.trees == [node]:
             return
         if node.op in _TREES:
-            node.refuse("beside another, unless their results are summed")
+            node.refuse("beside another tree node, unless their results are summed")
         if node.op not in ("Sum", "Add") or len(node.inputs) < len(node.constants):
             node.refuse("after the trees")
         terms = []

@@ -11,11 +11,11 @@ from forest.errors import UnsupportedModelError, require
 from forest.importers.onnx.graph import Graph
 from forest.importers.onnx.inputs import Features
 from forest.importers.onnx.outputs import fold_outputs
-from forest.importers.onnx.runtime import source_answers
+from forest.importers.onnx.runtime import source_results
 from forest.importers.onnx.thresholds import move_thresholds
 from forest.importers.onnx.trees import read_trees
 
-__all__ = ["from_file", "source_answers", "to_ensemble"]
+__all__ = ["from_file", "source_results", "to_ensemble"]
 
 
 def to_ensemble(model: Any) -> Ensemble:

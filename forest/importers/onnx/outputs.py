@@ -67,7 +67,7 @@ def fold_outputs(graph: Graph, fields: dict[str, Any]) -> dict[str, Any]:
         node.refuse(f"with one target and the post_transform {transform}")
     if n_scores > 1 and len(base) and base[~is_weighted].any():
         # ONNX Runtime leaves out the base value where a row reaches no weight.
-        node.refuse("with a base value for a target that can lack weights")
+        node.refuse("with a base value for a target that some leaves omit")
     n_trees = len(fields["tree_bounds"]) - 1
     divisor = np.full(n_scores, float(n_trees if aggregate == "AVERAGE" else 1))
     offset = base if len(base) else np.zeros(n_scores)
@@ -230,7 +230,7 @@ def _classifier(
         return _binary(task, fields["values"], base, weighted, is_signed=is_signed)
     require(len(base) in (0, len(classes)), "it needs a base value for each class")
     if is_signed and not len(base) and not is_weighted.all():
-        node.refuse("with negative weights and a class that can lack any")
+        node.refuse("with negative weights and a class that some leaves omit")
     return {"task": task, "offset": base if len(base) else 0.0}
 
 

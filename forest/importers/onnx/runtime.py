@@ -10,7 +10,7 @@ from forest.importers.onnx.graph import Graph, Input
 from forest.importers.onnx.outputs import decided_outputs
 
 
-def source_answers(model: Any, X: Any) -> dict[str, Any]:
+def source_results(model: Any, X: Any) -> dict[str, Any]:
     """Return ONNX Runtime's predictions for the model's columns, in their order."""
     try:
         import onnxruntime
@@ -31,17 +31,17 @@ def source_answers(model: Any, X: Any) -> dict[str, Any]:
         if decided.probability:
             return {"predict": labels, "response": results[decided.probability]}
         return {"predict": labels}
-    answers = {}
+    expected = {}
     for name in graph.labels:
-        answers["predict"] = results[name]
+        expected["predict"] = results[name]
     for scores in (results[name] for name in graph.scores):
         if isinstance(scores, list):
             classes = graph.trees[0].classes.tolist()
             rows = [[row[label] for label in classes] for row in scores]
             scores = np.array(rows, np.float32)
         # Several nodes of trees sum in float32, even where the result is cast.
-        answers["response"] = scores.astype(np.float32) if graph.trees[1:] else scores
-    return answers
+        expected["response"] = scores.astype(np.float32) if graph.trees[1:] else scores
+    return expected
 
 
 def _feeds(graph: Graph, X: Any) -> dict[str, Array]:

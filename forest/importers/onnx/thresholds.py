@@ -52,7 +52,8 @@ def _raw_cuts(
         raw[chosen] = part.raw_cuts(cuts[chosen], places)
     if np.isnan(raw).any():
         raise UnsupportedModelError(
-            "An ONNX split has a threshold below all that the nodes before it can give."
+            "An ONNX split has a threshold below every value that the nodes before "
+            "it can produce."
         )
     return raw
 

@@ -48,8 +48,9 @@ def sets_of_trees(trees: Sequence[Any]) -> tuple[Array, ValueSets]:
     n_codes = max(int(trees[0]._n_categories.max()), 1)
     if (n_sets := int(has_set.sum())) * n_codes > MAX_CHOICES:
         raise UnsupportedModelError(
-            f"A forest's splits on categories, times the categories of a column, may "
-            f"come to {MAX_CHOICES:,}. This one has {n_sets:,} and {n_codes:,}."
+            "The number of categorical splits times the number of categories in a "
+            f"column may be at most {MAX_CHOICES:,}. This model has {n_sets:,} such "
+            f"splits and {n_codes:,} categories."
         )
     return has_set, _sets_of(_codes_going_left(each, n_codes) for each in trees)
 

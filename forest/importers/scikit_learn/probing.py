@@ -17,7 +17,7 @@ from forest.importers.scikit_learn.slots import Slots, plain_cells
 
 
 class Probes(NamedTuple):
-    """Cells for one column: those that must pass, and those that may be refused.
+    """Cells for one column: those that must pass, and those that may raise an error.
 
     Every column of a transformer has the same number of `doubtful` ones.
     """
@@ -29,7 +29,7 @@ class Probes(NamedTuple):
 class Responses(NamedTuple):
     """A column's outputs: their places in the result, and their row for each probe.
 
-    The row of a refused cell is None.
+    The row of a cell that raises an error is None.
     """
 
     places: Array

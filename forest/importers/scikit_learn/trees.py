@@ -31,7 +31,7 @@ _LINKS = {
 
 
 def to_ensemble(model: Any) -> Ensemble:
-    """Import a fitted estimator, or refuse it by name."""
+    """Import a fitted estimator, or raise an error that names it."""
     base = library_class(model, "sklearn", _IMPORTERS)
     if base is not None:
         refuse_overrides(model, "sklearn")

@@ -41,7 +41,7 @@ def _outputs(stage: Stage) -> list[tuple[str, list[str], int]]:
     inputs, outputs = stage.columns("input"), stage.columns("output")
     if stage.kind == "VectorAssembler":
         return [(outputs[0], inputs, 0)]
-    require(len(inputs) == len(outputs), f"its {stage.kind} lacks a column")
+    require(len(inputs) == len(outputs), f"its {stage.kind} is missing a column")
     return [(output, [inputs[place]], place) for place, output in enumerate(outputs)]
 
 

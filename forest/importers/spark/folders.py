@@ -75,7 +75,7 @@ def _trees(folder: Path, kind: str, metadata: dict[str, Any]) -> Trees:
 
 
 def _listing(folder: Path) -> list[Path]:
-    require(folder.is_dir(), f"it lacks the folder {folder.name!r}")
+    require(folder.is_dir(), f"it has no folder {folder.name!r}")
     return sorted(folder.iterdir())
 
 

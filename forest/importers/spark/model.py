@@ -38,7 +38,7 @@ def to_ensemble(model: Any) -> Ensemble:
     return _import(_stages_of(model), __version__)
 
 
-def source_answers(model: Any, X: Any) -> dict[str, Any]:
+def source_results(model: Any, X: Any) -> dict[str, Any]:
     """Return Spark's predictions for the model's columns, in their order."""
     parts = _divide(_stages_of(model))
     params = parts.model.params
@@ -78,7 +78,7 @@ def _import(stages: list[Stage], version: str) -> Ensemble:
 
 
 def _divide(stages: list[Stage]) -> _Parts:
-    """Find the model, and refuse by name each stage that is not supported there."""
+    """Find the model, or raise an error that names each unsupported stage."""
     found = [(place, s.trees) for place, s in enumerate(stages) if s.trees is not None]
     if len(found) != 1:
         kinds = ", ".join(stage.kind for stage in stages[:20]) or "no stage"
@@ -91,11 +91,12 @@ def _divide(stages: list[Stage]) -> _Parts:
     decoder = None
     if after and trees.n_classes is not None and _names_classes(after[0], model):
         decoder = after.pop(0)
-    refused = [stage.kind for stage in before if stage.kind not in TRANSFORMERS]
-    refused += [f"{stage.kind} after the model" for stage in after]
-    if refused:
+    unsupported = [stage.kind for stage in before if stage.kind not in TRANSFORMERS]
+    unsupported += [f"{stage.kind} after the model" for stage in after]
+    if unsupported:
         raise UnsupportedModelError(
-            f"These stages of the Spark model are not supported: {', '.join(refused)}. "
+            "These stages of the Spark model are not supported: "
+            f"{', '.join(unsupported)}. "
             f"The model may follow {', '.join(TRANSFORMERS)}, and a classifier may be "
             "followed by an IndexToString that has its labels."
         )

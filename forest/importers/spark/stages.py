@@ -80,5 +80,5 @@ def kind_of(class_name: str) -> str:
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise UnsupportedModelError(
-            f"Spark's pipelines may lie {MAX_NESTING} deep within one another."
+            f"Spark's pipelines may be nested at most {MAX_NESTING} deep."
         )

@@ -42,7 +42,7 @@ def read_trees(stage: Stage, trees: Trees, labels: Array | None) -> dict[str, An
     cover = statistics.sum(axis=1) if has_counts else statistics[:, 0]
 
     if has_counts:
-        require(sizes[0] == trees.n_classes, "a node lacks the count of a class")
+        require(sizes[0] == trees.n_classes, "a node has no count for one class")
         require((cover[is_leaf] > 0).all(), "a leaf has no rows")
         values = statistics[is_leaf] / cover[is_leaf, np.newaxis]
     else:
@@ -73,7 +73,7 @@ def _output(stage: Stage, trees: Trees, labels: Array | None) -> dict[str, Any]:
     n_classes = checked_margins(trees.n_classes)
     if labels is None:
         labels = np.arange(n_classes, dtype=np.float64)
-    require(len(labels) >= n_classes, "its IndexToString lacks the label of a class")
+    require(len(labels) >= n_classes, "its IndexToString has no label for one class")
     classes = (labels[:n_classes],)
     if is_boosted:
         boosted = Classification(
