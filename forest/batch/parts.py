@@ -41,7 +41,7 @@ _UNFINISHED = re.compile(r"\.forest-.+\.part")
 
 
 def names_a_folder(path: str) -> bool:
-    """A `Path` loses its last slash, so a folder that is empty or ours counts too."""
+    """A `Path` loses its last slash, so an empty folder or one of parts counts too."""
     if path.endswith(("/", os.sep)):
         return True
     return os.path.isdir(path) and (

@@ -56,7 +56,7 @@ def as_average(ensemble: Ensemble) -> Ensemble | None:
 
 
 def check_needs_no_bounds(full: Engine, sampler: Sampler) -> None:
-    """Refuse a model whose sums are probabilities although it is no plain average."""
+    """Reject a model whose sums are probabilities although it is no plain average."""
     task = full.layout.task
     if gives_probabilities_directly(task) and all(
         are_probabilities(full.score(block, Output.RESPONSES))

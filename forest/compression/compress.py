@@ -1,4 +1,4 @@
-"""`compress`: fewer and shallower trees, refitted to answer as the full model does."""
+"""`compress`: fewer and shallower trees, refitted to predict as the full model does."""
 
 import warnings
 from collections.abc import Callable

@@ -68,8 +68,8 @@ def keep_trees(ensemble: Ensemble, is_chosen: Array) -> Ensemble:
 def _rank_splits(hierarchy: Hierarchy, cover: Floats, means: Floats) -> Array:
     """Sort the splits from best to worst, each after its parent.
 
-    A split gains the squared change that it makes to the answers of its rows, and is
-    worth the largest gain that it leads to.
+    A split gains the squared change that it makes to the predictions of its rows, and
+    is worth the largest gain that it leads to.
     """
     worth = np.zeros(len(cover))
     for splits in reversed(hierarchy.levels):

@@ -1,4 +1,4 @@
-"""Refit the leaves of a small model, all together, to a large model's answers."""
+"""Refit the leaves of a small model, all together, to a large model's predictions."""
 
 from collections.abc import Callable
 
@@ -39,7 +39,7 @@ def refit(
     """Return new values for the leaves of `small`.
 
     Adagrad starts from the old values, and its initial accumulator holds a leaf near
-    them unless many rows disagree. In an average, each leaf stays an answer that a tree
+    them unless many rows disagree. In an average, each leaf stays a value that a tree
     could give.
     """
     task, values = small.task, small.values.copy()

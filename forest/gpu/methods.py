@@ -1,4 +1,4 @@
-"""Which kernel answers each method, and what then becomes of its results."""
+"""Which kernel computes each method, and how its results are finished."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,13 +15,13 @@ from forest.predict.methods import MethodSpec, methods_of
 
 
 class GpuMethod(NamedTuple):
-    """One kind of answer.
+    """How one method is computed.
 
     Attributes
     ----------
     kernel : Kernel
     on_host : callable
-        Makes the answer from the kernel's results as a NumPy array.
+        Makes the method's result from the kernel's output as a NumPy array.
     on_device : callable or None
         Does the same, given the module of the array and the array. It is None for
         labels that a GPU cannot hold.
@@ -36,43 +36,43 @@ class GpuMethod(NamedTuple):
 
 
 def gpu_methods_of(layout: Layout) -> dict[str, GpuMethod]:
-    """Say how each method is answered."""
+    """Say how each method is computed."""
     task, width = layout.task, layout.values.shape[1]
     per_tree = (layout.n_trees, width) if width > 1 else (layout.n_trees,)
-    answers = {
+    methods = {
         "apply": _anywhere(Kernel.LEAF_IDS, lambda ids: ids),
         "predict_per_tree": _anywhere(
             Kernel.TREE_VALUES, lambda values: values.reshape(len(values), *per_tree)
         ),
     }
-    for method, answer in methods_of(layout).items():
-        if method not in answers:
-            answers[method] = _from_sums(answer)
+    for method, spec in methods_of(layout).items():
+        if method not in methods:
+            methods[method] = _from_sums(spec)
     if isinstance(task, Classification) and not task.as_indicators:
         are_numbers = all(each.dtype.char in "?bBhHiIlLqQefd" for each in task.classes)
         on_device = partial(_class_labels, task) if are_numbers else None
-        answers["predict"] = answers["predict"]._replace(on_device=on_device)
+        methods["predict"] = methods["predict"]._replace(on_device=on_device)
     if isinstance(task, OutlierDetection):
         on_device = partial(_outlier_labels, _last_outlying_margin(task))
-        answers["predict"] = answers["predict"]._replace(on_device=on_device)
-    return answers
+        methods["predict"] = methods["predict"]._replace(on_device=on_device)
+    return methods
 
 
 def _anywhere(
     kernel: Kernel, finish: Callable[[Any], Any], row_bytes: int = 0
 ) -> GpuMethod:
-    """Make an answer whose `finish` takes NumPy's and CuPy's arrays alike."""
+    """Make a method whose `finish` takes NumPy's and CuPy's arrays alike."""
     return GpuMethod(kernel, finish, lambda xp, results: finish(results), row_bytes)
 
 
-def _from_sums(answer: MethodSpec) -> GpuMethod:
+def _from_sums(spec: MethodSpec) -> GpuMethod:
     def finish(sums: Any) -> Any:
-        if answer.flat and sums.shape[1] == 1:
+        if spec.flat and sums.shape[1] == 1:
             sums = sums[:, 0]
-        return sums if answer.finish is None else answer.finish(sums)
+        return sums if spec.finish is None else spec.finish(sums)
 
     kernel = {Output.MARGINS: Kernel.MARGINS, Output.RESPONSES: Kernel.RESPONSES}
-    return _anywhere(kernel[answer.output], finish, answer.row_bytes)
+    return _anywhere(kernel[spec.output], finish, spec.row_bytes)
 
 
 def _class_labels(task: Classification, xp: Any, margins: Any) -> Any:

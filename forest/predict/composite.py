@@ -139,10 +139,10 @@ class CompositeScorer(Scorer):
             return None
         return [blocks[index] for index in self._of_member]
 
-    def _choose_methods(self) -> dict[str, Callable[[Any], Array]]:
+    def _choose_methods(self) -> dict[str, Callable[[Blocks], Array]]:
         runner, root = self._runner, self._root
         labels = root.task.class_labels
-        methods: dict[str, Callable[[Any], Array]] = {
+        methods: dict[str, Callable[[Blocks], Array]] = {
             "outputs": self._outputs,
             "apply": partial(self._by_tree, "apply"),
             "predict_per_tree": partial(self._by_tree, "predict_per_tree"),
