@@ -1,5 +1,6 @@
 """Comparisons and builders that several test modules share."""
 
+import re
 import subprocess
 import sys
 import textwrap
@@ -161,3 +162,8 @@ def _hist_leaves(fitted, X):
         )
         leaves.append(numbered.predict(X, *known, n_threads=1))
     return np.transpose(leaves)
+
+
+def name_of_case(value):
+    """Name a test's parameter in the same way in every worker: with no address."""
+    return re.sub(r" at 0x\w+", "", " ".join(repr(value).split()))

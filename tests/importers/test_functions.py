@@ -26,6 +26,7 @@ from forest.model import predictor_of
 from forest.transforms.program import feature_sources
 from tests.importers.test_transformers import FRESH, TARGET, TRAINING, converted, fit
 from tests.inputs.support import NAMES, NUMBERS, assert_same_features, features_of
+from tests.support import name_of_case
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
@@ -83,7 +84,7 @@ def test_every_ufunc_in_every_dtype(name):
         MissingIndicator(),
         MissingIndicator(features="all", sparse=True),
     ],
-    ids=repr,
+    ids=name_of_case,
 )
 def test_other_functions(step):
     X = FRESH[NUMBERS].assign(income=FRESH.income.abs() * 1.237)
@@ -94,7 +95,7 @@ def test_other_functions(step):
     assert_same_for_dicts(model, X)
 
 
-@pytest.mark.parametrize("fitted", [[], [pre.StandardScaler()]], ids=repr)
+@pytest.mark.parametrize("fitted", [[], [pre.StandardScaler()]], ids=name_of_case)
 def test_a_step_that_was_never_fitted_takes_the_columns_of_the_next(fitted):
     rest = fit(*fitted, X=np.abs(FILLED))
     pipeline = make_pipeline(FunctionTransformer(np.abs), *rest)
@@ -125,7 +126,7 @@ def test_nan_to_num_replaces_infinities():
         pre.Normalizer("max"),
         FunctionTransformer(np.tanh, validate=True),
     ],
-    ids=repr,
+    ids=name_of_case,
 )
 @pytest.mark.parametrize("trained_on", ["float64", "float32"])
 def test_fitted_functions(step, trained_on):
@@ -167,7 +168,7 @@ def test_normal_quantiles_far_into_the_tails():
         IncrementalPCA(2),
         TruncatedSVD(2, random_state=0),
     ],
-    ids=repr,
+    ids=name_of_case,
 )
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_sums_differ_in_their_last_bits_at_most(step, dtype):
@@ -195,7 +196,7 @@ def test_sums_differ_in_their_last_bits_at_most(step, dtype):
         TruncatedSVD(4, random_state=0),
         make_union(pre.MaxAbsScaler(), TruncatedSVD(2, random_state=0)),
     ],
-    ids=repr,
+    ids=name_of_case,
 )
 def test_sparse_results_keep_their_absent_entries(step):
     numbers = make_pipeline(SimpleImputer(), FunctionTransformer(np.abs))
@@ -384,7 +385,7 @@ def test_a_norm_is_added_in_the_order_of_its_container(norm, dtype, width):
         assert_same_features(converted(pipeline), pipeline, each)
 
 
-@pytest.mark.parametrize("ahead", [[], [pre.MaxAbsScaler()]], ids=repr)
+@pytest.mark.parametrize("ahead", [[], [pre.MaxAbsScaler()]], ids=name_of_case)
 @pytest.mark.parametrize("known", [["income"], []])
 def test_an_indicator_refuses_a_gap_that_it_did_not_see_in_training(ahead, known):
     X = FILLED.assign(**{name: TRAINING[name] for name in known})
