@@ -117,13 +117,14 @@ def save_model(
     described.save(str(folder / "MLmodel"))
 
 
-def log_model(model: Any, name: str = "model", **options: Any) -> Any:
+def log_model(model: Any, name: str | None = None, **options: Any) -> Any:
     """Log a model to MLflow's tracking store, in the active run if there is one.
 
     Parameters
     ----------
     model : Forest, or a fitted model that `forest.convert` takes
-    name : str, default="model"
+    name : str, optional
+        By default MLflow calls it "model".
     **options
         Those of `save_model`, and those that MLflow's own ``log_model`` functions
         share, such as ``registered_model_name``, ``params``, ``tags`` and ``step``.
@@ -249,7 +250,9 @@ def _type_of(dtype: Any) -> Literal["float", "double", "string"] | None:
 
 def _own_requirement() -> str:
     """Say where this copy came from. By its name alone, pip would look on PyPI."""
-    installed = next(iter(distributions(name="forest-inference")), None)
+    # A build leaves metadata in the clone too, which has no record of an installation.
+    found = distributions(name="forest-inference")
+    installed = next((each for each in found if each.read_text("INSTALLER")), None)
     if installed is None:
         return f"forest-inference @ {Path(__file__).resolve().parents[1].as_uri()}"
     origin = json.loads(installed.read_text("direct_url.json") or "{}")

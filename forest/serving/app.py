@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 from anyio import CapacityLimiter, to_thread
 from anyio.lowlevel import RunVar
-from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -23,7 +22,7 @@ from forest.serving import inference_protocol, json_rows
 from forest.serving.bodies import Headers, Reply, decompress, dump
 from forest.serving.gathering import Gatherer
 from forest.serving.limits import MAX_BODY_BYTES, RequestError, beyond
-from forest.serving.metrics import Metrics
+from forest.serving.metrics import MEDIA_TYPE, Metrics
 from forest.serving.openapi import describe_api
 from forest.serving.scoring import ServedModel
 from forest.serving.watching import Watcher, logger, map_model, read_model
@@ -32,10 +31,11 @@ Protocol: TypeAlias = Callable[[ServedModel, bytes, Headers, bool], Reply | None
 
 # Up to this size a body is tried on the event loop, since a thread would cost more.
 _SMALL_BYTES = 16 << 10
-# Larger bodies take turns, so that they cannot use up the threads or the memory.
-_LARGE_BYTES = 1 << 20
-_LARGE_AT_ONCE = 2
-_large_turns = RunVar[CapacityLimiter]("forest's turns for large requests")
+# Longer bodies take turns, so that they cannot use up the threads or the memory. Each
+# size has a queue of its own, so that none waits behind a much longer one.
+_MEDIUM_BYTES = 1 << 20
+_AT_ONCE = {"medium": 4, "large": 2}
+_turns = RunVar[dict[str, CapacityLimiter]]("forest's queues of requests")
 
 _FAULT = {"error": "The server failed to answer. Its log has the details."}
 
@@ -48,7 +48,7 @@ class Service:
     """
 
     def __init__(self, paths: Mapping[str, Path], *, are_copies: bool = False) -> None:
-        self.metrics = metrics = Metrics()
+        self.metrics = metrics = Metrics(paths)
         load: Callable[[Path], Forest] = map_model if are_copies else read_model
 
         def open_file(name: str, path: Path) -> ServedModel:
@@ -103,7 +103,7 @@ def build_app(service: Service) -> Starlette:
         return _json(describe_api(service.models().values(), root))
 
     def metrics(request: Request) -> Response:
-        return Response(service.metrics.as_text(), media_type=CONTENT_TYPE_LATEST)
+        return Response(service.metrics.as_text(), media_type=MEDIA_TYPE)
 
     predict = _Predictions(service, json_rows.respond)
     infer = _Predictions(service, inference_protocol.respond)
@@ -166,15 +166,8 @@ class _Predictions:
             if body is None:
                 return
             # The whole request sees one version of the model.
-            served, reply = self._service.watcher.current[name], None
-            if len(body) <= _SMALL_BYTES:
-                if self._gatherer:
-                    reply = await self._gatherer.respond(served.plain, body)
-                reply = reply or self._respond(served, body, headers, True)
-            if reply is None:
-                work = partial(self._respond, served, body, headers, False)
-                reply = await to_thread.run_sync(work, limiter=_turns_for(body))
-                assert reply is not None
+            served = self._service.watcher.current[name]
+            reply = await self._reply_to(served, body, headers)
         except RequestError as error:
             reply = Reply(dump(error.details), status=error.status)
         except Exception:
@@ -185,6 +178,33 @@ class _Predictions:
         head = [*head, (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": status, "headers": head})
         await send({"type": "http.response.body", "body": body})
+
+    async def _reply_to(
+        self, served: ServedModel, body: bytes, headers: Headers
+    ) -> Reply:
+        if encoding := headers.get(b"content-encoding"):
+            short = await to_thread.run_sync(decompress, body, encoding, _MEDIUM_BYTES)
+            if short is None:  # It may grow a thousandfold, so it waits as it is.
+                return await _on_thread("large", self._unpack, served, body, headers)
+            body = short
+        if len(body) > _SMALL_BYTES:
+            size = "large" if len(body) > _MEDIUM_BYTES else "medium"
+            return await _on_thread(size, self._respond, served, body, headers, False)
+        if self._gatherer and (
+            reply := await self._gatherer.respond(served.plain, body)
+        ):
+            return reply
+        if reply := self._respond(served, body, headers, True):
+            return reply
+        return await _on_thread("small", self._respond, served, body, headers, False)
+
+    def _unpack(
+        self, served: ServedModel, body: bytes, headers: Headers
+    ) -> Reply | None:
+        whole = decompress(body, headers[b"content-encoding"], MAX_BODY_BYTES)
+        if whole is None:
+            raise beyond(MAX_BODY_BYTES, "bytes")
+        return self._respond(served, whole, headers, False)
 
 
 async def _read_body(receive: Receive, headers: Headers) -> bytes | None:
@@ -201,19 +221,16 @@ async def _read_body(receive: Receive, headers: Headers) -> bytes | None:
         if n_bytes > MAX_BODY_BYTES:
             raise beyond(MAX_BODY_BYTES, "bytes")
         if not message.get("more_body"):
-            break
-    body = b"".join(chunks)
-    if encoding := headers.get(b"content-encoding"):
-        return await to_thread.run_sync(decompress, body, encoding)
-    return body
+            return b"".join(chunks)
 
 
-def _turns_for(body: bytes) -> CapacityLimiter | None:
-    if len(body) <= _LARGE_BYTES:
-        return None
-    if _large_turns.get(None) is None:
-        _large_turns.set(CapacityLimiter(_LARGE_AT_ONCE))
-    return _large_turns.get()
+async def _on_thread(size: str, work: Callable[..., Reply | None], *args: Any) -> Reply:
+    """Wait for a turn among the requests of this size. Small ones use AnyIO's queue."""
+    if _turns.get(None) is None:
+        _turns.set({each: CapacityLimiter(n) for each, n in _AT_ONCE.items()})
+    reply = await to_thread.run_sync(work, *args, limiter=_turns.get().get(size))
+    assert reply is not None
+    return reply
 
 
 def _json(document: Any, status: int = 200) -> Response:

@@ -9,7 +9,6 @@ import orjson
 
 from forest.batch.io.rendering import to_json
 from forest.serving.limits import (
-    MAX_BODY_BYTES,
     MAX_CONTAINERS,
     MAX_NESTING,
     RequestError,
@@ -34,7 +33,8 @@ class Reply(NamedTuple):
     status: int = 200
 
 
-def decompress(body: bytes, encoding: bytes) -> bytes:
+def decompress(body: bytes, encoding: bytes, max_bytes: int) -> bytes | None:
+    """Return None if the body would grow beyond `max_bytes`."""
     name = encoding.decode("latin-1").strip().lower()
     if name == "identity":
         return body
@@ -44,11 +44,11 @@ def decompress(body: bytes, encoding: bytes) -> bytes:
         )
     stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # It recognizes either header.
     try:
-        body = stream.decompress(body, MAX_BODY_BYTES + 1)
+        body = stream.decompress(body, max_bytes + 1)
     except zlib.error as error:
         raise RequestError(f"The body is not valid {name}: {error}.") from None
-    if len(body) > MAX_BODY_BYTES:
-        raise beyond(MAX_BODY_BYTES, "bytes")
+    if len(body) > max_bytes:
+        return None
     if not stream.eof or stream.unused_data:
         raise RequestError(f"The body is not one whole {name} stream.")
     return body

@@ -5,6 +5,7 @@ for another to arrive, and a row's result does not depend on its neighbours.
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +30,8 @@ class Gatherer:
 
     async def respond(self, scorer: RequestScorer, body: bytes) -> Reply | None:
         """Return None unless this row and the others of its batch are all ordinary."""
+        if body.count(b"{") != 2:  # or any other request would be parsed twice
+            return None
         request = parse_object(body)
         rows = request.get("rows")
         if type(rows) is not list or len(rows) != 1 or len(request) != 1:
@@ -42,9 +45,12 @@ class Gatherer:
         batch.rows.append(rows[0])
         await asyncio.sleep(0)
         if not batch.is_scored:
-            self._open.pop(scorer, None)
+            if self._open.get(scorer) is batch:
+                del self._open[scorer]
             batch.is_scored = True
-            batch.answer = scorer.quick.records(batch.rows)
+            # After a fault each row is scored alone, and only its own request fails.
+            with suppress(Exception):
+                batch.answer = scorer.quick.records(batch.rows)
         if batch.answer is None:
             return None
         return Reply(dump({name: [each[place]] for name, each in batch.answer.items()}))

@@ -1,13 +1,15 @@
 """Prometheus metrics. Their labels never hold text from a request."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 # Where it is set before prometheus_client is imported, processes share their counts.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+# Scrapers of any age read this version. The client's "latest" is for those that ask.
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.05, 0.25, 1, 5, 30)
 
@@ -15,7 +17,7 @@ _BUCKETS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.05, 0.25, 1, 5, 30)
 class Metrics:
     """The metrics of one application, apart from those of any that mounts it."""
 
-    def __init__(self) -> None:
+    def __init__(self, models: Iterable[str]) -> None:
         self._registry = registry = CollectorRegistry()
         self._requests = Counter(
             "forest_requests",
@@ -44,6 +46,14 @@ class Metrics:
         )
         # Looking up labels takes longer than counting.
         self._series: dict[tuple[str, int], tuple[Counter, Histogram]] = {}
+        # Prometheus sees no increase in a series that begins at 1, so an alert would
+        # miss the first failure.
+        for model in models:
+            self._seconds.labels(model)
+            for status in (200, 500):
+                self._requests.labels(model, status)
+            for outcome in ("loaded", "failed"):
+                self._reloads.labels(model, outcome)
 
     def count_request(self, model: str, status: int, seconds: float) -> None:
         if (series := self._series.get((model, status))) is None:

@@ -41,7 +41,7 @@ def serve(paths: Mapping[str, Path], host: str, port: int, n_workers: int) -> No
         from forest.serving.app import report_reload
         from forest.serving.metrics import Metrics
 
-        report = partial(report_reload, Metrics())
+        report = partial(report_reload, Metrics(paths))
         watcher = Watcher(paths, partial(_copy_model, copies), report)
         gc.collect()
         try:

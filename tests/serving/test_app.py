@@ -178,6 +178,24 @@ def test_brackets_in_text_do_not_count_as_nesting(text, bytes_at_once):
             bodies.parse_object(json.dumps(nested(6)).encode())
 
 
+def test_a_large_compressed_body_is_answered(client):
+    body = json.dumps({"rows": ROWS[:1]}).encode()
+    padded, headers = gzip.compress(body + b" " * 2**21), {"content-encoding": "gzip"}
+    response = client.post(PREDICT, content=padded, headers=headers)
+    assert response.json() == client.post(PREDICT, content=body).json()
+    assert client.post(PREDICT, content=padded[:-1], headers=headers).status_code == 400
+
+
+def test_the_counts_of_failures_begin_at_zero(client):
+    response = client.get("/metrics")
+    assert "version=0.0.4" in response.headers["content-type"]
+    assert {
+        'forest_model_reloads_total{model="churn",outcome="failed"} 0.0',
+        'forest_requests_total{model="churn",status="500"} 0.0',
+        'forest_unseen_categories_total{column="plan",model="churn"} 0.0',
+    } <= set(response.text.splitlines())
+
+
 def test_compressed_bodies(client):
     body = json.dumps({"rows": ROWS[:1]}).encode()
     for encoding, content, status in [

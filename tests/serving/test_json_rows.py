@@ -19,6 +19,7 @@ from starlette.testclient import TestClient
 import forest
 from forest.serving import json_rows
 from forest.serving.app import Service, build_app, with_shortcuts
+from forest.serving.quick import QuickScorer
 from forest.serving.scoring import ServedModel
 from tests.serving.support import (
     FRAME,
@@ -143,17 +144,34 @@ def test_ordinary_rows_take_the_fast_path(model_file, numbers_file):
         assert json_rows.respond(served, json.dumps({"rows": rows}).encode(), {}, True)
 
 
-def test_gathered_requests_each_get_their_own_answer(model_file, client):
-    service = Service({"churn": model_file})
+def post_at_once(service, rows):
     transport = httpx2.ASGITransport(with_shortcuts(build_app(service), service))
-    rows = [*ROWS[:20], ROWS[0] | {"age": "40"}, *ROWS[20:40]]
-    rows[1] = rows[18] = rows[1] | {"plan": "never seen"}
 
-    async def ask_at_once():
+    async def ask():
         async with httpx2.AsyncClient(transport=transport, base_url="http://x") as many:
             return await asyncio.gather(*(post(many, [row]) for row in rows))
 
-    for row, response in zip(rows, asyncio.run(ask_at_once()), strict=True):
+    return asyncio.run(ask())
+
+
+def test_a_fault_fails_no_other_request_of_its_batch(model_file, monkeypatch):
+    records, sizes = QuickScorer.records, []
+
+    def failing(self, rows):
+        sizes.append(len(rows))
+        return 1 / 0 if ROWS[2] in rows else records(self, rows)
+
+    monkeypatch.setattr(QuickScorer, "records", failing)
+    responses = post_at_once(Service({"churn": model_file}), ROWS[:4])
+    assert [each.status_code for each in responses] == [200, 200, 500, 200]
+    assert sizes[0] == 4
+
+
+def test_gathered_requests_each_get_their_own_answer(model_file, client):
+    service = Service({"churn": model_file})
+    rows = [*ROWS[:20], ROWS[0] | {"age": "40"}, *ROWS[20:40]]
+    rows[1] = rows[18] = rows[1] | {"plan": "never seen"}
+    for row, response in zip(rows, post_at_once(service, rows), strict=True):
         assert response.json() == post(client, [row]).json()
     assert b'{column="plan",model="churn"} 2.0' in service.metrics.as_text()
 

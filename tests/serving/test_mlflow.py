@@ -1,3 +1,6 @@
+import json
+
+import lightgbm
 import mlflow
 import numpy as np
 import pytest
@@ -26,6 +29,8 @@ def test_a_logged_model_is_registered_and_loaded(store, pipeline, tmp_path):
             registered_model_name="churn",
             metadata={"team": "risk"},
         )
+        older = forest.mlflow.log_model(pipeline, artifact_path="older")
+    assert older.name == "older"
     expected = pipeline.predict(FRAME)
     for uri in (info.model_uri, "models:/churn/1", f"runs:/{run.info.run_id}/churn"):
         assert_array_equal(forest.mlflow.load_model(uri).predict(FRAME), expected)
@@ -40,7 +45,7 @@ def test_a_logged_model_is_registered_and_loaded(store, pipeline, tmp_path):
         "region",
     ]
     assert info.signature.inputs.input_dict()["net income"].type.name == "double"
-    (stored,) = tmp_path.rglob("model.forest")
+    (stored,) = tmp_path.glob(f"**/{info.model_id}/**/model.forest")
     assert {path.suffix for path in stored.parent.iterdir()} == {
         *("", ".forest", ".json", ".txt", ".yaml")
     }
@@ -70,6 +75,30 @@ def test_the_signature_takes_the_training_frame(tmp_path, has_example):
     assert_array_equal(pyfunc.predict(frame), fitted.predict(frame))
     with pytest.raises(mlflow.MlflowException, match="missing inputs"):
         pyfunc.predict(frame.drop(columns="age"))
+
+
+def test_integer_categories_are_not_taken_for_their_codes(tmp_path):
+    frame = FRAME[["age"]].assign(store=(3 - FRAME["age"] % 3).astype("category"))
+    fitted = lightgbm.LGBMRegressor(n_estimators=3, min_child_samples=2, verbose=-1)
+    fitted.fit(frame, FRAME["age"] % 3)
+    forest.mlflow.save_model(fitted, tmp_path, input_example=frame[:3])
+    pyfunc = mlflow.pyfunc.load_model(str(tmp_path))
+    assert_allclose(pyfunc.predict(frame), fitted.predict(frame))
+
+
+def test_the_leftovers_of_a_build_do_not_send_pip_to_an_index(
+    pipeline, tmp_path, monkeypatch
+):
+    installed = tmp_path / "site" / "forest_inference-1.dist-info"
+    for folder in (installed, tmp_path / "clone" / "forest_inference.egg-info"):
+        folder.mkdir(parents=True)
+        (folder / "PKG-INFO").write_text("Name: forest-inference\nVersion: 1\n")
+        monkeypatch.syspath_prepend(folder.parent)
+    (installed / "INSTALLER").write_text("pip\n")
+    (installed / "direct_url.json").write_text(json.dumps({"url": "file:///clone"}))
+    forest.mlflow.save_model(pipeline, tmp_path / "model")
+    requirements = (tmp_path / "model" / "requirements.txt").read_text()
+    assert "forest-inference @ file:///clone" in requirements.splitlines()
 
 
 def test_a_model_without_names_takes_a_matrix(tmp_path):

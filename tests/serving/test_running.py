@@ -87,7 +87,8 @@ def test_old_models_and_dropped_applications_are_freed(path):
     wait_for(lambda: not thread.is_alive())
 
 
-def test_large_requests_do_not_hold_up_small_ones(client, monkeypatch):
+@pytest.mark.parametrize(("copies", "at_once"), [(5, 4), (150, 2)])
+def test_large_requests_do_not_hold_up_small_ones(client, monkeypatch, copies, at_once):
     score, entered, released = RequestScorer.score, [], threading.Event()
 
     def stalling(self, columns, n_rows):
@@ -97,16 +98,16 @@ def test_large_requests_do_not_hold_up_small_ones(client, monkeypatch):
         return score(self, columns, n_rows)
 
     monkeypatch.setattr(RequestScorer, "score", stalling)
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(at_once + 1) as pool:
         large = [
-            pool.submit(client.post, PREDICT, json={"rows": ROWS * 150})
-            for _ in range(3)
+            pool.submit(client.post, PREDICT, json={"rows": ROWS * copies})
+            for _ in range(at_once + 1)
         ]
         try:
-            wait_for(lambda: len(entered) == 2)
+            wait_for(lambda: len(entered) >= at_once)
             for request in ({"rows": ROWS[:1]}, {"rows": ROWS, "reasons": 1}):
                 assert client.post(PREDICT, json=request).is_success
-            assert len(entered) == 2
+            assert len(entered) == at_once
         finally:
             released.set()
     assert all(each.result().is_success for each in large)
