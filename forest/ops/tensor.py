@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from typing import Any, Self, SupportsIndex
+from weakref import getweakrefcount
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +28,8 @@ from forest.ops._compressed import CompressedMatrix
 from forest.ops._keys import canonical_keys, keys_of, offsets_of
 
 VALUE_TYPES = (*FLOATS, *INTEGERS, *COMPLEX, np.dtype(bool))
+# Without the GIL, a reference count has two halves that cannot be read at one time.
+COUNTS_ARE_EXACT = sys.version_info < (3, 13) or sys._is_gil_enabled()
 
 
 class SparseTensor:
@@ -134,9 +137,11 @@ class SparseTensor:
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        names = ("dense_shape", "indices", "values")
-        return None, {name: getattr(self, name) for name in names}
+    def __getstate__(self) -> tuple[Any, dict[str, Any]]:
+        state: Any = super().__getstate__()  # with whatever a subclass has added
+        attributes, slots = state
+        del slots["_compressed"], slots["_indices"]
+        return attributes, slots | {"indices": self.indices}
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
@@ -230,7 +235,9 @@ def as_compressed(tensor: SparseTensor) -> CompressedMatrix | None:
 
 def _holds_indices_alone(tensor: SparseTensor) -> bool:
     """Tell whether no other object refers to the indices, or to their memory."""
-    if not isinstance(tensor._indices, np.ndarray):
+    if not (COUNTS_ARE_EXACT and isinstance(tensor._indices, np.ndarray)):
+        return False
+    if getweakrefcount(tensor._indices) or getweakrefcount(tensor._indices.base):
         return False
     if tensor._indices.flags.owndata:
         return _count_references(tensor)[0] == _FEWEST_REFERENCES[0]

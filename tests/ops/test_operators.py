@@ -2,13 +2,15 @@
 
 import copy
 import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forest import ops
-from forest.ops.tensor import as_compressed
+from forest.ops.tensor import COUNTS_ARE_EXACT, as_compressed
 from tests.ops.support import assert_identical, dense_of, random_sparse, random_values
 
 each_order = pytest.mark.parametrize("canonical", [False, True])
@@ -141,6 +143,43 @@ def test_a_tensor_that_is_used_again_follows_the_callers_indices(sharing):
         a @ vector
 
 
+@pytest.mark.parametrize("view", [lambda array: array, lambda array: array[:]])
+def test_a_tensor_that_is_used_again_follows_weakly_held_indices(view):
+    indices, vector = np.array([[0, 0], [1, 1]]), np.array([1.0, 10])
+    a = ops.SparseTensor(view(indices), [1.0, 2.0], [2, 2])
+    weak = weakref.ref(indices)
+    del indices
+    for _ in range(3):
+        assert (a @ vector).tolist() == [1, 20]
+    weak()[1, 0] = 0
+    assert (a @ vector).tolist() == [21, 0]
+
+
+def test_products_in_other_threads_leave_no_old_indices_behind():
+    a, vector = ops.sparse_from_dense(np.eye(50)), np.arange(50.0)
+    with ThreadPoolExecutor(3) as pool:
+        for column in range(50):
+            products = pool.map(a.__matmul__, [vector] * 12)
+            a.indices[0, 1] = column
+            assert (a @ vector)[0] == column
+            assert {each[0] for each in products} <= {column - 1, column}
+
+
+class NamedTensor(ops.SparseTensor):
+    __slots__ = ("__dict__", "unit")
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda a: pickle.loads(pickle.dumps(a))]
+)
+def test_a_subclass_keeps_its_attributes_in_a_copy(duplicate):
+    a = NamedTensor([[0, 1]], [2.0], [1, 2])
+    a.name, a.unit = "distances", "km"
+    twin = duplicate(a)
+    assert (twin.name, twin.unit) == ("distances", "km")
+    assert dense_of(twin).tolist() == [[0, 2]]
+
+
 @pytest.mark.usefixtures("each_cpu_kernel")
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 @pytest.mark.parametrize("count", [50, 400, 3000])
@@ -161,5 +200,8 @@ def test_indices_are_compressed_once_the_caller_cannot_reach_them(view):
     a = ops.SparseTensor(indices, [1.0, 2.0], [2, 2])
     assert [as_compressed(a), as_compressed(a)] == [None, None]
     del indices
-    assert as_compressed(a).indices is as_compressed(a).indices
+    if COUNTS_ARE_EXACT:
+        assert as_compressed(a).indices is as_compressed(a).indices
+    else:
+        assert as_compressed(a) is None
     assert (a @ vector).tolist() == [1, 2]
