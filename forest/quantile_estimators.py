@@ -92,9 +92,11 @@ class _QuantileMixin(_EngineMixin):
         X = self._validate_X_predict(X)
         y = np.asarray(y, np.float64).reshape(X.shape[0], -1)
         weights = _sklearn_compat._check_sample_weight(sample_weight, X)
-        self._rows_hash = joblib.hash(X)
+        self._rows_hash = _hash_rows(X)
         # The bags are drawn again from the seeds, which needs all this to be unchanged.
-        draw = joblib.hash((self._rows_hash, weights, self.bootstrap, self.max_samples))
+        # Even weights of 1 give other bags than no weights do.
+        given = None if sample_weight is None else weights
+        draw = joblib.hash((self._rows_hash, given, self.bootstrap, self.max_samples))
         is_same = not has_old_trees or getattr(self, "_draw_hash", None) == draw
         self._draw_hash = draw if is_same else None
         self._keep_targets(X, y, weights > 0)
@@ -162,7 +164,8 @@ class _QuantileMixin(_EngineMixin):
             pools_trees=bool(aggregate_leaves_first) or not has_several,
         )
         if oob_score:
-            leaves = self._unseen_leaves(X, indices, duplicates or ())
+            groups = () if duplicates is None else duplicates
+            leaves = self._unseen_leaves(X, indices, groups)
             pool = TargetPool(self._restore_leaf_targets(), len(self.estimators_))
             return without_single_axes(pool.summarize(request, leaves))
         return self._answer(partial(_summarize, request), X)
@@ -287,7 +290,7 @@ class _QuantileMixin(_EngineMixin):
                     "Expected `indices` and `duplicates` to hold integers from -1 to "
                     f"{n_train - 1:,}."
                 )
-        if indices is None and self._rows_hash != joblib.hash(
+        if indices is None and self._rows_hash != _hash_rows(
             self._validate_X_predict(X)
         ):
             warnings.warn("X differs from the training rows.", stacklevel=3)
@@ -312,6 +315,13 @@ def _summarize(request: Request, model: Forest, X: Any) -> Floats:
     scorer = cast(QuantileScorer, predictor.scorer.get())
     spec = scorer.spec_of(request, without_single_axes)
     return scorer.score(X, spec, predictor.n_jobs)
+
+
+def _hash_rows(X: Any) -> str:
+    """Hash an array or a CSR matrix by its values, whatever their order in memory."""
+    if isinstance(X, np.ndarray):
+        return str(joblib.hash(np.ascontiguousarray(X)))
+    return str(joblib.hash((X.shape, X.indptr, X.indices, X.data)))
 
 
 def _identify(trees: list[Any]) -> list[tuple[int, int]]:

@@ -8,6 +8,8 @@ cimport numpy as cnp
 from libc.math cimport NAN, ceil, fabs, floor, fmod, rint
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+from collections import deque
+
 import numpy as np
 
 
@@ -114,14 +116,14 @@ cdef class Pool:
         size_t n_nodes
         Py_ssize_t n_trees
         # Scratch has a place for every target, and one row cannot afford to clear it.
-        list idle
+        object idle
 
     def __init__(self, kept, Py_ssize_t n_trees):
         self.targets = np.require(kept.targets, np.float64, ["C", "A"])
         self.ranks = np.require(kept.ranks, None, ["C", "A"])
         if kept.bounds is not None:
             self.bounds = np.require(kept.bounds, np.int32, ["C", "A"])
-        self.n_nodes, self.n_trees, self.idle = kept.n_nodes, n_trees, []
+        self.n_nodes, self.n_trees, self.idle = kept.n_nodes, n_trees, deque()
 
     def summarize(self, request, cnp.ndarray leaves not None):
         """Return the statistics of a `Request`, as (rows, outputs, statistics).
@@ -162,9 +164,9 @@ cdef class Pool:
 
         shape[0], shape[1], shape[2] = job.n_rows, n_outputs, job.n_levels
         result = cnp.PyArray_EMPTY(3, shape, cnp.NPY_DOUBLE, 0)
-        if self.idle:
-            scratch = self.idle.pop()
-        else:
+        try:
+            scratch = self.idle.pop()  # in one step, as other threads do the same
+        except IndexError:
             scratch = _Scratch(cnp.PyArray_DIM(self.targets, 1), self.n_trees)
         for output in range(n_outputs):
             job.targets = <const double*>cnp.PyArray_GETPTR1(self.targets, output)

@@ -31,8 +31,8 @@ _REASONS: dict[WhyUncalibrated | None, str] = {
     "and enough trees",
     "no training rows": "quantile-forest does not keep its training rows. Fit forest's "
     "estimator of the same name instead",
-    "other rows": "some of its trees were trained on other data, before a warm start. "
-    "Fit it again with warm_start=False",
+    "other rows": "some of its trees were trained on other data or weights, before a "
+    "warm start. Fit it again with warm_start=False",
 }
 
 

@@ -102,6 +102,26 @@ def test_out_of_bag_rows_can_be_picked_and_grouped(keeping_all):
     assert_array_equal(found, expected)
 
 
+def test_groups_of_duplicates_may_be_an_array():
+    fitted, groups = fit(X, Y, n_estimators=80), [[0, 1], [2, 3]]
+    found = fitted.predict(X, oob_score=True, duplicates=np.array(groups))
+    assert_array_equal(found, fitted.predict(X, oob_score=True, duplicates=groups))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [(np.asfortranarray, np.ascontiguousarray), (sparse.csr_array, sparse.csc_matrix)],
+)
+def test_the_training_rows_are_known_in_another_layout(first, second):
+    fitted = fit(first(X), Y, n_estimators=40, warm_start=True)
+    expected = fitted.predict(first(X), oob_score=True)
+    assert_array_equal(fitted.predict(second(X), oob_score=True), expected)
+    fitted.set_params(n_estimators=41).fit(second(X), Y)
+    whole = fit(first(X), Y, n_estimators=41)
+    assert_array_equal(fitted.predict_interval(NEW), whole.predict_interval(NEW))
+
+
 def test_out_of_bag_predictions_say_what_is_wrong():
     fitted = fit(X, Y, n_estimators=40)
     with pytest.raises(ValueError, match="Expected the 300 training rows"):
@@ -167,6 +187,13 @@ def test_a_warm_start_is_calibrated_only_on_the_same_rows():
     fitted.set_params(n_estimators=18).fit(*make_rows(200, seed=2))
     assert np.isfinite(fitted.predict(NEW, LEVELS)).all()
     with pytest.raises(ValueError, match="trained on other data"):
+        fitted.predict_interval(NEW)
+
+
+def test_a_warm_start_that_adds_weights_has_lost_its_bags():
+    fitted = fit(X, Y, warm_start=True).set_params(n_estimators=13)
+    fitted.fit(X, Y, sample_weight=np.ones(len(Y)))
+    with pytest.raises(ValueError, match="before a warm start"):
         fitted.predict_interval(NEW)
 
 

@@ -28,6 +28,11 @@ def test_intervals_hold_their_share_are_nested_and_follow_the_spread(leaf_size, 
     assert_array_equal(fitted.forest_.predict_interval(NEW, 0.95), ends)
 
 
+def test_few_trees_err_on_the_wide_side():
+    ends = fit(X, Y, n_estimators=10).predict_interval(NEW, 0.8)
+    assert share_inside(ends, TRUTH) > 0.8
+
+
 def test_each_output_is_calibrated_by_itself():
     (X, y), (new, truth) = (make_rows(3000, seed, n_outputs=2) for seed in (0, 1))
     scales = np.array([1, 1000])

@@ -16,11 +16,12 @@ THREADED = [
     "tests/runtime",
     "tests/storage/test_lazy_loading.py",
     "tests/explain/test_definition.py",
+    "tests/quantiles/test_threads.py",
     "tests/training",
     *(f"tests/test_{name}.py" for name in ("estimators", "model", "scoring")),
     *(
         f"tests/ops/test_{name}.py"
-        for name in ("elementwise", "matmul", "simplex", "steps")
+        for name in ("elementwise", "matmul", "operators", "simplex", "steps")
     ),
 ]
 
