@@ -24,7 +24,13 @@ __all__ = ["load_model", "log_model", "save_model"]
 
 FLAVOR_NAME = "forest"
 _MODEL_FILE = "model.forest"
-_METHODS = ("predict", "predict_proba", "decision_function", "score_samples")
+_METHODS = (
+    "predict",
+    "predict_proba",
+    "decision_function",
+    "score_samples",
+    "predict_interval",
+)
 
 
 def save_model(
@@ -52,7 +58,8 @@ def save_model(
         A few rows, which are stored with the model.
     pyfunc_predict_fn : str, default="predict"
         The method that the pyfunc form calls: "predict", "predict_proba",
-        "decision_function" or "score_samples".
+        "decision_function", "score_samples" or "predict_interval", whose coverage is
+        then 0.9.
     pip_requirements : list of str, optional
         What MLflow installs to serve the model in a new environment. The default is
         forest-inference, from where this copy was installed, with MLflow and pandas.

@@ -112,6 +112,15 @@ def test_a_model_without_names_takes_a_matrix(tmp_path):
     assert "forest-inference @ file:" in (tmp_path / requirements).read_text()
 
 
+def test_a_quantile_forest_can_serve_its_intervals(tmp_path):
+    X, y = np.random.default_rng(0).normal(size=(2, 60, 1))
+    fitted = forest.RandomForestQuantileRegressor(10, random_state=0).fit(X, y[:, 0])
+    forest.mlflow.save_model(fitted, tmp_path, pyfunc_predict_fn="predict_interval")
+    pyfunc = mlflow.pyfunc.load_model(str(tmp_path))
+    assert_allclose(pyfunc.predict(X), fitted.predict_interval(X))
+    assert pyfunc.metadata.signature.outputs.inputs[0].shape == (-1, 2)
+
+
 def test_mistakes_leave_nothing_behind(pipeline, tmp_path):
     for options, words in [
         ({"pyfunc_predict_fn": "save"}, "predict, predict_proba"),
