@@ -3,7 +3,7 @@
 import json
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import distributions, version
 from pathlib import Path
 from types import ModuleType
@@ -16,8 +16,9 @@ from forest._arrays import Array
 from forest._runtime.files import StrPath
 from forest._runtime.loading import import_late
 from forest.conversion import convert, load
+from forest.core.schema import Schema
 from forest.errors import ModelFileError
-from forest.inputs.names import needed_columns
+from forest.inputs.names import NameMatcher, needed_columns
 from forest.model import Forest, predictor_of
 
 __all__ = ["load_model", "log_model", "save_model"]
@@ -238,9 +239,20 @@ def _signature_of(pyfunc: _Pyfunc, example: Any) -> Any:
         dtypes = dict(example.dtypes) if hasattr(example, "iloc") else {}
         inputs = [
             types.ColSpec(_type_of(dtypes.get(name)) or types.AnyType(), name)
-            for name in map(schema.label, needed_columns(schema))
+            for name in _names_as_in(example, schema)
         ]
     return models.ModelSignature(types.Schema(inputs), types.Schema(outputs))
+
+
+def _names_as_in(example: Any, schema: Schema) -> list[str]:
+    """MLflow matches names exactly, but LightGBM stores "a b" as "a_b"."""
+    names = [str(schema.label(column)) for column in needed_columns(schema)]
+    row = example[0] if isinstance(example, list) and example else example
+    keys = row if isinstance(row, Mapping) else getattr(row, "columns", ())
+    given = [key for key in keys if isinstance(key, str)]
+    matcher = NameMatcher(names, spaces_as_underscores=schema.spaces_as_underscores)
+    found = matcher.find(given)
+    return [given[found[name][0]] if name in found else name for name in names]
 
 
 def _type_of(dtype: Any) -> Literal["float", "double", "string"] | None:

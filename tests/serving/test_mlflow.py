@@ -77,10 +77,12 @@ def test_the_signature_takes_the_training_frame(tmp_path, has_example):
         pyfunc.predict(frame.drop(columns="age"))
 
 
-def test_integer_categories_are_not_taken_for_their_codes(tmp_path):
-    frame = FRAME[["age"]].assign(store=(3 - FRAME["age"] % 3).astype("category"))
+def test_lightgbm_takes_its_training_frame(tmp_path):
+    # A name has a space, the categories are not their codes, and the index descends.
+    stores = (3 - FRAME["age"] % 3).astype("category")
+    frame = FRAME[["age", "net income"]].assign(store=stores)[::-1]
     fitted = lightgbm.LGBMRegressor(n_estimators=3, min_child_samples=2, verbose=-1)
-    fitted.fit(frame, FRAME["age"] % 3)
+    fitted.fit(frame, frame["age"] % 3)
     forest.mlflow.save_model(fitted, tmp_path, input_example=frame[:3])
     pyfunc = mlflow.pyfunc.load_model(str(tmp_path))
     assert_allclose(pyfunc.predict(frame), fitted.predict(frame))
