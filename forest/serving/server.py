@@ -13,6 +13,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from forest.serving.joining import JoiningProtocol
 from forest.serving.scoring import ServedModel
 from forest.serving.watching import Watcher, read_model
 
@@ -68,6 +69,7 @@ def run_uvicorn(app: ASGIApp | str, host: str, port: int, n_workers: int = 1) ->
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            http=JoiningProtocol,
             ws="none",
             interface="asgi3",
             timeout_keep_alive=_IDLE_SECONDS,

@@ -133,6 +133,23 @@ def test_a_body_that_is_too_long_is_refused_unread(server):
         assert connection.getresponse().status == 413
 
 
+def test_no_write_is_held_back_or_lost_when_the_connection_closes(server):
+    body = json.dumps({"rows": ROWS * 100}).encode()
+    head = (
+        f"POST {PREDICT} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+        f"Expect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    with (
+        socket.create_connection(("127.0.0.1", server.port), 240) as connection,
+        connection.makefile("rb") as received,
+    ):
+        connection.sendall(head.encode())
+        assert received.readline().startswith(b"HTTP/1.1 100")
+        connection.sendall(body)
+        answer = json.loads(received.read().rpartition(b"\r\n")[2])
+    assert len(answer["prediction"]) == 100 * len(ROWS)
+
+
 @pytest.mark.parametrize("n_workers", [1, 2])
 def test_swaps_under_load_and_then_sigterm(path, n_workers):
     other = save_constant(2, path.with_name("other.forest"))
