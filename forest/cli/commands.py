@@ -387,7 +387,7 @@ def serve(models: tuple[str, ...], host: str, port: int, workers: int) -> None:
     from forest.serving.api import name_models, require_packages
 
     paths = name_models(models)
-    require_packages("starlette", "uvicorn", "orjson", "prometheus_client")
+    require_packages("starlette", "uvicorn", "httptools", "orjson", "prometheus_client")
     for model in models:
         refuse_pickle(model)
     from forest.serving import server
