@@ -16,8 +16,7 @@ from forest._kernels.tables cimport (  # no-cython-lint: used by the included fi
     COLUMN_ROOM, CONTROL_LEAF, CONTROL_MISSING_LEFT, CONTROL_RELAY, CONTROL_SPECIAL,
     INFINITY_BITS, KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, MAX_CURSORS, MAX_PAGE_LADDERS,
     MAX_SET_LADDERS, PAGE_TREES, ROW_SET_BYTES, TAG_NUMBER_SHIFT,
-    TAG_ROW_MASK, TILE_ROWS, Cursors, Node, Page, RowSet, SearchTrees, Stream, TopSplit,
-    column_of,
+    TAG_ROW_MASK, TILE_ROWS, Cursors, Node, Page, RowSet, SearchTrees, Stream, column_of,
 )
 
 import numpy as np
@@ -59,11 +58,14 @@ cdef extern from "bits.h" nogil:
     enum:
         FUSED_TREES
 
+    ctypedef struct ScaledSplit:
+        pass
+
     void find_exits_portable(
-        const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
+        const ScaledSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     void find_exits_avx2(
-        const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
+        const ScaledSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     void add_exits(const double**, size_t, int, const uint8_t*, size_t, double*, size_t)
 
@@ -82,7 +84,7 @@ cdef extern from "pages.h" nogil:
 cdef extern from "avx512.h" nogil:
     size_t row_of_sum(size_t place)
     void find_exits_avx512(
-        const TopSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
+        const ScaledSplit*, size_t, int, const RowSet*, const uint32_t*, uint8_t*
     )
     void add_exits_avx512(const uint32_t*, int, const uint8_t*, size_t, double*)
 
@@ -176,7 +178,7 @@ cdef class Schedule(_Holder):
 
     cdef _take_tops(self, tops, plan):
         self.tops.split_bounds = self.ints(tops.split_bounds)
-        self.tops.splits = <const TopSplit*>self.hold(tops.splits, tops.splits.dtype)
+        self.tops.splits = <const ScaledSplit*>self.hold(tops.scaled_splits, None)
         self.tops.n_levels = self.ints(tops.n_levels)
         self.tops.exit_nodes = <const uint32_t*>self.ints(tops.exit_nodes)
         self.tops.exit_values = self.floats(tops.exit_values)

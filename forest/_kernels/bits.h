@@ -4,6 +4,12 @@
 
 #include "vector.h"
 
+/* A TopSplit whose exits are given as byte offsets among row sets */
+typedef struct {
+    uint32_t test;
+    uint16_t first, middle, end;
+} ScaledSplit;
+
 #define FUSED_TREES 8
 
 ALWAYS_INLINE void add_exit_values(const double *const *tables, size_t n_trees, int width,
@@ -40,8 +46,10 @@ static void add_exits(const double *const *tables, size_t n_trees, int width,
 
 #if defined(__GNUC__)
 typedef uint64_t PortableLanes __attribute__((vector_size(16), may_alias));
+#define KEEP_IN_REGISTER(variable) __asm__("" : "+r"(variable))
 #else
 typedef uint64_t PortableLanes;
+#define KEEP_IN_REGISTER(variable) ((void)0)
 #endif
 
 #define FIND_EXITS find_exits_portable

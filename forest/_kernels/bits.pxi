@@ -13,7 +13,7 @@ cdef enum:
 
 cdef struct Tops:
     const int32_t* split_bounds  # tree t's exits start at split_bounds[t] + t
-    const TopSplit* splits
+    const ScaledSplit* splits
     const int32_t* n_levels  # of each tree whose top is symmetric, else 0
     const uint32_t* exit_nodes
     const double* exit_values  # NULL unless every exit is a leaf of one or two values
@@ -304,7 +304,7 @@ cdef void find_exits(
 ) noexcept nogil:
     """Write the exit that each of the tile's rows takes from the top of a tree."""
     cdef:
-        const TopSplit* splits = tops.splits + tops.split_bounds[tree]
+        const ScaledSplit* splits = tops.splits + tops.split_bounds[tree]
         size_t n_splits = tops.split_bounds[tree + 1] - tops.split_bounds[tree]
         Py_ssize_t first_test = 2 * tops.cut_bounds[tops.n_ladders]
         Py_ssize_t index, term, word, spare = tile.n_sets

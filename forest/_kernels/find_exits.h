@@ -8,8 +8,9 @@
  * one test, and its first splits are one from each level, the root first.
  */
 #define RIGHT_OF(split) ((const LANES *)((const char *)sets + set_of_test[(split)->test]))
+#define FROM_EXIT(offset, lane) (*(LANES *)(lanes[lane] + (offset)))
 
-static TARGET void FIND_EXITS(const TopSplit *splits, size_t n_splits, int n_levels,
+static TARGET void FIND_EXITS(const ScaledSplit *splits, size_t n_splits, int n_levels,
                               const RowSet *sets, const uint32_t *set_of_test,
                               uint8_t *exits) {
     enum { N_LANES = ROW_SET_BYTES / sizeof(LANES) };
@@ -27,16 +28,21 @@ static TARGET void FIND_EXITS(const TopSplit *splits, size_t n_splits, int n_lev
                 planes[bit][lane] = bit < n_levels ? right[lane] : none;
         }
     } else {
+        /* With a base for each lane, every address fits within its instruction. */
+        char *lanes[N_LANES];
         UNROLLED for (int lane = 0; lane < N_LANES; lane++) {
+            lanes[lane] = (char *)&from_exit[0][lane];
+            KEEP_IN_REGISTER(lanes[lane]);
             from_exit[0][lane] = ~none;
             from_exit[n_exits][lane] = none;
         }
-        for (const TopSplit *split = splits; split < splits + n_splits; split++) {
+        for (const ScaledSplit *split = splits; split < splits + n_splits; split++) {
             const LANES *right = RIGHT_OF(split);
-            const LANES *first = from_exit[split->first], *end = from_exit[split->end];
-            LANES *middle = from_exit[split->middle];
+            const size_t first = split->first, middle = split->middle, end = split->end;
+            LANES rows[N_LANES];
             UNROLLED for (int lane = 0; lane < N_LANES; lane++)
-                middle[lane] = end[lane] | (first[lane] & right[lane]);
+                rows[lane] = FROM_EXIT(end, lane) | (FROM_EXIT(first, lane) & right[lane]);
+            UNROLLED for (int lane = 0; lane < N_LANES; lane++) FROM_EXIT(middle, lane) = rows[lane];
         }
 
         /* Bit b of an exit's number flips at each multiple of 2^b. Going down from the
@@ -72,6 +78,7 @@ static TARGET void FIND_EXITS(const TopSplit *splits, size_t n_splits, int n_lev
 }
 
 #undef RIGHT_OF
+#undef FROM_EXIT
 #undef FIND_EXITS
 #undef LANES
 #undef TARGET

@@ -22,6 +22,10 @@ ROW_SET_BYTES = TILE_ROWS // 8
 MAX_TOP_SPLITS = 255
 # The largest table of _kernels/avx512.h
 MAX_SLOTS = 128
+# As in _kernels/bits.h
+_SCALED_SPLIT = np.dtype(
+    [("test", "u4"), ("first", "u2"), ("middle", "u2"), ("end", "u2")], align=True
+)
 _CACHED_SET_BYTES = 1 << 19
 
 
@@ -52,6 +56,13 @@ class Tops:
     def exit_halves(self) -> Ints | None:
         values = self.exit_values
         return None if values is None else _halve(values, self.split_bounds)
+
+    @cached_property
+    def scaled_splits(self) -> Array:
+        scaled = self.splits.astype(_SCALED_SPLIT)
+        for name in ("first", "middle", "end"):
+            scaled[name] *= ROW_SET_BYTES
+        return scaled
 
     @cached_property
     def cut_trees(self) -> SearchTrees:
