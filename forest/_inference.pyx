@@ -105,6 +105,7 @@ include "_kernels/bits.pxi"
 include "_kernels/sums.pxi"
 include "_kernels/pages.pxi"
 include "_kernels/linear.pxi"
+include "_kernels/sorting.pxi"
 include "_kernels/schedule.pxi"
 
 cnp.import_array()
@@ -146,6 +147,7 @@ cdef class Schedule(_Holder):
         Pace pace
         Py_ssize_t stretch_rows
         Py_ssize_t span_rows
+        Py_ssize_t min_sorted_rows
         double row_cost
 
     def __init__(self, plan):
@@ -155,6 +157,7 @@ cdef class Schedule(_Holder):
         self.pace.typical_steps = plan.typical_steps
         self.stretch_rows = plan.stretch_rows
         self.span_rows = plan.span_rows
+        self.min_sorted_rows = plan.min_sorted_rows
         self.row_cost = plan.row_cost
         if plan.tops is not None:
             self._take_tops(plan.tops, plan)
@@ -358,7 +361,7 @@ cdef class Kernel(_Holder):
         job.pace = schedule.pace
         job.pace.max_steps = self.max_steps
         job.stretch_rows, job.span_rows = schedule.stretch_rows, schedule.span_rows
-        job.row_cost = schedule.row_cost
+        job.min_sorted_rows, job.row_cost = schedule.min_sorted_rows, schedule.row_cost
 
 
 cdef list_terms(values):

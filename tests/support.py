@@ -91,7 +91,7 @@ def every_plan(layout, is_sparse):
             for avx512 in {False, avx2 and has_avx512()}:
                 vectors = {"avx2": avx2, "avx512": avx512}
                 if bits := plan_bits(layout, each, sparse=is_sparse, **vectors):
-                    yield bits
+                    yield replace(bits, min_sorted_rows=5 * (each is tops[1]))
                 yield replace(walk, tops=each, stretch_rows=49, span_rows=3, **vectors)
 
 

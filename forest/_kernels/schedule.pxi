@@ -4,8 +4,8 @@
 # spans, whose keys are held together and meet one tree after another; and a span into
 # groups of at most GROUP_SIZE pairs of a row and a tree, which walk together.
 #
-# Uses: bits.pxi, keys.pxi, linear.pxi, pages.pxi, sums.pxi, walk.pxi, and the
-# declarations in _inference.pyx.
+# Uses: bits.pxi, keys.pxi, linear.pxi, pages.pxi, sorting.pxi, sums.pxi, walk.pxi, and
+# the declarations in _inference.pyx.
 
 cdef enum:
     GROUP_SIZE = 2048
@@ -22,6 +22,7 @@ cdef struct Job:
     Pace pace
     Py_ssize_t stretch_rows
     Py_ssize_t span_rows
+    Py_ssize_t min_sorted_rows
     double row_cost
     Block block
     # The result is one of three arrays, and the others are NULL.
@@ -39,6 +40,8 @@ cdef struct Job:
     uint8_t* exits
     Py_ssize_t exit_stride
     double* sums
+    uint32_t* sorted_places
+    void* unsorted  # keys, and later margins
     Tile tile
 
 
@@ -54,6 +57,13 @@ cdef inline bint keys_come_first(const Job* job) noexcept nogil:
     return (
         job.tops and not job.block.indptr and not adds_at_exits(job)
         and job.span_rows >= min(job.stretch_rows, job.block.n_rows)
+    )
+
+
+cdef inline bint sorts_rows(const Job* job, Py_ssize_t n_rows) noexcept nogil:
+    return (
+        0 < job.min_sorted_rows <= n_rows and keys_come_first(job)
+        and job.margins and not job.linear.constants
     )
 
 
@@ -78,6 +88,9 @@ cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
     job.tags = <uint32_t*>carve(&address, 4 * group_size)
     job.found = <uint32_t*>carve(&address, 4 * group_size)
     job.keys = <int32_t*>carve(&address, 4 * (n_keys + HELD_KEYS))
+    if sorts_rows(job, n_rows):
+        job.sorted_places = <uint32_t*>carve(&address, 4 * n_rows)
+        job.unsorted = carve(&address, max(4 * n_keys, 8 * n_rows * job.stride))
     if tops:
         job.exit_stride = (n_rows + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
         job.exits = <uint8_t*>carve(
@@ -267,6 +280,12 @@ cdef inline void deliver(
         )
 
 
+cdef inline Py_ssize_t rows_in_a_group(
+    Py_ssize_t n_rows, Py_ssize_t n_columns
+) noexcept nogil:
+    return min(n_rows, GROUP_SIZE, 1 + TAG_ROW_MASK // n_columns)
+
+
 cdef inline void write_tags(
     uint32_t* tags, uint32_t n_trees, uint32_t n_rows, uint32_t n_columns
 ) noexcept nogil:
@@ -287,7 +306,7 @@ cdef void run_span(
     """Walk the rows whose keys are held through every tree."""
     cdef:
         Py_ssize_t n_columns = job.reader.n_columns
-        Py_ssize_t group_rows = min(n_rows, GROUP_SIZE, 1 + TAG_ROW_MASK // n_columns)
+        Py_ssize_t group_rows = rows_in_a_group(n_rows, n_columns)
         Py_ssize_t group_trees = GROUP_SIZE // n_rows if group_rows == n_rows else 1
         Py_ssize_t row, n_trees, tree = 0
         Pace pace = job.pace
@@ -322,9 +341,34 @@ cdef void run_pages(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         row += READING_ROWS
 
 
+cdef void read_sorted_keys(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef:
+        Py_ssize_t n_columns = job.reader.n_columns, n_rows = stop - start, row = 0
+        Py_ssize_t group_rows = rows_in_a_group(n_rows, n_columns)
+        int32_t* given = <int32_t*>job.unsorted
+        Pace pace = job.pace
+        Group group
+    read_dense(job.reader, &job.block, start, stop, given, pace.avx2)
+    pace.first_steps = pace.max_steps = SORTING_STEPS
+    plan_streams(job.trees, 1, 4 * n_columns, &pace, job.cursors)
+    write_tags(job.tags, 1, group_rows, n_columns)
+    memset(job.starts, 0, 4 * group_rows)  # the first tree's root
+    while row < n_rows:
+        group = Group(
+            min(group_rows, n_rows - row), given + row * n_columns, 0, row, job.starts,
+            job.tags, job.sorted_places + row, True,
+        )
+        walk(job.trees, &pace, &group, job.cursors)
+        row += group_rows
+    rank_rows(job.sorted_places, n_rows, job.trees.bounds[1])
+    sort_keys(given, job.sorted_places, n_rows, n_columns, job.keys)
+
+
 cdef void run_stretch(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t span_stop, span = start
-    if keys_come_first(job):
+    if sorts_rows(job, stop - start):
+        read_sorted_keys(job, start, stop)
+    elif keys_come_first(job):
         read_dense(job.reader, &job.block, start, stop, job.keys, job.pace.avx2)
     if job.tops:
         run_tops(job, start, stop)
@@ -344,6 +388,11 @@ cdef void run_stretch(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept nogi
         if job.block.indptr:
             write_entries(job.reader, &job.block, span, span_stop, job.keys, True)
         span = span_stop
+    if sorts_rows(job, stop - start):
+        unsort_margins(
+            job.margins + start * job.stride, job.sorted_places, stop - start,
+            job.stride, <double*>job.unsorted,
+        )
 
 
 cdef Py_ssize_t run_job(Job* job) noexcept nogil:

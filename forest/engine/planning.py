@@ -24,6 +24,7 @@ _NEAR_KEY_BYTES = 5 * MB
 # Each of the three large parts of a thread's scratch: keys, exits and row sets
 _SCRATCH_PART_BYTES = 12 * MB
 _MAX_STRETCH_ROWS = 32_768
+_MIN_SORTED_ROWS = 2048
 
 _STEP_COST = 4.0
 _LEAF_COST = 8.0
@@ -50,6 +51,8 @@ class Plan:
     avx512 : bool
     pages : Pages or None
         The tables of the page kernel, which then gives margins in place of the walk.
+    min_sorted_rows : int
+        A stretch of this many rows is sorted before it meets the tops. 0 means never.
     row_cost, tile_cost : float
         The estimated cycles for each row, and for each tile however full.
     """
@@ -64,6 +67,7 @@ class Plan:
     looks_ahead: bool
     avx512: bool = False
     pages: Pages | None = None
+    min_sorted_rows: int = 0
     row_cost: float = 0.0
     tile_cost: float = 0.0
 
@@ -151,6 +155,7 @@ def plan_bits(
         avx2=avx2,
         looks_ahead=layout.nodes.nbytes > _CACHED_NODE_BYTES,
         avx512=avx512,
+        min_sorted_rows=_MIN_SORTED_ROWS if _gains_from_sorting(layout) else 0,
         row_cost=row_cost,
         tile_cost=set_cost * int(np.diff(tops.split_bounds)[tops.n_levels == 0].sum())
         + (100 if avx512 else 200) * layout.n_trees
@@ -197,6 +202,11 @@ def _span_rows(layout: Layout) -> int:
     if layout.nodes.nbytes <= _CACHED_NODE_BYTES or row_bytes > 1024:
         return cached
     return max(cached, min(amortised, _NEAR_KEY_BYTES // row_bytes))
+
+
+def _gains_from_sorting(layout: Layout) -> bool:
+    """It takes as long as two trees, and helps those that outgrow the first cache."""
+    return layout.n_trees >= 32 and layout.nodes.nbytes > layout.n_trees * MB // 16
 
 
 def _later_steps(depth: float) -> int:
