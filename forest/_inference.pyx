@@ -16,7 +16,8 @@ from forest._kernels.tables cimport (  # no-cython-lint: used by the included fi
     COLUMN_ROOM, CONTROL_LEAF, CONTROL_MISSING_LEFT, CONTROL_RELAY, CONTROL_SPECIAL,
     INFINITY_BITS, KEY_HIGHEST, KEY_LOWEST, KEY_MISSING, MAX_CURSORS, MAX_PAGE_LADDERS,
     MAX_SET_LADDERS, PAGE_TREES, ROW_SET_BYTES, TAG_NUMBER_SHIFT,
-    TAG_ROW_MASK, TILE_ROWS, Cursors, Node, Page, RowSet, SearchTrees, Stream, column_of,
+    TAG_ROW_MASK, TILE_ROWS, Cursors, Node, Page, RowSet, SearchTrees, Stream,
+    column_of,
 )
 
 import numpy as np
