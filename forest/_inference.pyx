@@ -37,7 +37,7 @@ cdef extern from "walk.h" nogil:
     void fetch_ahead(Stream*, Py_ssize_t)
     uint32_t advance_avx2(const Node*, int, const int32_t*, Cursors*, int, size_t, int)
     uint32_t advance_one_row_avx2(
-        const Node*, int, const int32_t*, Cursors*, int, size_t
+        const Node*, int, const int32_t*, size_t, Cursors*, int, size_t
     )
     size_t retire_avx2(Cursors*, int, size_t, const uint32_t*, size_t)
 

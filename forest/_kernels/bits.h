@@ -4,6 +4,13 @@
 
 #include "vector.h"
 
+/* Stops the compiler from seeing through a value, and undoing how it was made. */
+#if defined(__GNUC__)
+#define KEEP_IN_REGISTER(variable) __asm__("" : "+r"(variable))
+#else
+#define KEEP_IN_REGISTER(variable) ((void)0)
+#endif
+
 /* A TopSplit whose exits are given as byte offsets among row sets */
 typedef struct {
     uint32_t test;
@@ -17,7 +24,21 @@ ALWAYS_INLINE void add_exit_values(const double *const *tables, size_t n_trees, 
                                    size_t stride) {
     const double *held[FUSED_TREES];
     for (size_t tree = 0; tree < n_trees; tree++) held[tree] = tables[tree];
-    for (const uint8_t *end = exits + n_rows; exits < end; exits++, margins += stride) {
+    const uint8_t *end = exits + n_rows;
+    /* This waits for loads, so one of them brings the exits of two rows. */
+    for (; width == 1 && end - exits >= 2; exits += 2, margins += 2 * stride) {
+        double sum = margins[0], next_sum = margins[stride];
+        UNROLLED for (size_t tree = 0; tree < n_trees; tree++) {
+            const uint8_t *taken = exits + tree * TILE_ROWS;
+            unsigned pair = taken[0] | taken[1] << 8;
+            KEEP_IN_REGISTER(pair);
+            sum += held[tree][pair & 0xFF];
+            next_sum += held[tree][pair >> 8];
+        }
+        margins[0] = sum;
+        margins[stride] = next_sum;
+    }
+    for (; exits < end; exits++, margins += stride) {
         double first = margins[0], last = margins[width - 1];
         UNROLLED for (size_t tree = 0; tree < n_trees; tree++) {
             const double *leaf = held[tree] + (size_t)exits[tree * TILE_ROWS] * width;
@@ -46,10 +67,8 @@ static void add_exits(const double *const *tables, size_t n_trees, int width,
 
 #if defined(__GNUC__)
 typedef uint64_t PortableLanes __attribute__((vector_size(16), may_alias));
-#define KEEP_IN_REGISTER(variable) __asm__("" : "+r"(variable))
 #else
 typedef uint64_t PortableLanes;
-#define KEEP_IN_REGISTER(variable) ((void)0)
 #endif
 
 #define FIND_EXITS find_exits_portable

@@ -313,7 +313,7 @@ cdef void run_span(
     group_trees = min(group_trees, job.trees.n_trees)
     if n_rows > MAX_CURSORS:
         group_trees = 1
-    pace.holds_keys = (
+    pace.n_keys_in_registers = n_columns * (
         n_rows == 1 and n_columns <= HELD_KEYS and pace.avx2 and not pace.looks_ahead
     )
     plan_streams(job.trees, n_rows, 4 * n_columns, &pace, job.cursors)

@@ -125,28 +125,43 @@ ALWAYS_INLINE AVX2 __m256 by_bit(__m256 low, __m256 high, __m256i column, int bi
     return _mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32(column, 31 - bit)));
 }
 
-/* The same for one row of at most HELD_KEYS keys, which stay in registers. */
-static AVX2 uint32_t advance_one_row_avx2(const Node *nodes, int jump_shift,
-                                          const int32_t *keys, Cursors *cursors, int side,
-                                          size_t count) {
+ALWAYS_INLINE AVX2 __m256i held_keys(const __m256 *held, int n_parts, __m256i column) {
+    __m256 found[HELD_KEYS / 8];
+    UNROLLED for (int part = 0; part < n_parts; part++)
+        found[part] = _mm256_permutevar8x32_ps(held[part], column);
+    __m256 key = by_bit(found[0], found[1], column, 3);
+    if (n_parts == 3) key = by_bit(key, found[2], column, 4);
+    if (n_parts == 4) key = by_bit(key, by_bit(found[2], found[3], column, 3), column, 4);
+    return _mm256_castps_si256(key);
+}
+
+ALWAYS_INLINE AVX2 uint32_t advance_one_row(const Node *nodes, int jump_shift,
+                                            const int32_t *keys, int n_parts, Cursors *cursors,
+                                            int side, size_t count) {
     const uint32_t *from = cursors->node[side];
     uint32_t *to = cursors->node[!side];
     __m256i all_controls = _mm256_setzero_si256();
-    __m256 held[HELD_KEYS / 8], found[HELD_KEYS / 8];
-    memcpy(held, keys, sizeof held);
+    __m256 held[HELD_KEYS / 8];
+    UNROLLED for (int part = 0; part < n_parts; part++)
+        held[part] = _mm256_castsi256_ps(LOAD(keys + 8 * part));
     for (size_t i = 0; i < count; i += 8) {
         EightNodes node = gather_nodes(nodes, from + i, 0);
-        __m256i column = columns_of(node.control, jump_shift);
-        UNROLLED for (int part = 0; part < HELD_KEYS / 8; part++)
-            found[part] = _mm256_permutevar8x32_ps(held[part], column);
-        __m256 key = by_bit(by_bit(found[0], found[1], column, 3),
-                            by_bit(found[2], found[3], column, 3), column, 4);
-        STORE(to + i, children(LOAD(from + i), node, _mm256_castps_si256(key), jump_shift));
+        __m256i key = held_keys(held, n_parts, columns_of(node.control, jump_shift));
+        STORE(to + i, children(LOAD(from + i), node, key, jump_shift));
         STORE(cursors->threshold + i, node.threshold);
         STORE(cursors->control + i, node.control);
         all_controls |= node.control;
     }
     return any_special(all_controls);
+}
+
+/* The same as `advance_avx2` for one row of at most HELD_KEYS keys, which stay in registers. */
+static AVX2 uint32_t advance_one_row_avx2(const Node *nodes, int jump_shift,
+                                          const int32_t *keys, size_t n_keys, Cursors *cursors,
+                                          int side, size_t count) {
+    if (n_keys <= 16) return advance_one_row(nodes, jump_shift, keys, 2, cursors, side, count);
+    if (n_keys <= 24) return advance_one_row(nodes, jump_shift, keys, 3, cursors, side, count);
+    return advance_one_row(nodes, jump_shift, keys, 4, cursors, side, count);
 }
 
 ALWAYS_INLINE AVX2 size_t store_chosen(unsigned mask, __m256i word, __m256i tag,
@@ -180,7 +195,7 @@ static AVX2 size_t retire_avx2(Cursors *cursors, int side, size_t count,
 /* has_avx2() is false wherever these stand in, so they are never called. */
 #define prepare_walk() ((void)0)
 #define advance_avx2(nodes, jump_shift, keys, cursors, side, count, ahead) (abort(), 0)
-#define advance_one_row_avx2(nodes, jump_shift, keys, cursors, side, count) (abort(), 0)
+#define advance_one_row_avx2(nodes, jump_shift, keys, n_keys, cursors, side, count) (abort(), 0)
 #define retire_avx2(cursors, side, count, results, n_done) (abort(), 0)
 #endif
 

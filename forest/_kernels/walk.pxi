@@ -33,7 +33,7 @@ cdef struct Pace:
     Py_ssize_t tree_lead  # in cursors, or 0
     bint avx2
     bint looks_ahead
-    bint holds_keys  # in registers, which takes AVX2 and one short row
+    size_t n_keys_in_registers  # which takes AVX2 and one short row, else 0
 
 
 cdef struct Group:
@@ -164,9 +164,10 @@ cdef inline void take_steps(
         cursors.node[side][count + i] = cursors.node[side][0]
         cursors.tag[count + i] = cursors.tag[0]
     for _ in range(n_steps):
-        if pace.holds_keys:
+        if pace.n_keys_in_registers:
             controls = advance_one_row_avx2(
-                trees.nodes, trees.jump_shift, keys, cursors, side, count
+                trees.nodes, trees.jump_shift, keys, pace.n_keys_in_registers, cursors,
+                side, count,
             )
         elif pace.avx2:
             controls = advance_avx2(
