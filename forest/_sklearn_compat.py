@@ -35,7 +35,7 @@ def __getattr__(name: str) -> Any:
         version = import_late("sklearn").__version__
         raise ImportError(
             f"This feature needs {_MODULE_OF[name]}.{name}, which scikit-learn "
-            f"{version} does not have. Upgrade forest-inference, or install an earlier "
+            f"{version} does not have. Upgrade forest, or install an earlier "
             "scikit-learn."
         ) from error
     globals()[name] = value

@@ -29,7 +29,7 @@ def load_extension(name: str) -> ModuleType:
             raise ImportError(
                 f"The compiled module {name} could not be loaded ({error}). Build it "
                 "by running `python -m pip install -e .` in the source folder, which "
-                "needs a C compiler, or reinstall forest-inference.",
+                "needs a C compiler, or reinstall forest.",
                 name=name,
             ) from error
     return _extensions[name]

@@ -181,7 +181,7 @@ def _read_preamble(start: bytes, file_bytes: int) -> _Preamble:
         raise ModelFileError(
             ("" if is_intact else "is damaged, or ")
             + f"comes from a newer release: its format version is {preamble.version}, "
-            f"and this one reads up to version {VERSION}. Upgrade forest-inference"
+            f"and this one reads up to version {VERSION}. Upgrade forest"
         )
     if not is_intact:
         raise ModelFileError("is damaged: its preamble fails its checksum")
@@ -221,7 +221,7 @@ def _errors_naming(name: str) -> Iterator[None]:
     except UnknownContentError as error:
         raise ModelFileError(
             f"{name} holds {error}, which this release does not know. It comes from a "
-            "newer release: upgrade forest-inference."
+            "newer release: upgrade forest."
         ) from None
     except (
         ArithmeticError,

@@ -239,7 +239,7 @@ def test_workers_must_have_the_same_release(client, model_file, monkeypatch):
     monkeypatch.setattr(forest, "__version__", "99.0")
     result = predict(client, model_file)
     assert (result.exit_code, os.listdir()) == (6, ["days"])
-    assert result.stderr.endswith("Install forest-inference 99.0 there.\n")
+    assert result.stderr.endswith("Install forest 99.0 there.\n")
 
 
 @pytest.mark.usefixtures("days")

@@ -94,6 +94,6 @@ def _check_workers(client: Any) -> None:
         if isinstance(version, str | ImportError) and version != forest.__version__:
             has = "no forest" if isinstance(version, ImportError) else version
             raise ClusterError(
-                f"The worker at {address} has {has}. Install forest-inference "
+                f"The worker at {address} has {has}. Install forest "
                 f"{forest.__version__} there."
             )
