@@ -405,14 +405,35 @@ cdef inline bint is_int32_vector(cnp.ndarray array) noexcept:
     )
 
 
+cdef bint are_sorted_rows(
+    const int32_t* indices, const int32_t* indptr, Py_ssize_t n_rows,
+    Py_ssize_t n_features,
+) noexcept nogil:
+    """Check CSR rows whose first and last bounds are known to be right."""
+    cdef:
+        Py_ssize_t row, entry
+        int32_t previous
+        bint ascends = True
+    for row in range(n_rows):
+        ascends &= indptr[row] <= indptr[row + 1]
+    if not ascends:
+        return False
+    for row in range(n_rows):
+        previous = -1
+        for entry in range(indptr[row], indptr[row + 1]):
+            ascends &= previous < indices[entry]
+            previous = indices[entry]
+        ascends &= previous < n_features
+    return ascends
+
+
 cdef Block sparse_block(
     cnp.ndarray data, cnp.ndarray columns, cnp.ndarray row_bounds, Py_ssize_t n_features
 ) except *:
     cdef:
         const int32_t* indices = <const int32_t*>cnp.PyArray_DATA(columns)
         const int32_t* indptr = <const int32_t*>cnp.PyArray_DATA(row_bounds)
-        Py_ssize_t row, entry, n_rows = cnp.PyArray_SIZE(row_bounds) - 1
-        int32_t previous
+        Py_ssize_t n_rows = cnp.PyArray_SIZE(row_bounds) - 1
         bint is_valid = (
             is_float_array(data, 1)
             and cnp.PyArray_IS_C_CONTIGUOUS(data)
@@ -422,16 +443,9 @@ cdef Block sparse_block(
             and indptr[0] == 0
             and indptr[n_rows] == cnp.PyArray_SIZE(columns) == cnp.PyArray_SIZE(data)
         )
-    with nogil:
-        for row in range(n_rows if is_valid else 0):
-            is_valid &= indptr[row] <= indptr[row + 1]
-        if is_valid:
-            for row in range(n_rows):
-                previous = -1
-                for entry in range(indptr[row], indptr[row + 1]):
-                    is_valid &= previous < indices[entry]
-                    previous = indices[entry]
-                is_valid &= previous < n_features
+    if is_valid:
+        with nogil:
+            is_valid = are_sorted_rows(indices, indptr, n_rows, n_features)
     if not is_valid:
         raise ValueError("A sparse block must be CSR with sorted, distinct indices.")
     return Block(

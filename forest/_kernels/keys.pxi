@@ -241,7 +241,9 @@ cdef Py_ssize_t find_refused_cell(
             suspect |= screen(reader, block, entry, stop - start, no_nan, avx2)
     else:
         suspect = True
-    for row in range(start, stop if suspect else start):
+    if not suspect:
+        return -1
+    for row in range(start, stop):
         for feature in range(width):
             value = value_at(
                 block, row * block.row_stride + feature * block.feature_stride

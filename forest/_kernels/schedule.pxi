@@ -68,8 +68,9 @@ cdef inline bint sorts_rows(const Job* job, Py_ssize_t n_rows) noexcept nogil:
 
 
 cdef inline void* carve(size_t* free, size_t size) noexcept nogil:
+    cdef size_t start = free[0]
     free[0] += (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
-    return <void*>(free[0] - (size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE)
+    return <void*>start
 
 
 cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
@@ -87,6 +88,7 @@ cdef size_t place_scratch(Job* job, size_t address) noexcept nogil:
     job.starts = <uint32_t*>carve(&address, 4 * group_size)
     job.tags = <uint32_t*>carve(&address, 4 * group_size)
     job.found = <uint32_t*>carve(&address, 4 * group_size)
+    # `advance_one_row_avx2` loads whole registers of keys, however short the row.
     job.keys = <int32_t*>carve(&address, 4 * (n_keys + HELD_KEYS))
     if sorts_rows(job, n_rows):
         job.sorted_places = <uint32_t*>carve(&address, 4 * n_rows)
@@ -307,15 +309,12 @@ cdef void run_span(
     cdef:
         Py_ssize_t n_columns = job.reader.n_columns
         Py_ssize_t group_rows = rows_in_a_group(n_rows, n_columns)
-        Py_ssize_t group_trees = GROUP_SIZE // n_rows if group_rows == n_rows else 1
-        Py_ssize_t row, n_trees, tree = 0
+        Py_ssize_t row, n_trees, tree = 0, group_trees = 1
         Pace pace = job.pace
-    group_trees = min(group_trees, job.trees.n_trees)
-    if n_rows > MAX_CURSORS:
-        group_trees = 1
-    pace.n_keys_in_registers = n_columns * (
-        n_rows == 1 and n_columns <= HELD_KEYS and pace.avx2 and not pace.looks_ahead
-    )
+    if group_rows == n_rows and n_rows <= MAX_CURSORS:
+        group_trees = min(GROUP_SIZE // n_rows, job.trees.n_trees)
+    if n_rows == 1 and n_columns <= HELD_KEYS and pace.avx2 and not pace.looks_ahead:
+        pace.n_keys_in_registers = n_columns
     plan_streams(job.trees, n_rows, 4 * n_columns, &pace, job.cursors)
     write_tags(job.tags, group_trees, group_rows, n_columns)
     while tree < job.trees.n_trees:
@@ -350,7 +349,7 @@ cdef void read_sorted_keys(Job* job, Py_ssize_t start, Py_ssize_t stop) noexcept
         Group group
     read_dense(job.reader, &job.block, start, stop, given, pace.avx2)
     pace.first_steps = pace.max_steps = SORTING_STEPS
-    plan_streams(job.trees, 1, 4 * n_columns, &pace, job.cursors)
+    stop_streams(&pace, job.cursors)
     write_tags(job.tags, 1, group_rows, n_columns)
     memset(job.starts, 0, 4 * group_rows)  # the first tree's root
     while row < n_rows:

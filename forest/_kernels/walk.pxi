@@ -203,6 +203,13 @@ cdef inline void note_leaves(
     note_results(group, leaves, tags, count)
 
 
+cdef inline void stop_streams(Pace* pace, Cursors* cursors) noexcept nogil:
+    # Any real address will do for an empty stream, but C allows no arithmetic on NULL.
+    cdef const char* anywhere = <const char*>cursors
+    cursors.next_keys = cursors.next_tree = Stream(anywhere, anywhere, 0)
+    pace.streamed_row_bytes, pace.tree_lead = 0, 0
+
+
 cdef void plan_streams(
     const Trees* trees, Py_ssize_t n_rows, Py_ssize_t row_bytes, Pace* pace,
     Cursors* cursors,
@@ -211,8 +218,8 @@ cdef void plan_streams(
     cdef:
         Py_ssize_t node_bytes = trees.bounds[trees.n_trees] * sizeof(Node)
         Py_ssize_t steps = pace.typical_steps, tree_lines, rate
-    pace.n_held_rows, pace.streamed_row_bytes, pace.tree_lead = n_rows, 0, 0
-    cursors.next_keys = cursors.next_tree = Stream(NULL, NULL, 0)
+    pace.n_held_rows = n_rows
+    stop_streams(pace, cursors)
     if n_rows == 1:
         return
     # A row that is wider than its steps can touch is better read on demand.
