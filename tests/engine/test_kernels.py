@@ -3,16 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from numpy.testing import assert_array_equal
 
 from forest._runtime.cpu import has_avx2, has_avx512
+from forest.core import reference
 from forest.core.ensemble import LEAF
 from forest.core.schema import Schema
 from forest.core.tasks import Regression
 from forest.engine.bit_tables import find_tops
-from forest.engine.engine import Engine, Output
+from forest.engine.engine import Engine, Output, Route
 from forest.engine.layout import CONTROL_SPECIAL, lay_out
 from forest.engine.page_tables import find_pages
+from forest.engine.planning import plan_bits
 from forest.importers.libraries import to_ensemble
+from forest.inputs.reading import read_rows
 from tests.engine.random_models import grow, models_and_rows
 from tests.support import (
     assert_kernels_match_reference,
@@ -22,11 +26,71 @@ from tests.support import (
     stump,
 )
 
+VIEWS = {
+    "rows reversed": lambda X: X[::-1],
+    "columns reversed": lambda X: X[:, ::-1],
+    "part of wider rows": lambda X: np.hstack([X, X])[:, 1 : X.shape[1] + 1],
+    "every other cell": lambda X: np.repeat(X, 2, axis=1)[:, ::2],
+    "part of longer columns": lambda X: np.asfortranarray(X)[1:-2],
+    "one row repeated": lambda X: np.broadcast_to(X[0], X.shape),
+    "one column repeated": lambda X: np.broadcast_to(X[:, :1], X.shape),
+}
+
+
+def random_forest(random, schema, n_trees, n_splits, width=1):
+    trees = [grow(random, n_splits, bushiness=1)] * n_trees
+    left, right = np.concatenate(trees, axis=1)
+    return stump(
+        schema=schema,
+        task=Regression(n_margins=width),
+        tree_bounds=len(trees[0][0]) * np.arange(n_trees + 1),
+        left=left,
+        right=right,
+        feature=random.integers(schema.n_features, size=len(left)),
+        threshold=random.normal(size=len(left)),
+        missing_left=random.random(len(left)) < 0.5,
+        values=random.normal(size=(np.sum(left == LEAF), width)),
+    )
+
 
 @settings(max_examples=6 * settings().max_examples)
 @given(models_and_rows())
 def test_every_kernel_matches_the_plain_predictor(case):
     assert_kernels_match_reference(*case)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_are_read_in_place(view, dtype, precision):
+    random = np.random.default_rng(0)
+    ensemble = random_forest(random, Schema(11, precision=precision), 5, 30)
+    X = random.normal(size=(77, 11)).astype(dtype)
+    X[random.random(X.shape) < 0.1] = np.nan
+    X = VIEWS[view](X)
+    assert np.shares_memory(read_rows(X, ensemble.schema).block(0, len(X)), X)
+    assert_kernels_match_reference(ensemble, X)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_rows_that_are_sorted_for_large_trees_return_to_their_places(width):
+    random = np.random.default_rng(width)
+    ensemble = random_forest(random, Schema(20), 32, 4500, width)
+    engine = Engine(lay_out(ensemble))
+    plan = plan_bits(
+        engine.layout,
+        find_tops(engine.layout),
+        sparse=False,
+        avx2=has_avx2(),
+        avx512=has_avx512(),
+    )
+    assert plan.min_sorted_rows, "the case must be one that the planner sorts"
+    # A stretch of several groups, and then one that is too short to be sorted
+    schedule = Route.of(replace(plan, stretch_rows=4608, span_rows=4608)).schedule
+    X = random.normal(size=(4608 + 77, 20))
+    X[random.random(X.shape) < 0.1] = np.nan
+    margins = engine.kernel.score(X, schedule, Output.MARGINS)
+    assert_array_equal(margins, reference.margins(ensemble, X))
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
