@@ -55,6 +55,7 @@ nav:
       - Serve a model: serving.md
       - Log a model to MLflow: mlflow.md
       - Explain a decision: explanations.md
+      - Give a range: quantiles.md
       - Make a forest smaller: compression.md
       - Predict on a GPU: gpu.md
       - Use the ops: ops.md

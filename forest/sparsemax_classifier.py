@@ -83,6 +83,16 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
     n_features_in_ : int
     feature_names_in_ : array of shape (n_features,)
         If X had names.
+
+    Examples
+    --------
+    >>> import forest
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.preprocessing import scale
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = forest.SparsemaxClassifier(random_state=0).fit(scale(X), y)
+    >>> model.predict_proba(scale(X)[:1])
+    array([[1., 0., 0.]])
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -252,6 +262,8 @@ class SparsemaxClassifier(ClassifierMixin, BaseEstimator):
             settings["lr"] = self.learning_rate
         if hasattr(kind, "initial_accumulator_value"):
             settings.setdefault("initial_accumulator_value", _INITIAL_ACCUMULATOR)
+        if hasattr(kind, "weight_decay"):
+            settings.setdefault("weight_decay", 0.0)  # l1 and l2 are the penalties.
         return _State(
             kind(np.zeros((n_features, len(classes))), **settings),
             kind(np.zeros(len(classes)), **settings),

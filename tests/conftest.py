@@ -1,4 +1,5 @@
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -34,3 +35,11 @@ def rows():
 def fitted(rows):
     labels = np.where(rows[:, 0] * rows[:, 1] > rows[:, 2], "yes", "no")
     return RandomForestClassifier(20, random_state=0).fit(rows, labels)
+
+
+@pytest.fixture
+def _hears_ctrl_c():
+    """A process that a shell starts in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

@@ -9,11 +9,11 @@ import pytest
 import forest
 from tests.support import ROOT
 
-# forest.ops.torch needs PyTorch, so the job `torch` runs its examples.
+# The job `torch` runs the examples that need PyTorch. Spark's need a session.
 MODULES = sorted(
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     for path in ROOT.glob("forest/**/*.py")
-    if ">>> " in path.read_text("utf-8") and path.name != "torch.py"
+    if ">>> " in path.read_text("utf-8") and path.stem not in ("torch", "spark")
 )
 NEEDS_NO_EXAMPLE = {"ModelFileError", "UnsupportedModelError", "mlflow", "ops"}
 

@@ -40,7 +40,7 @@ def test_letter_is_as_accurate_as_logistic_regression():
 
 @pytest.mark.parametrize("optimizer", _OPTIMIZERS.values())
 def test_every_optimizer_finds_the_penalised_optimum(optimizer):
-    rates = {ops.Adadelta: 0.5, ops.Adam: 0.01, ops.RMSProp: 0.0007}
+    rates = {ops.Adadelta: 0.5, ops.Adam: 0.01, ops.AdamW: 0.01, ops.RMSProp: 0.0007}
     model = SparsemaxClassifier(
         l1=0.01,
         l2=0.1,
@@ -62,7 +62,7 @@ def test_names_and_settings_of_optimizers():
         model = SparsemaxClassifier(optimizer=optimizer, optimizer_params=settings)
         return model.set_params(max_iter=3, tol=None, random_state=0).fit(X, Y).coef_
 
-    assert len(_OPTIMIZERS) == 11
+    assert len(_OPTIMIZERS) == 12
     assert_array_equal(coef("rms_prop"), coef(ops.RMSProp))
     assert_allclose(coef("Momentum", momentum=0), coef("GradientDescent"))
 

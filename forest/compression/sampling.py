@@ -32,7 +32,7 @@ class Sampler:
 
     def fitting(self, n_rows: int, results_per_row: int) -> int:
         """Lower a number of rows until they and their results take little memory."""
-        most = _MAX_BATCH_ENTRIES // (self._row_entries + results_per_row)
+        most = _MAX_BATCH_ENTRIES // max(1, self._row_entries + results_per_row)
         return max(1, min(n_rows, most))
 
     def blocks(self, results_per_row: int) -> Iterator[Block]:

@@ -167,7 +167,7 @@ def test_inspect(model_file, churn):
     }
     text = run("inspect", model_file).stdout
     assert "region      category: EU, NA, South Asia" in text
-    assert "kernel   walk" in text
+    assert f"kernel   {facts['kernel']['one_row']} for one row" in text
 
 
 def test_help_and_version_import_nothing_heavy():

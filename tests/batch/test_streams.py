@@ -53,6 +53,8 @@ SOURCES = {
     "duckdb": lambda table: duckdb.connect().read_parquet(saved(table)),
     "duckdb result": lambda table: duckdb.connect().execute(f"from '{saved(table)}'"),
 }
+# That advice is about how the caller ran the query, so it is for the caller to see.
+pytestmark = pytest.mark.filterwarnings("ignore:Arrow output on a DB-API result")
 every_source = pytest.mark.parametrize("make", SOURCES.values(), ids=SOURCES)
 
 

@@ -359,3 +359,12 @@ def test_models_that_cannot_be_compressed():
     ]:
         with pytest.raises(ValueError, match=message):
             forest.compress(model, X[:, :1], TARGETS["binary"], ratio=2)
+
+
+def test_one_tree_and_sparse_rows_with_less_than_one_entry_each():
+    X = sparse.random_array((400, 1), density=0.5, format="csr", random_state=0)
+    y = X.toarray()[:, 0]
+    full = forest.convert(ensemble.RandomForestRegressor(1, random_state=0).fit(X, y))
+    small = forest.compress(full, X, y, ratio=3, random_state=0)
+    assert small.n_nodes <= full.n_nodes / 3
+    assert small.score(X, y) > 0.99

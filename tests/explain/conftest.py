@@ -1,5 +1,3 @@
-import signal
-
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
@@ -21,11 +19,3 @@ def penguins():
     )
     trees = RandomForestClassifier(10, random_state=0)
     return frame, make_pipeline(steps, trees).fit(frame, species)
-
-
-@pytest.fixture
-def _hears_ctrl_c():
-    """A process that a shell starts in the background ignores it."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)

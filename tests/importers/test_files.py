@@ -97,7 +97,7 @@ def test_files_need_no_library_and_saved_models_only_numpy(saved, tmp_path):
 @pytest.mark.parametrize(("name", "package"), PACKAGES.items())
 def test_a_missing_package_is_named(saved, name, package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=rf"package {package}\..*\[formats\]"):
+    with pytest.raises(ImportError, match=f"pip install {package}"):
         forest.load(saved[0] / name)
 
 

@@ -101,7 +101,8 @@ def _use(model, many, few, random):
     # Few rows take another kernel, so this shows tables that the two read differently.
     leaves = model.apply(few)
     assert_array_equal(leaves, model.apply(many)[: len(leaves)])
-    getattr(model, random.choice([m for m in METHODS if hasattr(model, m)]))(many)
+    methods = [name for name in METHODS if hasattr(model, name)] or ["predict"]
+    getattr(model, random.choice(methods))(many)
     if hasattr(model, "predict_quantiles"):
         model.predict_quantiles(many, [0, random.random(), 1])
         with _refusing_cleanly():

@@ -21,6 +21,7 @@ def test_verbose_shows_a_progress_bar(verbose, capsys):
     assert "7/7" in shown.err if verbose else shown.err == ""
 
 
+@pytest.mark.usefixtures("_hears_ctrl_c")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_stops_all_threads_in_the_middle_of_their_trees(n_jobs, monkeypatch):
     X, y = make_data(100_000, 20, n_classes=1000)
