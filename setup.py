@@ -18,6 +18,8 @@ if COMPILE_ARGS and "-O0" in os.environ.get("CFLAGS", "").split():
     COMPILE_ARGS.remove("-O3")  # For a quick build, or a debugger
 
 SHARED_HEADERS = ["forest/_kernels", "forest/_runtime"]
+# Cython's support code is compiled once, into this module, and not into each extension.
+SHARED_UTILITIES = "forest._runtime._cython_utilities"
 N_JOBS = min(os.cpu_count() or 1, 8)
 # Any other way to start Cython's workers would run this file again in each.
 CAN_FORK = multiprocessing.get_all_start_methods()[0] == "fork"
@@ -33,11 +35,13 @@ extensions = [
     )
     for source in sorted(Path("forest").rglob("*.pyx"))
 ]
+extensions.append(Extension(SHARED_UTILITIES, [], extra_compile_args=COMPILE_ARGS))
 
 setup(
     ext_modules=cythonize(
         extensions,
         build_dir="build/generated",
+        shared_utility_qualified_name=SHARED_UTILITIES,
         nthreads=N_JOBS if CAN_FORK else 0,
         compiler_directives={
             "language_level": 3,
