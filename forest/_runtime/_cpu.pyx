@@ -10,7 +10,7 @@ cdef extern from *:
     #define cpu_has(feature) 0
     #endif
     #define CPU_HAS_AVX2 (cpu_has("avx2") && cpu_has("popcnt"))
-    #define CPU_HAS_AVX512 (cpu_has("avx512bw") && cpu_has("avx512vbmi"))
+    #define CPU_HAS_AVX512 cpu_has("avx512f")
     """
     const bint CPU_HAS_AVX2
     const bint CPU_HAS_AVX512

@@ -20,7 +20,7 @@
 #if defined(__GNUC__) && defined(__x86_64__) && !defined(_WIN32)
 #define BUILDS_AVX
 #define AVX2 __attribute__((target("avx2,popcnt")))
-#define AVX512 __attribute__((target("avx512f,avx512bw,avx512vbmi,popcnt")))
+#define AVX512 __attribute__((target("avx512f,popcnt")))
 #else
 #define AVX2
 #endif
