@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import joblib
 import numpy as np
 
 import forest
@@ -119,12 +120,19 @@ def _load_tl2cgen(workload: Workload, path: Path) -> Predict:
     return lambda X: predictor.predict(tl2cgen.DMatrix(X))
 
 
-def _load_onedal(workload: Workload, path: Path) -> Predict:
+def _build_onedal(workload: Workload, path: Path) -> None:
     import daal4py
     import treelite
 
-    daal4py.daalinit(1)
     model = daal4py.mb.convert_model(treelite.sklearn.import_model(workload.model))
+    joblib.dump(model, path)
+
+
+def _load_onedal(workload: Workload, path: Path) -> Predict:
+    import daal4py
+
+    daal4py.daalinit(1)
+    model = joblib.load(path)
     # It turns a forest of two classes into a regression on the second's probability.
     predict: Predict = model.predict_proba if model.is_classifier_ else model.predict
     return predict
@@ -149,7 +157,7 @@ PEERS = {
     "ONNX Runtime": Peer("onnxruntime", _load_onnx, _build_onnx, ".onnx"),
     "Treelite": Peer("treelite", _load_treelite),
     "TL2cgen": Peer("tl2cgen", _load_tl2cgen, _build_tl2cgen, ".so", 200_000),
-    "oneDAL": Peer("daal4py", _load_onedal),
+    "oneDAL": Peer("daal4py", _load_onedal, _build_onedal, ".joblib"),
     "YDF": Peer("ydf", _load_ydf, _build_ydf, max_nodes=600_000),
 }
 
