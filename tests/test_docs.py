@@ -19,6 +19,7 @@ def pages_with(language):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
 
 
+@pytest.mark.slow
 @pages_with("python")
 def test_a_pages_samples_run_in_order(page, tmp_path):
     (tmp_path / "data").symlink_to(ROOT / "data")

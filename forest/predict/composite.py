@@ -69,7 +69,8 @@ class CompositeScorer(Scorer):
                 self._row_bytes += 32 * len(each.weights)
 
     def score(self, X: Any, method: str, n_jobs: int | None) -> Array:
-        compute = self._methods[method]
+        # For a schema with members, a block of `Rows` is a list of theirs.
+        compute: Callable[[Any], Array] = self._methods[method]
         # As in a plain model, the general path raises the error for bad input.
         try:
             if type(X) is np.ndarray:

@@ -251,6 +251,7 @@ def test_an_address_that_dask_cannot_use(model_file):
 
 
 @pytest.mark.usefixtures("days")
+@pytest.mark.slow
 def test_a_worker_dies_while_it_writes(client, model_file, expected, tmp_path):
     client.register_plugin(DieOnce(tmp_path / "died"), "die")
     result = predict(client, model_file)
@@ -260,6 +261,7 @@ def test_a_worker_dies_while_it_writes(client, model_file, expected, tmp_path):
     assert_complete(expected)
 
 
+@pytest.mark.slow
 def test_a_worker_dies_amid_a_frame(client, model, people, expected, tmp_path):
     def perhaps_die(part):
         if "0000150" in part["id"].tolist():

@@ -274,6 +274,7 @@ def test_a_terminal_gets_a_progress_bar(model_file, people):
     assert b"100%" in shown
 
 
+@pytest.mark.slow
 def test_the_joblib_example():
     example = ROOT / "examples" / "score_many_files.py"
     printed = run_python("import runpy, sys; runpy.run_path(sys.argv[1])", example)

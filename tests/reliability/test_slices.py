@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.reliability.mutations import Campaign
 from tests.reliability.mutators import MUTATORS
 from tests.support import run_python
@@ -17,6 +19,7 @@ def test_a_mutated_file_is_refused_or_works():
         assert campaign.counts[parser, "accepted"] > 10
 
 
+@pytest.mark.slow
 def test_threads_forks_and_a_changing_file():
     printed = run_python(
         "from tests.reliability.soak import main; main()", "--seconds=3", "--busy=1"

@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 from xgboost import XGBRegressor
 
 import forest
+from forest.batch.provenance import checksum_of
 
 pytestmark = pytest.mark.spark
 
@@ -90,12 +91,14 @@ def test_each_executor_maps_one_copy_of_the_model(spark, pipeline, rows):
     frame = spark.createDataFrame(rows).repartition(4)
     for _ in range(2):
         assert forest.score_spark(pipeline, frame).count() == N_ROWS
+    # Other tests have left their models on the executors.
+    ending = f"{checksum_of(forest.convert(pipeline))}.forest"
     mapped = {
         Path(region.path)
         for process in psutil.Process().children(recursive=True)
         if process.status() != psutil.STATUS_ZOMBIE
         for region in process.memory_maps()
-        if region.path.endswith(".forest")
+        if region.path.endswith(ending)
     }
     assert len(mapped) == len({path.parent for path in mapped}) == 2
 
