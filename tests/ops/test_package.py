@@ -23,7 +23,7 @@ def test_importing_needs_numpy_alone_and_each_family_loads_on_first_use():
         forest.ops.one_hot([1], 2)
         assert not compiled()
         forest.ops.sparsemax([1.0])
-        assert compiled() == {"_cpu", "_simplex"}
+        assert compiled() == {"_cpu", "_cython_utilities", "_simplex"}
         print(forest.ops.tree_predictions([[0]], [[-1, 0]], [0], [[2, 1]]))
     """
     assert run_python(code) == "[[0.5]]"
