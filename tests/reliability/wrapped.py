@@ -39,5 +39,7 @@ def wrappers():
         (ensemble.StackingRegressor(pair, Ridge(), cv=2, passthrough=True), SCORE),
         (MultiOutputClassifier(classifier), SEVERAL),
         (OneVsRestClassifier(boosted), THREE),
+        # From scikit-learn 1.10, this one calibrates the logits of the probabilities.
+        (CalibratedClassifierCV(classifier, cv=2), THREE),
     ]:
         yield estimator.fit(FILLED, y)
