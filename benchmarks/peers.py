@@ -59,6 +59,7 @@ def _first_line(error: Exception) -> str:
 def _build_once(build: Callable[..., None], workload: Workload, path: Path) -> None:
     failure = path.with_suffix(".failed")
     if not path.exists() and not failure.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_stem(f"{path.stem}-part")
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:
