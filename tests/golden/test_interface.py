@@ -13,11 +13,14 @@ from forest.explain.reasons import Reasons
 from forest.reports import CompressionReport, Figures
 
 RETURNED = (CompressionReport, Figures, Reasons, Summary)
+# The quantile forests inherit it from scikit-learn 1.10.
+NOT_ALWAYS_THERE = "categorical_features"
 
 
 def signature_of(function):
     parameters = inspect.signature(function).parameters.values()
-    bare = [each.replace(annotation=each.empty) for each in parameters]
+    promised = [each for each in parameters if each.name != NOT_ALWAYS_THERE]
+    bare = [each.replace(annotation=each.empty) for each in promised]
     return str(inspect.Signature(bare))
 
 

@@ -253,7 +253,8 @@ def test_trees_and_forests_that_split_on_categories(model, n_codes):
     )
     y = (X["code"] % 7 > 3) ^ (X["size"] > 1) ^ X["town"].isin(["a", "d", None])
     model.set_params(categorical_features=[1, 2], random_state=0)
-    fitted = getattr(ensemble, type(model).__name__, type(model))(**model.get_params())
+    settings = {k: v for k, v in model.get_params().items() if k != "trainer"}
+    fitted = getattr(ensemble, type(model).__name__, type(model))(**settings)
     unseen = X.assign(town=X["town"].cat.rename_categories({"b": "z"}), code=X.code + 1)
     codes = X.assign(town=X["town"].cat.codes).to_numpy()
     for training, fresh in ((X, unseen), (codes, codes + 1)):
@@ -263,6 +264,20 @@ def test_trees_and_forests_that_split_on_categories(model, n_codes):
             converted = forest.convert(model)
         for rows in (training, fresh, training[:1]):
             assert_same_answers(converted, fitted, rows)
+
+
+@with_categorical_trees
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")  # from fit
+def test_a_quantile_forest_that_splits_on_categories():
+    X = pd.DataFrame({"town": pd.Categorical([*"abcd"] * 100)})
+    y = np.tile([10, 0, 20, 0], 100) + np.repeat([1, 2, 3, 4], 100)
+    fitted = forest.RandomForestQuantileRegressor(
+        5, categorical_features=[0], max_samples_leaf=None, random_state=0
+    ).fit(X, y)
+    expected = [[11, 14], [1, 4], [21, 24], [1, 4]]
+    assert_array_equal(fitted.predict(X[:4], quantiles=[0.1, 0.9]), expected)
+    model = forest.convert(fitted)
+    assert_array_equal(model.predict_quantiles(X[:4], [0.1, 0.9]), expected)
 
 
 @with_categorical_trees
