@@ -237,12 +237,12 @@ cdef class Kernel(_Holder):
             Py_ssize_t column
         reader.n_features = schema.n_features
         reader.n_columns = len(layout.features) + 1
-        reader.feature_of_column = self.ints(np.append(0, layout.features))
+        reader.feature_of_column = self.ints(np.insert(layout.features, 0, 0))
         columns = np.zeros(schema.n_features, np.int32)
         columns[layout.features] = np.arange(1, reader.n_columns)
         reader.key_column_of = self.ints(columns)
         if schema.precision == "float64":
-            reader.cut_bounds = self.ints(np.append(0, layout.cut_bounds))
+            reader.cut_bounds = self.ints(np.insert(layout.cut_bounds, 0, 0))
             reader.cuts = self.floats(layout.cuts)
             reader.float32_cuts = self.search_trees(layout.float32_cuts())
         reader.missing_ranges = self.floats(schema.missing_ranges)

@@ -22,7 +22,7 @@ def unpack(layout: Layout) -> Ensemble:
     places = np.flatnonzero(is_real)
     # A relay is left out, and takes the number of the node that it leads to.
     numbers = np.cumsum(is_real) - 1
-    tree_bounds = np.append(0, numbers[layout.tree_bounds[1:] - 1] + 1)
+    tree_bounds = np.hstack([0, numbers[layout.tree_bounds[1:] - 1] + 1])
     for relay in np.flatnonzero(~is_real)[::-1]:
         numbers[relay] = numbers[relay + keys[relay]]
 

@@ -81,8 +81,8 @@ class Trees:
         _, first, player = np.unique(sources.players[layout.features], True, True)
         leading = layout.features[first]
         self.tested, targets, self._shares = _find_targets(sources, leading)
-        self.target_of_column = np.append(0, targets[player]).astype(np.int32)
-        self.player_of_column = np.append(0, first[player] + 1).astype(np.int32)
+        self.target_of_column = np.insert(targets[player], 0, 0).astype(np.int32)
+        self.player_of_column = np.insert(first[player] + 1, 0, 0).astype(np.int32)
         self.n_targets = len(self.tested) + len(self._shares)
         mixed = sources.mixed_by.keys() & set(layout.features.tolist())
         self.mixing_steps = sorted({sources.mixed_by[feature] for feature in mixed})

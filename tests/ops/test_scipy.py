@@ -94,7 +94,7 @@ def test_unsorted_and_repeated_entries_add_up_and_stay_as_they_are(form):
 def test_spare_room_after_the_last_entry_is_ignored(form):
     matrix = random_matrix(form)
     tensor = ops.SparseTensor.from_scipy(matrix)
-    matrix.data = np.append(matrix.data, np.nan)
+    matrix.data = np.hstack([matrix.data, np.nan])
     matrix.indices = np.append(matrix.indices, np.int32(-9))
     assert_same_results(matrix, tensor)
 

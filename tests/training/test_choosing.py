@@ -77,7 +77,7 @@ def test_a_parameter_from_a_later_release_is_not_ignored(monkeypatch):
         (NAMES[1], Y * 1e9 + 1, None, {}, "scikit-learn"),
         (NAMES[1], Y * 2.0**-600, None, {}, "scikit-learn"),
         (NAMES[1], Y * 2.0**40, None, {}, "forest"),
-        (NAMES[1], np.append(Y[1:], 2e7 + 1), None, {}, "forest"),
+        (NAMES[1], np.hstack([Y[1:], 2e7 + 1]), None, {}, "forest"),
         (NAMES[1], Y * 0, None, {}, "forest"),
         (NAMES[2], Y, FRACTIONS, {}, "scikit-learn"),
         (NAMES[2], Y, Y * 1e9 + 1, {}, "forest"),
