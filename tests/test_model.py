@@ -52,13 +52,14 @@ def test_it_shares_nothing_with_its_source(fitted, rows):
 
 
 def test_it_is_freed_without_the_cycle_collector(fitted, rows):
-    model = forest.convert(fitted)
-    model.predict_proba(np.tile(rows, (99, 1)))
-    layout = weakref.ref(layout_of(model))
     gc.disable()
     try:
-        del model
-        assert layout() is None
+        for _ in range(20):  # A thread of the pool could hold it only now and then.
+            model = forest.convert(fitted, n_jobs=2)
+            model.predict_proba(np.tile(rows, (99, 1)))
+            layout = weakref.ref(layout_of(model))
+            del model
+            assert layout() is None
     finally:
         gc.enable()
 

@@ -35,17 +35,18 @@ def run_tasks(task: Callable[[int], None], n_tasks: int, n_threads: int) -> None
     Ctrl-C is noticed between two tasks. After an error no new task starts, and the
     error of the lowest task is raised, whichever thread met one first.
     """
-    pending = deque(range(n_tasks))
+    # The pool keeps `work` a little longer, so only this queue may keep the task alive.
+    pending = deque((index, task) for index in range(n_tasks))
     errors: dict[int, Exception] = {}
 
     def work() -> None:
         while not errors:
             try:
-                index = pending.popleft()
+                index, call = pending.popleft()
             except IndexError:
                 return
             try:
-                task(index)
+                call(index)
             except Exception as error:
                 errors[index] = error
 
