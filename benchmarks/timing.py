@@ -7,8 +7,9 @@ from typing import Any
 
 ROUNDS = 7
 TURN_SECONDS = 0.15
-# One that is this far behind the second fastest will not catch up.
+# One that is this far behind the second fastest will not catch up, once it is warm.
 HOPELESS = 2.0
+WARMING_TURNS = 3
 
 
 def seconds_per_call(
@@ -22,11 +23,13 @@ def seconds_per_call(
     Every call gets the next batch, so that no row is in the cache from the last call.
     """
     best = dict.fromkeys(contenders, float("inf"))
+    spent = dict.fromkeys(contenders, 0.0)
     upcoming = cycle(batches)
     for _ in range(rounds):
         runner_up = sorted(best.values())[:2][-1]
         for name, predict in contenders.items():
-            if best[name] > HOPELESS * runner_up:
+            is_warm = spent[name] >= WARMING_TURNS * turn_seconds
+            if is_warm and best[name] > HOPELESS * runner_up:
                 continue
             calls, elapsed, start = 0, 0.0, time.perf_counter()
             while elapsed < turn_seconds:
@@ -36,6 +39,7 @@ def seconds_per_call(
                 calls += 1 + calls // 4
                 elapsed = time.perf_counter() - start
             best[name] = min(best[name], elapsed / calls)
+            spent[name] += elapsed
     return best
 
 
