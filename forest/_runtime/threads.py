@@ -74,9 +74,13 @@ def _new_pool() -> ThreadPoolExecutor:
 
 def _replace_pool() -> None:
     global _pool
+    # Freeing it would write to its queue, which a thread that did not survive the fork
+    # may have locked, where there is no GIL.
+    _inherited_pools.append(_pool)
     _pool = _new_pool()
 
 
 _pool = _new_pool()
+_inherited_pools: list[ThreadPoolExecutor] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_replace_pool)
