@@ -33,7 +33,7 @@ _MIN_THREAD_COST = 0.5e6
 _BLOCKS_A_THREAD = 8
 _MIN_SHARED_BLOCK_COST = 2e6
 # Even the largest trees gain little from meeting more rows at a time.
-_EFFICIENT_ROWS = 8192
+_EFFICIENT_ROWS = 16_384
 
 
 class Scorer(ABC):
