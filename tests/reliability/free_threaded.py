@@ -18,7 +18,9 @@ def main():
 
     # Another library could still turn it on, and the tests would then prove nothing.
     variables = os.environ | {"PYTHON_GIL": "0"}
-    for job in (["pytest", *THREADED], ["tests.reliability.soak", *sys.argv[1:]]):
+    # Python itself can hang in a child, on any dict that another thread was using.
+    soak = ["tests.reliability.soak", "--no-fork", *sys.argv[1:]]
+    for job in (["pytest", *THREADED], soak):
         if status := subprocess.call([sys.executable, "-m", *job], env=variables):
             sys.exit(status)
 

@@ -135,7 +135,7 @@ def main():
     parser = argparse.ArgumentParser("python run.py soak", description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--busy", type=float, default=0.25, help="share of the time")
-    parser.add_argument("--no-fork", action="store_true", help="for ThreadSanitizer")
+    parser.add_argument("--no-fork", action="store_true", help="leave the forks out")
     chosen = parser.parse_args()
 
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
