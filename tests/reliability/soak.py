@@ -93,7 +93,10 @@ class Soak:
 
     def _measure(self):
         self._latest = self._models[0]
-        gc.collect()
+        # Without a GIL, each collection frees one link of a chain of objects that idle
+        # threads made, such as that from an array to its file's mapping.
+        for _ in range(8):
+            gc.collect()
         process, folder = psutil.Process(), str(self._path.parent)
         return {
             "bytes": process.memory_info().rss,
