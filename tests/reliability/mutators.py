@@ -131,7 +131,8 @@ def in_spark(contents, random):
         files[name] = in_bytes(files[name], random)
     elif name.endswith(".parquet"):
         table, written = pq.read_table(pa.BufferReader(files[name])), io.BytesIO()
-        rows = _spoil_document(table.to_pylist(), random)
+        # Arrow aborts if it is given a map as a list of pairs, and one of them is None.
+        rows = _spoil_document(table.to_pylist(maps_as_pydicts="strict"), random)
         schema = random.choice([table.schema] * 3 + [None])
         pq.write_table(pa.Table.from_pylist(rows, schema), written)
         files[name] = written.getvalue()
